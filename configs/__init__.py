@@ -1,0 +1,1 @@
+"""The files that `podgate init` starts a workspace with."""

@@ -1,0 +1,1 @@
+"""One Prefect flow a file. Each reads as its steps and its gate."""

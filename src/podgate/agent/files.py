@@ -1,0 +1,100 @@
+"""Files on the pod: durable writes and hashes."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import uuid
+from typing import IO, Any, Iterable, Iterator
+
+from podgate.agent.protocol import AgentError
+
+CHUNK = 1 << 20
+
+
+def write_atomically(path: str, chunks: Iterable[bytes], mode: int = 0o644) -> None:
+    """Write, sync, rename, sync the folder: a reader sees the old file or the whole new one."""
+    folder = os.path.dirname(path)
+    os.makedirs(folder, exist_ok=True)
+    temporary = os.path.join(folder, f".podgate-{uuid.uuid4().hex}.tmp")
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as out:
+            for chunk in chunks:
+                out.write(chunk)
+            out.flush()
+            os.fsync(out.fileno())
+        os.replace(temporary, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+    sync_folder(folder)
+
+
+def sync_folder(folder: str) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # Some network volumes cannot sync a folder.
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_json(path: str, value: Any) -> None:
+    write_atomically(path, [json.dumps(value, indent=2, allow_nan=False).encode() + b"\n"])
+
+
+def read_json(path: str) -> Any:
+    """The file's value, or None where there is no such file."""
+    try:
+        with open(path, "rb") as source:
+            return json.load(source)
+    except FileNotFoundError:
+        return None
+
+
+def chunks_of(source: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: source.read(CHUNK), b"")
+
+
+def sha256_of(path: str) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as source:
+        for chunk in chunks_of(source):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def hash_folder(folder: str) -> dict[str, str]:
+    """The SHA-256 of every file below a folder, by relative path."""
+    paths = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return {os.path.relpath(path, folder): sha256_of(path) for path in sorted(paths)}
+
+
+def holds(path: str, sha256: str) -> bool:
+    return os.path.isfile(path) and sha256_of(path) == sha256
+
+
+def put(path: str, sha256: str, body: Iterable[bytes]) -> None:
+    """Store one of podgate's own files, unless its bytes were damaged on the way."""
+
+    def checked() -> Iterator[bytes]:
+        digest = hashlib.sha256()
+        for chunk in body:
+            digest.update(chunk)
+            yield chunk
+        if digest.hexdigest() != sha256:
+            raise AgentError(f"{path} changed while it was being sent")
+
+    write_atomically(path, checked())
+
+
+def tail(path: str, size: int) -> str:
+    try:
+        with open(path, "rb") as source:
+            source.seek(max(0, os.fstat(source.fileno()).st_size - size))
+            return source.read(size).decode(errors="replace")
+    except FileNotFoundError:
+        return ""

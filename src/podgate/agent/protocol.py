@@ -1,0 +1,32 @@
+"""The frames that controller and agent exchange.
+
+A frame is a kind byte, a four-byte length and that many bytes. The agent's first frame follows a
+marker that is new for each call, so that nothing a login script prints can pass for a reply.
+"""
+
+from __future__ import annotations
+
+import json
+import struct
+from typing import Any
+
+REQUEST = b"Q"
+NEED_AGENT = b"N"
+DATA = b"D"
+END = b"Z"
+RESULT = b"R"
+ERROR = b"E"
+
+HEADER = struct.Struct(">cI")
+
+
+class AgentError(Exception):
+    """A failure on the pod whose message is meant for the user."""
+
+
+def frame(kind: bytes, payload: bytes = b"") -> bytes:
+    return HEADER.pack(kind, len(payload)) + payload
+
+
+def json_frame(kind: bytes, value: Any) -> bytes:
+    return frame(kind, json.dumps(value, separators=(",", ":")).encode())

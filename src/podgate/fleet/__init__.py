@@ -1,0 +1,1 @@
+"""Pods: how to reach them, and what state they are in."""

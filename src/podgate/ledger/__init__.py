@@ -1,0 +1,1 @@
+"""The record of runs, plans, approvals, operations and checkpoints."""

@@ -1,0 +1,1 @@
+"""What people read, in the terminal and in the Prefect UI alike."""

@@ -1,0 +1,1 @@
+"""Training runs: recipes, plans, manifests and placement."""
