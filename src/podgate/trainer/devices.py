@@ -1,0 +1,25 @@
+"""The device that a job was given, and no other."""
+
+import os
+
+from podgate.trainer.problems import Problem
+
+NO_CUDA = "blocked_no_cuda"
+
+
+def claim(device: str) -> None:
+    """Hide every other device from this process. Call it before torch is imported."""
+    if device == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        return
+    # TRL refuses a single process that sees several GPUs.
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+
+    import torch
+
+    if not torch.cuda.is_available():
+        raise Problem(
+            NO_CUDA,
+            f"The run needs a GPU, and torch {torch.__version__} finds none that it can use.",
+            "Check nvidia-smi and torch's CUDA build on the pod, or set resources.gpus to 0 for a CPU pod.",
+        )

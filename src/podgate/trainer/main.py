@@ -1,0 +1,53 @@
+"""The trainer's command line."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import sys
+import traceback
+from pathlib import Path
+
+from podgate.agent.files import read_json, write_json
+from podgate.trainer.evaluate import evaluate
+from podgate.trainer.probe import probe
+from podgate.trainer.problems import Problem, explain
+from podgate.trainer.train import train
+
+QUERIES = {"probe": probe, "evaluate": evaluate}
+
+
+def main() -> None:
+    arguments = _parser().parse_args()
+    # The libraries read these when they are first imported.
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        if arguments.command == "train":
+            train(arguments.run_dir.absolute())
+        else:
+            result = QUERIES[arguments.command](read_json(arguments.request))
+            write_json(os.path.abspath(arguments.result), result)
+    except KeyboardInterrupt:
+        sys.exit("Cancelled.")
+    except Exception as error:
+        if not isinstance(error, Problem):
+            traceback.print_exc()
+        sys.exit(explain(error))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="podgate.trainer")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("train").add_argument("run_dir", type=Path)
+    for name in QUERIES:
+        command = commands.add_parser(name)
+        command.add_argument("request")
+        command.add_argument("result")
+    return parser
+
+
+if __name__ == "__main__":
+    main()

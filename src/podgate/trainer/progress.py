@@ -1,0 +1,62 @@
+"""progress.json, which other programs poll."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from podgate.agent.files import write_json
+
+INTERVAL_SECONDS = 0.5
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")  # noqa: UP017 (a pod may have Python 3.10)
+
+
+class Progress:
+    def __init__(self, run_dir: Path, track: str) -> None:
+        self._path = str(run_dir / "progress.json")
+        self._writing = threading.Lock()
+        self._fields: dict[str, Any] = {
+            "status": "starting",
+            "pid": os.getpid(),
+            "track": track,
+            "step": 0,
+            **dict.fromkeys(("max_steps", "epoch", "loss", "eval_loss", "lr")),
+        }
+
+    def note(self, **fields: Any) -> None:
+        """Goes out with the next write, so that a step never waits for a slow volume."""
+        self._fields = {**self._fields, **fields}
+
+    def enter(self, status: str, **fields: Any) -> None:
+        self.note(status=status, **fields)
+        self._write()
+
+    @contextlib.contextmanager
+    def kept_fresh(self) -> Iterator[None]:
+        stop = threading.Event()
+
+        def refresh() -> None:
+            while not stop.wait(INTERVAL_SECONDS):
+                with contextlib.suppress(OSError):  # A volume's hiccup must not end the updates.
+                    self._write()
+
+        self._write()
+        writer = threading.Thread(target=refresh, daemon=True)
+        writer.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            writer.join()
+
+    def _write(self) -> None:
+        with self._writing:
+            write_json(self._path, {**self._fields, "updated": now()})
