@@ -11,12 +11,14 @@ import struct
 from typing import Any
 
 REQUEST = b"Q"
+HAVE_AGENT = b"H"
 NEED_AGENT = b"N"
 DATA = b"D"
 END = b"Z"
 RESULT = b"R"
 ERROR = b"E"
 
+REPLIES = (HAVE_AGENT, NEED_AGENT, DATA, RESULT, ERROR)
 HEADER = struct.Struct(">cI")
 
 

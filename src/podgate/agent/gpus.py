@@ -1,0 +1,72 @@
+"""Ask nvidia-smi about the pod's GPUs."""
+
+from __future__ import annotations
+
+import shutil
+from typing import Mapping, TypedDict
+
+from podgate.agent import commands
+from podgate.agent.protocol import AgentError
+
+FIELDS = ("index", "uuid", "memory.total", "memory.used", "utilization.gpu", "name")
+FAULTS = ("requires reset", "unknown error", "gpu is lost", "err!")
+DRIVER_FAULTS = (
+    "Failed to initialize NVML",
+    "NVIDIA-SMI has failed",
+    "Unable to determine the device handle",
+)
+# An idle GPU shows a few MiB, or a few hundred with a desktop on it.
+IDLE_MIB = 1024
+
+
+class Gpu(TypedDict):
+    index: str
+    uuid: str | None
+    name: str
+    total_mib: int | None
+    used_mib: int | None
+    utilization: int | None
+    fault: str | None
+    unreadable: list[str]
+
+
+class Gpus(TypedDict):
+    devices: list[Gpu]
+    fault: str | None
+
+
+def query(env: Mapping[str, str], seconds: float) -> Gpus:
+    program = shutil.which("nvidia-smi", path=env.get("PATH"))
+    if program is None:
+        return Gpus(devices=[], fault=None)
+    argv = [program, "--query-gpu=" + ",".join(FIELDS), "--format=csv,noheader,nounits"]
+    return parse(commands.run(argv, env, seconds))
+
+
+def parse(output: commands.Output) -> Gpus:
+    lines = [line.strip() for line in f"{output.out}\n{output.err}".splitlines()]
+    rows = [[cell.strip() for cell in line.split(",", len(FIELDS) - 1)] for line in lines]
+    devices = [_device(row) for row in rows if len(row) == len(FIELDS) and _number(row[0]) is not None]
+    fault = next((line for line in lines if line.startswith(DRIVER_FAULTS)), None)
+    if fault is None and "No devices were found" not in lines and (output.status or not devices):
+        raise AgentError(f"nvidia-smi's answer could not be read: {output.complaint}")
+    return Gpus(devices=devices, fault=fault)
+
+
+def _device(row: list[str]) -> Gpu:
+    index, uuid, total, used, utilization, name = row
+    values = (uuid if uuid.startswith(("GPU-", "MIG-")) else None, *map(_number, (total, used, utilization)))
+    return Gpu(
+        index=index,
+        uuid=uuid if values[0] else None,
+        name=name,
+        total_mib=_number(total),
+        used_mib=_number(used),
+        utilization=_number(utilization),
+        fault=next((cell for cell in row if any(word in cell.lower() for word in FAULTS)), None),
+        unreadable=[f"{field} is {cell}" for field, cell, v in zip(FIELDS[1:], row[1:], values) if v is None],
+    )
+
+
+def _number(cell: str) -> int | None:
+    return int(cell) if cell.isascii() and cell.isdigit() and len(cell) < 20 else None

@@ -1,0 +1,58 @@
+"""Processes on the pod, told apart from later ones that reuse their number."""
+
+from __future__ import annotations
+
+import os
+from typing import TypedDict
+
+
+class Identity(TypedDict):
+    pid: int
+    born: str | None
+
+
+def identify(pid: int) -> Identity:
+    return Identity(pid=pid, born=_born(pid))
+
+
+def alive(process: Identity) -> bool:
+    return process["born"] is not None and _born(process["pid"]) == process["born"]
+
+
+def descendants(pid: int) -> list[int]:
+    children: dict[int, list[int]] = {}
+    for other in pids():
+        fields = _stat(other)
+        if fields:
+            children.setdefault(int(fields[1]), []).append(other)
+    found = list(children.get(pid, []))
+    for child in found:
+        found.extend(children.get(child, []))
+    return found
+
+
+def pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()] if os.path.isdir("/proc") else []
+
+
+def _born(pid: int) -> str | None:
+    if not os.path.exists("/proc/self/stat"):  # macOS, as a local pod: the number is all there is.
+        try:
+            os.kill(pid, 0)
+        except OSError:
+            return None
+        return "running"
+    fields = _stat(pid)
+    if not fields or fields[0] in "ZX":
+        return None
+    with open("/proc/sys/kernel/random/boot_id") as boot:
+        return f"{boot.read().strip()}:{fields[19]}"
+
+
+def _stat(pid: int) -> list[str]:
+    """The fields of /proc/PID/stat that follow the command's name, from the state on."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as stat:
+            return stat.read().rpartition(b")")[2].decode().split()
+    except OSError:
+        return []

@@ -1,0 +1,26 @@
+"""The ledger as a whole."""
+
+import os
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from podgate.ledger.checkpoints import Checkpoints
+from podgate.ledger.database import Database
+from podgate.ledger.gates import Gates
+from podgate.ledger.host_keys import HostKeys
+from podgate.ledger.runs import Runs
+
+
+class Ledger:
+    def __init__(self, url: str) -> None:
+        database = Database(url)
+        self.runs = Runs(database)
+        self.gates = Gates(database)
+        self.checkpoints = Checkpoints(database)
+        self.host_keys = HostKeys(database)
+
+
+def ledger_url(state_folder: Path) -> str:
+    default = sa.URL.create("sqlite", database=str(state_folder / "ledger.db"))
+    return os.environ.get("PODGATE_LEDGER_URL") or default.render_as_string()

@@ -1,0 +1,1 @@
+"""Alembic migrations. `podgate.ledger.database` applies them when it opens a ledger."""

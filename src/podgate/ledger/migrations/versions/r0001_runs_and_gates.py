@@ -1,0 +1,70 @@
+"""Runs, gates, decisions, operations, jobs, checkpoints and host keys."""
+
+from alembic import op
+from sqlalchemy import JSON, Column, Float, ForeignKey, String, Text
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "runs",
+        Column("id", String, primary_key=True),
+        Column("kind", String, nullable=False),
+        Column("subject", Text, nullable=False),
+        Column("status", String, nullable=False),
+        Column("flow_run_id", String, nullable=False, unique=True),
+        Column("findings", JSON, nullable=False),
+        Column("result", JSON, nullable=False),
+        Column("progress", JSON),
+        Column("created_at", Float, nullable=False, index=True),
+        Column("seen_at", Float, nullable=False),
+    )
+    op.create_table(
+        "gates",
+        Column("id", String, primary_key=True),
+        Column("run_id", String, ForeignKey("runs.id"), nullable=False, unique=True),
+        Column("digest", String, nullable=False),
+        Column("plan", JSON, nullable=False),
+        Column("status", String, nullable=False, index=True),
+        Column("created_at", Float, nullable=False),
+    )
+    op.create_table(
+        "decisions",
+        Column("gate_id", String, ForeignKey("gates.id"), primary_key=True),
+        Column("choice", String, nullable=False),
+        Column("by", Text, nullable=False),
+        Column("note", Text, nullable=False),
+        Column("decided_at", Float, nullable=False),
+    )
+    op.create_table(
+        "operations",
+        Column("run_id", String, ForeignKey("runs.id"), primary_key=True),
+        Column("gate_id", String, ForeignKey("decisions.gate_id"), nullable=False, unique=True),
+        Column("plan", JSON, nullable=False),
+        Column("created_at", Float, nullable=False),
+    )
+    op.create_table(
+        "checkpoints",
+        Column("id", String, primary_key=True),
+        Column("run_id", String, ForeignKey("runs.id"), nullable=False),
+        Column("track", String, nullable=False),
+        Column("pod", String, nullable=False),
+        Column("path", Text, nullable=False),
+        Column("files", JSON, nullable=False),
+        Column("manifest", JSON, nullable=False),
+        Column("created_at", Float, nullable=False),
+    )
+    op.create_table(
+        "host_keys",
+        Column("name", String, primary_key=True),
+        Column("key", Text, nullable=False),
+        Column("pinned_at", Float, nullable=False),
+    )
+    op.create_table(
+        "jobs",
+        Column("pod", String, primary_key=True),
+        Column("folder", String, primary_key=True),
+        Column("run_id", String, ForeignKey("runs.id"), nullable=False, index=True),
+    )

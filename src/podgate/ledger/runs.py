@@ -1,0 +1,115 @@
+"""Runs: one for each Prefect flow run, with its status, findings and result."""
+
+import hashlib
+import time
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from podgate.agent.findings import Finding
+from podgate.errors import UsageError
+from podgate.ledger.database import Database
+from podgate.ledger.tables import gates, jobs, runs
+
+Status = Literal["waiting", "running", "done", "rejected", "blocked", "failed", "cancelled"]
+# Nothing moves a run out of these.
+CLOSED = ("done", "rejected", "cancelled")
+
+
+class Progress(BaseModel):
+    doing: str
+    done: float = 0
+    total: float | None = None
+    unit: Literal["steps", "bytes"] = "steps"
+
+
+class Run(BaseModel):
+    id: str
+    kind: str
+    subject: str
+    status: Status
+    flow_run_id: str
+    findings: list[Finding]
+    result: dict[str, Any]
+    progress: Progress | None
+    created_at: float
+    seen_at: float  # When a flow process last showed that it was working on the run.
+
+
+def run_id(kind: str, flow_run_id: str) -> str:
+    return f"{kind}-{hashlib.sha256(flow_run_id.encode()).hexdigest()[:10]}"
+
+
+class Runs:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def begin(self, kind: str, subject: str, flow_run_id: str) -> Run:
+        """The flow run's record, which is made on its first pass and found on later ones."""
+        identifier, now = run_id(kind, flow_run_id), time.time()
+        self._database.insert_once(
+            runs,
+            id=identifier,
+            kind=kind,
+            subject=subject,
+            status="running",
+            flow_run_id=flow_run_id,
+            findings=[],
+            result={},
+            created_at=now,
+            seen_at=now,
+        )
+        return self.get(identifier)
+
+    def find(self, identifier: str) -> Run | None:
+        found = self._database.rows(runs.select().where(runs.c.id == identifier))
+        return Run(**found[0]) if found else None
+
+    def get(self, identifier: str) -> Run:
+        run = self.find(identifier)
+        if run is None:
+            raise UsageError("run.unknown", f"There is no run `{identifier}`", "`podgate runs` lists them.")
+        return run
+
+    def latest(self, limit: int) -> list[Run]:
+        query = runs.select().order_by(runs.c.created_at.desc()).limit(limit)
+        return [Run(**row) for row in self._database.rows(query)]
+
+    def update(
+        self,
+        identifier: str,
+        status: Status,
+        findings: Iterable[Finding] | None = None,
+        result: dict[str, Any] | None = None,
+    ) -> bool:
+        """Says whether the run was still open. Ending a run voids a gate that it has not passed."""
+        values: dict[str, Any] = {"status": status, "progress": None, "seen_at": time.time()}
+        if findings is not None:
+            values["findings"] = [finding.as_json() for finding in dict.fromkeys(findings)]
+        if result is not None:
+            values["result"] = result
+        with self._database.transaction() as connection:
+            if status not in ("waiting", "running"):
+                unspent = gates.c.status.in_(("waiting", "approved"))
+                connection.execute(
+                    gates.update().where(gates.c.run_id == identifier, unspent).values(status="void")
+                )
+            still_open = runs.update().where(runs.c.id == identifier, runs.c.status.not_in(CLOSED))
+            return connection.execute(still_open.values(**values)).rowcount > 0
+
+    def report(self, identifier: str, progress: Progress) -> None:
+        self._database.change(
+            runs.update().where(runs.c.id == identifier).values(progress=progress.model_dump())
+        )
+
+    def touch(self, identifier: str) -> None:
+        self._database.change(runs.update().where(runs.c.id == identifier).values(seen_at=time.time()))
+
+    def add_job(self, identifier: str, pod: str, folder: str) -> None:
+        self._database.insert_once(jobs, pod=pod, folder=folder, run_id=identifier)
+
+    def jobs(self, identifier: str) -> list[tuple[str, str]]:
+        """Pod and folder of each job that the run has started, or was about to."""
+        rows = self._database.rows(jobs.select().where(jobs.c.run_id == identifier))
+        return [(row["pod"], row["folder"]) for row in rows]

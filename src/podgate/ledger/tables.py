@@ -1,0 +1,81 @@
+"""The ledger's tables. A change here needs a migration, and a test compares the two."""
+
+from sqlalchemy import JSON, Column, Float, ForeignKey, MetaData, String, Table, Text
+
+metadata = MetaData()
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("kind", String, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("status", String, nullable=False),
+    Column("flow_run_id", String, nullable=False, unique=True),
+    Column("findings", JSON, nullable=False),
+    Column("result", JSON, nullable=False),
+    Column("progress", JSON),
+    Column("created_at", Float, nullable=False, index=True),
+    Column("seen_at", Float, nullable=False),
+)
+
+gates = Table(
+    "gates",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("run_id", String, ForeignKey("runs.id"), nullable=False, unique=True),
+    Column("digest", String, nullable=False),
+    Column("plan", JSON, nullable=False),
+    Column("status", String, nullable=False, index=True),
+    Column("created_at", Float, nullable=False),
+)
+
+# The primary key allows one decision a gate.
+decisions = Table(
+    "decisions",
+    metadata,
+    Column("gate_id", String, ForeignKey("gates.id"), primary_key=True),
+    Column("choice", String, nullable=False),
+    Column("by", Text, nullable=False),
+    Column("note", Text, nullable=False),
+    Column("decided_at", Float, nullable=False),
+)
+
+# The keys allow one operation a run, none without a decision, and no decision spent twice.
+operations = Table(
+    "operations",
+    metadata,
+    Column("run_id", String, ForeignKey("runs.id"), primary_key=True),
+    Column("gate_id", String, ForeignKey("decisions.gate_id"), nullable=False, unique=True),
+    Column("plan", JSON, nullable=False),
+    Column("created_at", Float, nullable=False),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("pod", String, primary_key=True),
+    Column("folder", String, primary_key=True),
+    Column("run_id", String, ForeignKey("runs.id"), nullable=False, index=True),
+)
+
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("run_id", String, ForeignKey("runs.id"), nullable=False),
+    Column("track", String, nullable=False),
+    Column("pod", String, nullable=False),
+    Column("path", Text, nullable=False),
+    Column("files", JSON, nullable=False),
+    Column("manifest", JSON, nullable=False),
+    Column("created_at", Float, nullable=False),
+)
+
+host_keys = Table(
+    "host_keys",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("key", Text, nullable=False),
+    Column("pinned_at", Float, nullable=False),
+)
