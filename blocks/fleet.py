@@ -1,0 +1,62 @@
+"""The fleet block."""
+
+import functools
+from typing import cast
+
+from prefect import get_client
+from prefect.blocks.core import Block
+from prefect.exceptions import ObjectNotFound
+from pydantic import Field, SecretStr
+
+from podgate.blocks.ssh_credentials import SshCredentials
+from podgate.errors import UsageError
+from podgate.fleet.inventory import Fleet
+from podgate.fleet.keys import PrivateKey
+from podgate.fleet.lab import Lab
+from podgate.ledger.ledger import Ledger
+
+SAVE = "Run `podgate up` in the workspace, which saves its blocks."
+
+
+class FleetBlock(Block):
+    """A workspace's pods and policy. podgate saves it from podgate.yaml, so make changes there."""
+
+    _block_type_name = "podgate fleet"
+    _block_type_slug = "podgate-fleet"
+
+    fleet: Fleet = Field(description="podgate.yaml, with its defaults applied.")
+    credentials: dict[str, str] = Field({}, description="For each identity file, its SSH credentials block.")
+    ledger_url: SecretStr = Field(description="The ledger, as every worker can reach it.")
+
+    @classmethod
+    def named(cls, name: str) -> "FleetBlock":
+        """The block of that name or, with no name, the only one that there is."""
+        name = name or cls._only_name()
+        try:
+            return cast(FleetBlock, cls.load(name))
+        except ValueError:
+            raise UsageError("fleet.unknown", f"There is no fleet block `{name}`", SAVE) from None
+
+    @classmethod
+    def _only_name(cls) -> str:
+        with get_client(sync_client=True) as client:
+            try:
+                documents = client.read_block_documents_by_type(
+                    cls.get_block_type_slug(), include_secrets=False
+                )
+            except ObjectNotFound:
+                documents = []
+        names = [str(document.name) for document in documents]
+        if len(names) != 1:
+            fix = f"Set the parameter `fleet` to one of: {', '.join(names)}." if names else SAVE
+            raise UsageError("fleet.unknown", f"The server has {len(names)} fleet blocks", fix)
+        return names[0]
+
+    def open(self) -> Lab:
+        return Lab(self.fleet, Ledger(self.ledger_url.get_secret_value()), functools.cache(self._key))
+
+    def _key(self, identity_file: str) -> PrivateKey:
+        if identity_file not in self.credentials:
+            message = f"The SSH key {identity_file} could not be read when the fleet's blocks were saved"
+            raise UsageError("ssh.key", message, f"`podgate health` says why. {SAVE}")
+        return cast(SshCredentials, SshCredentials.load(self.credentials[identity_file])).key()

@@ -1,0 +1,15 @@
+# Your pods, and the policy that they are held to. Relative paths start at this file's folder.
+
+pods:
+  here: {local: true}  # This machine, with the venv that podgate is installed in.
+  # pod1:
+  #   host: 203.0.113.7
+  #   port: 40122
+  #   identity_file: ~/.ssh/id_ed25519
+  #   workspace: /workspace
+  #   venv: /workspace/lab/.venv  # The one venv that jobs may run in.
+  #   gpus: 4
+
+policy:
+  min_free_gb: 2
+  # stale: [/workspace/old-project]  # Folders whose venv nothing may use any more.

@@ -1,0 +1,22 @@
+# The one list of podgate's deployments. `podgate up` deploys it, and so does `prefect deploy --all`.
+name: podgate
+
+build:
+  - podgate.blocks.publish.publish_step:  # Saves podgate.yaml and its SSH keys as blocks.
+      id: fleet
+
+pull: []  # The flows come from the installed package.
+
+definitions:
+  usual: &usual
+    work_pool: {name: control}
+    parameters: {fleet: "{{ fleet.name }}"}
+
+deployments:
+  - <<: *usual
+    name: audit
+    entrypoint: podgate.flows.audit.audit
+
+  - <<: *usual
+    name: train
+    entrypoint: podgate.flows.train.train

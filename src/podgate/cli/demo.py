@@ -1,0 +1,98 @@
+"""`demo`: a tour made of the commands that a user would type."""
+
+import importlib.util
+import os
+import time
+from argparse import Namespace
+from pathlib import Path
+
+from podgate.cli import connect
+from podgate.cli.context import lab_of
+from podgate.cli.gated import interactive
+from podgate.cli.main import run_command
+from podgate.cli.output import Outcome, err, out
+from podgate.errors import PodgateError, UsageError
+from podgate.practice import demo_lab
+from podgate.practice.demo_lab import CLEAN, STALE
+from podgate.practice.starter import RECIPE
+from podgate.report import terminal
+from podgate.report.document import Section
+from podgate.runs.accuracy import measure_accuracy
+
+
+class Tour:
+    def __init__(self, arguments: Namespace) -> None:
+        self.asks = interactive(arguments)
+        self._json = ["--json"] if arguments.json else []
+        self._console = err if arguments.json else out
+        self._stops = 0
+
+    def stop(self, heading: str) -> None:
+        self._stops += 1
+        terminal.say(self._console, f"\n{self._stops}. {heading}", "bold cyan")
+
+    def say(self, line: str) -> None:
+        terminal.say(self._console, line)
+
+    def type(self, command: str, expect: str | None = None) -> Outcome:
+        """Run a command. `expect` is a finding that it must have; without it the command must succeed."""
+        terminal.say(self._console, f"$ podgate {command}", "bold")
+        outcome = run_command([*command.split(), *self._json])
+        outcome.show(self._console)
+        if outcome.data.get("status") == "waiting" and not self.asks:
+            self.say("This is not a terminal, so the demo approves as `demo`.")
+            return self.type(f"approve {outcome.data['gate']['id']} --by demo")
+        codes = [finding.code for finding in outcome.findings]
+        if (expect not in codes) if expect else outcome.exit_status:
+            why = f"did not report {expect}" if expect else f"ended as {outcome.data.get('status', 'failed')}"
+            fix = f"Run the demo again, or stop its servers with `podgate down` in {Path.cwd()}."
+            raise PodgateError("demo.stopped", f"The tour stops here: `podgate {command}` {why}", fix)
+        return outcome
+
+
+def demo(arguments: Namespace) -> Outcome:
+    if importlib.util.find_spec("trl") is None:
+        fix = "Run `make demo` in podgate's checkout, or install its `demo` extra."
+        raise UsageError(
+            "lib.missing", "The demo trains a model, and the training libraries are not installed", fix
+        )
+    began, root, tour = time.monotonic(), arguments.folder.absolute(), Tour(arguments)
+    for name in ("PODGATE_CONFIG", "PODGATE_LEDGER_URL"):  # Practice stays out of a real lab's records.
+        os.environ.pop(name, None)
+
+    tour.stop("Start three practice pods")
+    server = demo_lab.set_up(root)
+    os.chdir(root)
+    tour.say(f"They run {server} on loopback, in {root}. {STALE} still has an old project's venv.")
+
+    tour.stop("Audit them over SSH")
+    tour.type("audit", expect="venv.stale")
+
+    tour.stop("Training on the stale pod is refused")
+    tour.type(f"train {RECIPE} --pod {STALE}", expect="venv.stale")
+
+    tour.stop("Training on a clean pod waits for approval")
+    trained = tour.type(f"train {RECIPE} --pod {CLEAN}")
+
+    tour.stop("Measure it on phrasings that training never saw")
+    outcome = _accuracy(trained.data["run"], trained.data["checkpoint"])
+    outcome.data["seconds"] = round(time.monotonic() - began)
+    outcome.closing = [
+        f"The tour took {outcome.data['seconds']} s. The pods and the server are still running.",
+        *connect.how_to_sign_in(root, trained.data["url"]),
+        f"Stop them with: podgate down --config {root}",
+    ]
+    return outcome
+
+
+def _accuracy(run: str, model: str) -> Outcome:
+    with lab_of(Namespace(config=None)) as lab:
+        (checkpoint,) = (found for found in lab.ledger.checkpoints.all() if found.id == model)
+        counts = measure_accuracy(lab, checkpoint)
+    total = counts["rows"]
+    right = {"before": counts["base"]["correct"], "after": counts["adapter"]["correct"]}
+    lines = [f"Tool-decision accuracy {when}: {n / total:.1%} ({n} of {total})" for when, n in right.items()]
+    accuracy = {when: n / total for when, n in right.items()}
+    return Outcome(
+        {"run": run, "status": "done", "accuracy": accuracy, "rows": total}, [Section(lines=lines)]
+    )

@@ -1,0 +1,40 @@
+"""Parse the command line and run one command."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from podgate.cli.parser import build_parser
+from podgate.errors import PodgateError
+
+if TYPE_CHECKING:
+    from podgate.cli.output import Outcome
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    return run_command(words or ["--help"]).emit(as_json="--json" in words)
+
+
+def run_command(words: list[str]) -> "Outcome":
+    try:
+        arguments = build_parser().parse_args(words)
+        module, function = arguments.handler.split(":")
+        outcome: Outcome = getattr(importlib.import_module(f"podgate.cli.{module}"), function)(arguments)
+    except (Exception, KeyboardInterrupt) as error:
+        from podgate.cli import output
+
+        return output.Outcome.of_error(_explained(error))
+    return outcome
+
+
+def _explained(error: BaseException) -> PodgateError:
+    if isinstance(error, PodgateError):
+        return error
+    if isinstance(error, KeyboardInterrupt):
+        return PodgateError("interrupted", "Interrupted", "`podgate runs` shows what is still going on.")
+    if isinstance(error, OSError) and error.strerror:
+        message = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+        return PodgateError("file.unusable", message, "Check the path, its permissions and the free space.")
+    raise error

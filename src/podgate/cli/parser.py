@@ -1,0 +1,122 @@
+"""Every command and flag. This imports nothing slow, since `--help` ends here."""
+
+import argparse
+from pathlib import Path
+from typing import Any, NoReturn
+
+from podgate.errors import UsageError
+
+EPILOG = "Exit status: 0 done, 1 failed or refused, 2 bad call or configuration, 3 waiting at a gate."
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today could mean another flag tomorrow.
+        super().__init__(**options, allow_abbrev=False)
+        # Suppressed defaults let these stand before or after the command.
+        self.add_argument(
+            "--config", type=Path, metavar="FILE", default=argparse.SUPPRESS, help="the podgate.yaml to use"
+        )
+        self.add_argument(
+            "--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object"
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError("call.invalid", message, f"See `{self.prog} --help`.")
+
+    def add_commands(self) -> None:
+        self._commands = self.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(self, name: str, handler: str, summary: str) -> "Parser":
+        """`handler` is module:function in this package."""
+        parser = self._commands.add_parser(name, help=summary, description=summary)
+        parser.set_defaults(handler=handler)
+        return parser
+
+    def flag(self, name: str, summary: str) -> None:
+        self.add_argument(name, action="store_true", help=summary)
+
+    def add_pods(self) -> None:
+        summary = "names or tags of pods (default: all)"
+        self.add_argument("--pods", "--tag", type=_names, action="extend", metavar="A,B", help=summary)
+
+    def add_detach(self) -> None:
+        self.flag("--detach", "after the approval, leave the run to the worker and return")
+
+
+def build_parser() -> Parser:
+    root = Parser(
+        prog="podgate", description="Run a small lab's GPU pods and its fine-tuning.", epilog=EPILOG
+    )
+    root.set_defaults(config=None, json=False, detach=False)
+    root.add_commands()
+    for add in (_workspace, _fleet, _training, _gates, _runs):
+        add(root)
+    return root
+
+
+def _workspace(root: Parser) -> None:
+    init = root.command("init", "workspace:init", "write a workspace that trains as it is")
+    init.add_argument("folder", nargs="?", type=Path, default=Path(), help="where (default: here)")
+    demo = root.command("demo", "demo:demo", "take the tour, on three practice pods")
+    demo.add_argument(
+        "folder", nargs="?", type=Path, default=Path("podgate-demo"), help="where (default: %(default)s)"
+    )
+    root.command("up", "workspace:up", "start the Prefect server and worker, and deploy the flows")
+    root.command("down", "workspace:down", "stop them; gates and work on the pods are kept")
+
+
+def _fleet(root: Parser) -> None:
+    pods = root.command("pods", "pods:list_pods", "list pods and trust their host keys")
+    pods.add_commands()
+    pods.command("list", "pods:list_pods", "list the fleet")
+    pods.command("trust", "pods:trust", "accept a pod's new host key").add_argument("pod")
+    root.command("health", "fleet:health", "judge the pods directly, without Prefect").add_pods()
+    root.command("audit", "fleet:audit", "judge the pods in a flow, on the record").add_pods()
+
+
+def _training(root: Parser) -> None:
+    train = root.command("train", "training:train", "check a recipe, wait for approval, and train it")
+    train.add_argument("recipe", type=Path)
+    train.add_argument("--pod", help="where to train (default: the first pod that fits)")
+    train.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="change a key of the recipe"
+    )
+    train.flag("--confirm-experiment", "approve the plan that is printed; no check is skipped")
+    train.add_argument("--by", type=_person, metavar="NAME", help="who approves (default: the login name)")
+    train.add_detach()
+    root.command("models", "training:models", "list the registered models")
+
+
+def _gates(root: Parser) -> None:
+    root.command("gates", "gates:list_gates", "list the gates that wait")
+    approve = root.command("approve", "gates:approve", "approve a gate's plan, and follow the run")
+    reject = root.command("reject", "gates:reject", "reject a gate's plan")
+    for parser in (approve, reject):
+        parser.add_argument("gate", help="the gate's id, or its run's")
+        parser.add_argument("--by", type=_person, metavar="NAME", required=True, help="who decides")
+        parser.add_argument("--note", default="", help="a reason, for the record")
+    approve.add_argument("--choice", help="one of the gate's choices (default: the first)")
+    approve.add_detach()
+
+
+def _runs(root: Parser) -> None:
+    runs = root.command("runs", "runs:list_runs", "list the latest runs")
+    runs.add_argument("--limit", type=int, default=20, help="how many (default: %(default)s)")
+    root.command("show", "runs:show", "show a run: its plan, decision and result").add_argument("run")
+    root.command("logs", "runs:logs", "print the end of a run's log from the pod").add_argument("run")
+    root.command("attach", "runs:attach", "follow a run, and pick it up if its flow died").add_argument("run")
+    root.command("cancel", "runs:cancel", "stop a run and its work on the pods").add_argument("run")
+
+
+def _names(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",") if name.strip()]
+    if not names:  # An empty shell variable must not come to mean every pod.
+        raise argparse.ArgumentTypeError("name at least one pod")
+    return names
+
+
+def _person(text: str) -> str:
+    if not text.strip():
+        raise argparse.ArgumentTypeError("the name is empty")
+    return text.strip()

@@ -1,0 +1,76 @@
+"""Show a run's progress, which its flow writes to the ledger, wherever that flow runs."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+import humanize
+from rich import progress as bars
+
+from podgate.cli.output import err, notice
+from podgate.errors import PodgateError
+from podgate.ledger.ledger import Ledger
+from podgate.ledger.runs import Progress
+from podgate.report.document import printable
+
+# Without a terminal, one line this often while only the numbers change.
+LINE_SECONDS = 15
+
+
+@contextlib.contextmanager
+def progress_bar(ledger: Ledger, run_id: str) -> Iterator[None]:
+    stop = threading.Event()
+
+    def watch(draw: Callable[[Progress], None]) -> None:
+        while not stop.wait(0.4):
+            with contextlib.suppress(PodgateError):
+                run = ledger.runs.find(run_id)
+                if run and run.progress:
+                    draw(run.progress)
+
+    with _bar() if err.is_terminal else contextlib.nullcontext(_Lines()) as draw:
+        thread = threading.Thread(target=watch, args=(draw,), daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+
+
+def describe(progress: Progress) -> str:
+    return " ".join(filter(None, [progress.doing, _amount(progress)]))
+
+
+def _amount(progress: Progress) -> str:
+    if not progress.total:
+        return ""
+    if progress.unit == "bytes":
+        return f"({humanize.naturalsize(progress.done)} of {humanize.naturalsize(progress.total)})"
+    return f"(step {progress.done:.0f} of {progress.total:.0f})"
+
+
+@contextlib.contextmanager
+def _bar() -> Iterator[Callable[[Progress], None]]:
+    text = bars.TextColumn("{task.description}", markup=False)
+    columns = (bars.SpinnerColumn(), text, bars.BarColumn(), bars.TimeRemainingColumn())
+    with bars.Progress(*columns, console=err, transient=True) as display:
+        task = display.add_task("starting", total=None)
+
+        def draw(progress: Progress) -> None:
+            display.update(task, description=printable(describe(progress)), completed=progress.done)
+            display.tasks[0].total = progress.total  # `update` cannot take a total away again.
+
+        yield draw
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._stage, self._at = "", 0.0
+
+    def __call__(self, progress: Progress) -> None:
+        stage = progress.doing.partition(",")[0]
+        if stage != self._stage or time.monotonic() - self._at > LINE_SECONDS:
+            self._stage, self._at = stage, time.monotonic()
+            notice(f"  {describe(progress)}")

@@ -1,0 +1,41 @@
+"""Write a workspace that trains as it is."""
+
+import json
+from pathlib import Path
+
+from podgate.errors import UsageError
+from podgate.practice import toolcalls
+from podgate.workspace.folder import CONFIG, PACKAGED
+
+RECIPE = "recipes/toolcaller.yaml"
+ABOUT_DATA = """\
+# Generated data
+
+`podgate init` generated these rows from templates. No person labelled them and no real traffic is in them.
+Each asks for one of four decisions: `call`, `no_tool`, `clarify` or `unsupported`.
+The phrasings in `eval.jsonl` never occur in `train.jsonl`.
+"""
+
+
+def starter_files() -> dict[str, str]:
+    files = {
+        CONFIG: (PACKAGED / CONFIG).read_text(),
+        "prefect.yaml": (PACKAGED / "prefect.yaml").read_text(),
+        RECIPE: (PACKAGED / "toolcaller.yaml").read_text(),
+        "data/README.md": ABOUT_DATA,
+    }
+    for split, rows in toolcalls.generate().items():
+        files[f"data/{split}.jsonl"] = "".join(json.dumps(row) + "\n" for row in rows)
+    return files
+
+
+def write_workspace(root: Path, files: dict[str, str]) -> None:
+    """Write all of the files or, if one would replace something else, none."""
+    paths = {root / name: text.encode() for name, text in files.items()}
+    taken = [str(path) for path, text in paths.items() if path.exists() and path.read_bytes() != text]
+    if taken:
+        fix = "Nothing was written. Name an empty folder: podgate init FOLDER."
+        raise UsageError("init.exists", f"init would replace {', '.join(taken)}", fix)
+    for path, text in paths.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text)

@@ -1,0 +1,141 @@
+"""From a recipe, its data and a pod's answers to the plan that a person approves."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from podgate.agent import files
+from podgate.agent.findings import Finding, demote, errors
+from podgate.data import splits
+from podgate.errors import Blocked, UsageError
+from podgate.fleet.health import PodHealth
+from podgate.fleet.inventory import Fleet
+from podgate.fleet.link import Link
+from podgate.ledger.plan import Plan
+from podgate.report.document import Section, count, facts
+from podgate.runs import placement
+from podgate.runs.manifest import DataFile, Inputs, git_state
+from podgate.runs.probe import probe, trainer_bundle
+from podgate.runs.recipe import Recipe, load_recipe
+from podgate.workspace.folder import resolve, state_folder
+
+
+@dataclass(frozen=True)
+class CheckedRecipe:
+    path: Path
+    sha256: str
+    recipe: Recipe
+    splits: dict[str, splits.Split]
+    findings: list[Finding]
+
+
+def data_store(fleet: Fleet) -> Path:
+    return state_folder(fleet.root) / "data"
+
+
+def check_recipe(fleet: Fleet, path: Path, overrides: list[str]) -> CheckedRecipe:
+    recipe = load_recipe(path, overrides)
+    if recipe.status == "template":
+        message = f"{recipe.name} is a template: {recipe.blocked_reason or 'no reason is given'}"
+        raise Blocked("recipe.template", message, "Deal with that, then set `status: active`.")
+    if (recipe.resources.gpus or 0) > 1:
+        message = f"{path}: resources.gpus is {recipe.resources.gpus}, and a run can use one GPU at most"
+        raise UsageError("config.invalid", message, "Set it to 1.")
+    named = recipe.data.model_dump(exclude_none=True)
+    frozen = {name: splits.freeze(resolve(file, path), data_store(fleet)) for name, file in named.items()}
+    findings = splits.judge(frozen, {"train": recipe.gates.min_train, "eval": recipe.gates.min_eval})
+    if not any(split.bad for split in frozen.values()) and frozen["train"].rows:
+        findings = demote(findings, fleet.policy.allow)
+    if errors(findings):
+        raise Blocked.by(findings)
+    return CheckedRecipe(path, files.sha256_of(str(path)), recipe, frozen, findings)
+
+
+def plan_training(link: Link, checked: CheckedRecipe, health: PodHealth) -> Plan:
+    recipe, pod = checked.recipe, link.pod
+    answer = probe(
+        link, _model_name(checked, local=pod.address is None), recipe.train.max_length, checked.splits
+    )
+    gpus = placement.gpus_to_use(recipe, health)
+    problems = [Finding(p["code"], "error", p["message"], p["fix"], pod.name) for p in answer["problems"]]
+    if gpus and answer["cuda"] and not answer["cuda"]["devices"]:
+        problems.append(
+            placement.no_cuda(pod.name, f"has torch {answer['libraries']['torch']}, which sees none")
+        )
+    if problems:
+        unknown_model = all(problem.code == "model.unknown" for problem in problems)
+        raise (UsageError if unknown_model else Blocked).by(problems)
+    inputs = Inputs(
+        recipe=recipe.model_dump(),
+        recipe_sha256=checked.sha256,
+        data={name: DataFile(sha256=split.sha256, rows=split.rows) for name, split in checked.splits.items()},
+        base_model=answer["model"],
+        pod=pod.name,
+        workspace=pod.workspace,
+        python=answer["python"],
+        libraries=answer["libraries"],
+        bundle=trainer_bundle().sha256,
+        gpus=gpus,
+        device="cuda" if gpus else "cpu",
+        dtype="bfloat16" if gpus and answer["cuda"]["bf16"] else "float32",
+        allowed=link.site["policy"]["allow"],
+    )
+    sources = {name: str(split.source) for name, split in checked.splits.items()}
+    return Plan(
+        title=f"Train {recipe.name} on {pod.name}",
+        choices=["approve"],
+        inputs=inputs.model_dump(),
+        context={
+            "recipe_file": str(checked.path),
+            "data_files": sources,
+            "git": git_state(checked.path.parent),
+        },
+        sections=[_summary(recipe, inputs, health), _data_table(checked, answer["tokens"])],
+        findings=[*checked.findings, *health.findings],
+    )
+
+
+def _model_name(checked: CheckedRecipe, local: bool) -> str:
+    """On a local pod a folder may be relative to the recipe, like any other path in it."""
+    name = checked.recipe.base_model
+    folder = resolve(name, checked.path)
+    return str(folder) if local and (name.startswith((".", "~")) or folder.is_dir()) else name
+
+
+def _summary(recipe: Recipe, inputs: Inputs, health: PodHealth) -> Section:
+    train, adapter, model, pod = recipe.train, recipe.adapter, inputs.base_model, health.pod
+    a_pass = math.ceil(inputs.data["train"].rows / train.batch_size)
+    steps = train.max_steps or math.ceil(train.epochs * a_pass)
+    gpu_names = {gpu["name"] for gpu in health.gpus}
+    device = f"1 GPU ({', '.join(sorted(gpu_names))})" if inputs.gpus else "CPU"
+    price = f", {pod.price_per_hour:g} an hour" if pod.price_per_hour else ""
+    method = f"LoRA rank {adapter.rank}, alpha {adapter.alpha:g}" if adapter else "all weights"
+    return facts(
+        "",
+        {
+            "Model": f"{model['name']} at {(model['revision'] or model['digest'] or '')[:10]}",
+            "Method": f"SFT, {method}, seed {recipe.seed}",
+            "Steps": f"{steps:,} of {count(train.batch_size, 'row')} ({steps / a_pass:.1f} epochs), "
+            f"learning rate {train.learning_rate:g}",
+            "Pod": f"{pod.name} ({pod.place}): {device}, {inputs.dtype}{price}",
+            "Venv": pod.venv,
+            "Libraries": ", ".join(
+                f"{name} {inputs.libraries[name]}" for name in ("torch", "transformers", "trl")
+            ),
+            "Writes": f"a new folder in {pod.own('runs')}; nothing is replaced or deleted",
+        },
+    )
+
+
+def _data_table(checked: CheckedRecipe, tokens: dict[str, Any]) -> Section:
+    rows = [
+        [
+            name,
+            split.source.name,
+            f"{split.rows:,}",
+            f"{tokens[name]['trained']:,}" if name in tokens else "sealed",
+        ]
+        for name, split in checked.splits.items()
+    ]
+    return Section(columns=["Data", "File", "Rows", "Answer tokens"], rows=rows)

@@ -1,0 +1,53 @@
+"""Ask a pod's own venv whether it can train a recipe: libraries, CUDA, model and tokens."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from podgate.agent import files, venv_call
+from podgate.data.splits import Split
+from podgate.fleet.bundles import Bundle, bundle
+from podgate.fleet.inventory import Pod
+from podgate.fleet.link import Link
+
+# A model in a folder is hashed whole, which takes a while on a network volume.
+PROBE_SECONDS = 1800
+
+
+def trainer_bundle() -> Bundle:
+    return bundle("trainer", main="podgate.trainer.main")
+
+
+def bundle_path(pod: Pod, sha256: str) -> str:
+    return pod.own("bundles", f"{sha256}.zip")
+
+
+def data_path(pod: Pod, sha256: str) -> str:
+    return pod.own("data", f"{sha256}.jsonl")
+
+
+def send_data(link: Link, frozen: Path, sha256: str) -> str:
+    def content() -> Iterator[bytes]:
+        with frozen.open("rb") as source:
+            yield from files.chunks_of(source)
+
+    path = data_path(link.pod, sha256)
+    link.ensure(path, sha256, content)
+    return path
+
+
+def ask_trainer(link: Link, command: str, request: dict[str, Any], seconds: float = PROBE_SECONDS) -> Any:
+    """Run one of the trainer's request-and-answer commands in the canonical venv."""
+    trainer = trainer_bundle()
+    path = bundle_path(link.pod, trainer.sha256)
+    link.ensure(path, trainer.sha256, lambda: [trainer.content])
+    return link.remote(venv_call.ask, seconds + 30)(link.site, [path, command], request, seconds)
+
+
+def probe(link: Link, base_model: str, max_length: int, splits: dict[str, Split]) -> dict[str, Any]:
+    """The eval split is sealed, so it does not travel."""
+    data = {
+        name: send_data(link, split.frozen, split.sha256) for name, split in splits.items() if name != "eval"
+    }
+    request = {"base_model": base_model, "revision": None, "max_length": max_length, "data": data}
+    return dict(ask_trainer(link, "probe", request))
