@@ -1,0 +1,36 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from uv import find_uv_bin
+
+from podgate.fleet.bundles import SOURCE
+
+
+@pytest.mark.parametrize("file", sorted((SOURCE / "agent").rglob("*.py")), ids=lambda file: file.name)
+def test_the_agent_is_python_38_and_the_standard_library(file):
+    for node in ast.walk(ast.parse(file.read_text(), feature_version=(3, 8))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for name in [node.module] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names]:
+                assert name.startswith("podgate.agent") or name.partition(".")[0] in sys.stdlib_module_names
+
+
+def python_38():
+    found = subprocess.run(
+        [find_uv_bin(), "python", "find", "--offline", "3.8"], capture_output=True, text=True
+    )
+    return found.stdout.strip() or next(Path.home().glob(".pyenv/versions/3.8*/bin/python3"), None)
+
+
+def test_a_pod_with_python_38(workspace, ssh_pod):
+    old = python_38()
+    if not old:
+        pytest.skip("no Python 3.8 is installed")
+    pod = ssh_pod()
+    (pod.bin / "python3").unlink()
+    (pod.bin / "python3").symlink_to(old)
+    assert workspace.configure({"old": pod.entry()})("health")["pods"]["old"]["healthy"]
+    modules = ", ".join(f"podgate.agent.{file.stem}" for file in (SOURCE / "agent").glob("[a-z]*.py"))
+    subprocess.run([old, "-B", "-c", f"import {modules}"], cwd=SOURCE.parent, check=True)

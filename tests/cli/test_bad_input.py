@@ -1,0 +1,62 @@
+import subprocess
+import sys
+
+import pytest
+
+from podgate.daemons import free_port
+
+
+@pytest.mark.parametrize(
+    ("words", "code", "says"),
+    [
+        (["trian"], "call.invalid", "invalid choice"),
+        (["approve", "gate-1"], "call.invalid", "--by"),
+        (["approve", "gate-1", "--by", " "], "call.invalid", "empty"),
+        (["approve", "gate-1", "--by", "ada"], "gate.unknown", "podgate gates"),
+        (["show", "train-1"], "run.unknown", "podgate runs"),
+        (["audit", "--pods", "her"], "pod.unknown", "Did you mean `here`?"),
+        (["health", "--pods", ""], "call.invalid", "at least one"),
+        (["train", "absent.yaml"], "file.missing", "absent.yaml"),
+        (["train", "."], "file.unreadable", "directory"),
+        (["train", "recipe.yaml", "--pod", "pod9"], "pod.unknown", "pod9"),
+        (["train", "recipe.yaml", "--set", "train.epoch=1"], "config.unknown_key", "Did you mean `epochs`?"),
+        (["train", "recipe.yaml", "--set", "epochs"], "call.invalid", "no `=`"),
+        (["health", "--config", "absent.yaml"], "file.missing", "absent.yaml"),
+        (["init"], "init.exists", "podgate.yaml"),
+    ],
+)
+def test_a_bad_call_is_one_finding_and_starts_no_server(workspace, words, code, says):
+    workspace.configure().recipe("some/model")
+    reply = workspace(*words, expect=2)
+    assert (reply["ok"], reply.codes) == (False, [code])
+    assert says in " ".join(reply["findings"][0].values())
+    assert not (workspace.root / ".podgate/server/state.json").exists()
+
+
+def test_without_json_the_message_goes_to_standard_error(workspace):
+    (workspace.root / "podgate.yaml").unlink()
+    reply = workspace.text("health")
+    assert (reply.status, reply.out) == (2, "")
+    assert "podgate init" in reply.err
+
+
+def test_a_dead_server(workspace):
+    workspace.env["PREFECT_API_URL"] = f"http://127.0.0.1:{free_port()}/api"
+    assert workspace("audit", expect=1).codes == ["server.unreachable"]
+
+
+@pytest.mark.parametrize(
+    ("command", "unwanted"),
+    [
+        ("--help", "prefect pydantic rich sqlalchemy"),
+        ("health", "prefect torch alembic"),
+        ("runs", "prefect fabric"),
+    ],
+)
+def test_a_command_imports_only_what_it_needs(workspace, command, unwanted):
+    workspace("runs")
+    argv = [sys.executable, "-X", "importtime", "-m", "podgate", command]
+    times = subprocess.run(argv, cwd=workspace.root, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in times.splitlines()}
+    assert "podgate.cli.parser" in imported
+    assert not imported & set(unwanted.split())

@@ -1,0 +1,66 @@
+import os
+import uuid
+
+import pytest
+
+from podgate.practice.pods import PracticePod, make_venv
+from support import tiny_model
+from support.workspace import Server, Workspace
+
+
+def pytest_configure():
+    """No test may find a real server, ledger, key or Hub through the developer's shell."""
+    for name in list(os.environ):
+        if name.startswith(("PREFECT", "PODGATE_", "PREFLIGHT_")) or name in ("SSH_AUTH_SOCK", "HF_TOKEN"):
+            del os.environ[name]
+    os.environ.update(DO_NOT_TRACK="1", HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    return tiny_model.build(tmp_path_factory.mktemp("model") / "tiny")
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One real Prefect server and worker. Other workspaces reach it through PREFECT_API_URL."""
+    home = Workspace(tmp_path_factory.mktemp("server")).configure()
+    try:
+        yield Server(home("up"))
+    finally:
+        home("down")
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    """A workspace with one local pod. Its name is new, since the machine has one CPU slot for each name."""
+    made = Workspace(tmp_path / "lab").configure(
+        {f"local-{uuid.uuid4().hex[:6]}": {"local": True, "gpus": 0}}
+    )
+    yield made
+    if (made.root / ".podgate" / "server" / "state.json").exists():
+        made("down")
+
+
+@pytest.fixture
+def served(workspace, server):
+    workspace.env.update(server.env)
+    return workspace
+
+
+@pytest.fixture
+def ssh_pod(tmp_path):
+    """Makes running pods with a canonical venv."""
+    pods = []
+
+    def make(name="pod1", venv=True, **options):
+        pod = PracticePod(tmp_path, name)
+        pods.append(pod)
+        pod.server = pod.start(**options)
+        if venv:
+            make_venv(pod.venv, borrow=True)
+        return pod
+
+    yield make
+    for pod in pods:
+        pod.stop()

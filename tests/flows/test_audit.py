@@ -1,0 +1,46 @@
+from podgate.ledger.runs import run_id
+from support.workspace import flow_run_of, until
+
+
+def test_one_task_a_pod_and_a_dead_pod_stops_no_other(served, ssh_pod, server):
+    alive, dead = ssh_pod("alive"), ssh_pod("dead")
+    dead.stop()
+    served.configure({"alive": {**alive.entry(), "tags": ["h200"]}, "dead": dead.entry()})
+
+    reply = served("audit", expect=1)
+
+    assert reply.codes == ["pod.unreachable"]
+    assert reply["pods"] == served("health", expect=1)["pods"]
+    assert reply["pods"]["alive"]["healthy"]
+    of_run = {"id": {"any_": [flow_run_of(reply)]}}
+    until(lambda: len(server.post("/task_runs/filter", flow_runs=of_run)) == 2)
+    assert {task["name"] for task in server.post("/task_runs/filter", flow_runs=of_run)} == {
+        "examine alive",
+        "examine dead",
+    }
+    assert "| dead | unhealthy |" in server.artifacts(flow_run_of(reply))["audit-report"]
+    assert list(served("audit", "--pods", "h200")["pods"]) == ["alive"]
+
+
+def test_a_run_from_the_ui_needs_neither_key_file_nor_configuration(served, ssh_pod, server):
+    pod = ssh_pod()
+    first = served.configure({"pod1": pod.entry()})("audit")
+    ledger, key = served.lab().ledger, pod.identity_file.read_text().splitlines()[1]
+    pod.identity_file.unlink()
+    (served.root / "podgate.yaml").unlink()
+
+    flow_run = server.start("audit", **server.flow_run(flow_run_of(first))["parameters"])
+
+    assert server.at_rest(flow_run) == "Completed"
+    assert ledger.runs.get(run_id("audit", flow_run)).result["pods"]["pod1"]["healthy"]
+    assert key not in str(
+        [server.post("/block_documents/filter"), server.post("/logs/filter"), server.flow_run(flow_run)]
+    )
+
+
+def test_a_run_from_the_ui_says_when_the_blocks_are_behind_the_file(served, server):
+    parameters = server.flow_run(flow_run_of(served("audit")))["parameters"]
+    served.configure(policy={"stale": ["/old"]})
+    flow_run = server.start("audit", **parameters)
+    server.at_rest(flow_run)
+    assert served("show", run_id("audit", flow_run)).codes == ["config.changed"]

@@ -1,0 +1,153 @@
+"""A workspace driven through the installed `podgate` command."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+from podgate.fleet.inventory import load_fleet
+from podgate.fleet.lab import Lab
+from podgate.ledger.ledger import Ledger, ledger_url
+from podgate.workspace.documents import dump_yaml
+from podgate.workspace.folder import state_folder
+
+BIN = Path(sys.executable).parent
+
+
+@dataclass
+class Reply:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    def __getitem__(self, key):
+        return self.json[key]
+
+    @property
+    def codes(self):
+        return [finding["code"] for finding in self["findings"]]
+
+
+class Workspace:
+    def __init__(self, root, env=None):
+        self.root = root
+        self.env = {**os.environ, **(env or {})}
+        self.podgate = str(BIN / "podgate")
+        root.mkdir(parents=True, exist_ok=True)
+
+    def configure(self, pods=None, **sections):
+        sections["policy"] = {"min_free_gb": 0.01, **sections.get("policy", {})}
+        self.write("podgate.yaml", {"pods": pods or {}, **sections})
+        return self
+
+    def write(self, name, value):
+        (self.root / name).write_text(dump_yaml(value))
+
+    def recipe(self, model, rows=8, **changes):
+        (self.root / "train.jsonl").write_text("".join(json.dumps(chat(n)) + "\n" for n in range(rows)))
+        train = {"learning_rate": 0.01, "max_steps": 4, "batch_size": 4, "max_length": 256}
+        recipe = {"name": "tiny", "base_model": str(model), "data": {"train": "train.jsonl"}, "train": train}
+        self.write("recipe.yaml", {**recipe, **changes})
+
+    def spawn(self, *words, **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        return subprocess.Popen(
+            [self.podgate, *map(str, words)], cwd=self.root, env=self.env, text=True, **pipes
+        )
+
+    def text(self, *words):
+        return finish(self.spawn(*words))
+
+    def __call__(self, *words, expect=0):
+        reply = self.text(*words, "--json")
+        assert reply.status == expect, reply.out + reply.err
+        return reply
+
+    def lab(self):
+        return Lab(load_fleet(self.root / "podgate.yaml"), Ledger(ledger_url(state_folder(self.root))))
+
+    def settled(self, run):
+        """The run's record, once it neither waits nor runs."""
+        runs = self.lab().ledger.runs
+        until(lambda: runs.get(run).status not in ("waiting", "running"))
+        return self("show", run)
+
+
+class Server:
+    """A Prefect server's HTTP API, as the UI uses it."""
+
+    def __init__(self, up):
+        self.ui = up["ui"]
+        self.password = Path(up["password_file"]).read_text().strip()
+        self.env = {"PREFECT_API_URL": up["api"], "PREFECT_API_AUTH_STRING": self.password}
+        self.http = httpx.Client(
+            base_url=up["api"], auth=tuple(self.password.split(":")), trust_env=False, timeout=60
+        )
+
+    def post(self, path, **body):
+        return self.http.post(path, json=body).raise_for_status().json()
+
+    def flow_run(self, identifier):
+        return self.http.get(f"/flow_runs/{identifier}").raise_for_status().json()
+
+    def resume(self, flow_run, **form):
+        return self.post(f"/flow_runs/{flow_run}/resume", run_input=form)["status"]
+
+    def set_state(self, flow_run, kind, name):
+        self.post(f"/flow_runs/{flow_run}/set_state", state={"type": kind, "name": name}, force=True)
+
+    def retry(self, flow_run):
+        """Retry as the UI does it. Returns the state in which the worker leaves the run."""
+        self.set_state(flow_run, "SCHEDULED", "AwaitingRetry")
+        return self.at_rest(flow_run)
+
+    def at_rest(self, flow_run):
+        moving = ("SCHEDULED", "PENDING", "RUNNING", "CANCELLING")
+        until(lambda: self.flow_run(flow_run)["state_type"] not in moving)
+        return self.flow_run(flow_run)["state_name"]
+
+    def start(self, flow, **parameters):
+        deployment = self.http.get(f"/deployments/name/{flow}/{flow}").raise_for_status().json()
+        return self.post(f"/deployments/{deployment['id']}/create_flow_run", parameters=parameters)["id"]
+
+    def artifacts(self, flow_run):
+        found = self.post("/artifacts/filter", artifacts={"flow_run_id": {"any_": [flow_run]}})
+        return {artifact["key"]: artifact["data"] for artifact in found}
+
+
+def flow_run_of(reply):
+    return reply["url"].rpartition("/")[2]
+
+
+def chat(number):
+    turns = [("user", f"Say {number}"), ("assistant", f"It is {number}.")]
+    return {"messages": [{"role": role, "content": content} for role, content in turns]}
+
+
+def finish(process):
+    out, err = process.communicate()
+    assert "Traceback" not in out + err, out + err
+    return Reply(process.returncode, out, err)
+
+
+def until(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.1)
+    return value
+
+
+def script(path, body):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
