@@ -90,7 +90,7 @@ def test_tool_calls_train_and_their_results_do_not(call):
 
 def test_a_template_may_insist_that_results_follow_calls():
     template = turns(
-        "{% if m.role == 'tool' and not loop.previtem.tool_calls %}{{ raise_exception('no call') }}{% endif %}"
+        "{% if m.role == 'tool' and not loop.previtem.tool_calls %}{{ raise_exception('no') }}{% endif %}"
         "{{ m.tool_calls[0].function.name if m.tool_calls else m.content }}<|im_end|>"
     )
     chat = [

@@ -1,6 +1,9 @@
 import pytest
 
+from podgate.trainer import base_model
 from podgate.trainer.answers import score
+from podgate.trainer.encoding import Question
+from podgate.trainer.evaluate import _answers
 
 
 def evaluate(bench, trained, data):
@@ -16,6 +19,16 @@ def test_training_turns_noise_into_right_decisions(bench, changes):
         "base": {"correct": 0, "valid_json": 0},
         "adapter": {"correct": 8, "valid_json": 8},
     }
+
+
+def test_answers_in_a_batch_are_those_given_alone(bench):
+    model = base_model.load_weights(bench.model, "float32", "cpu")
+    tokenizer = base_model.load_tokenizer("tiny", bench.model)
+    prompts = [tokenizer(f"A shared start, {text}").input_ids for text in ("a", "then a longer end", "bb")]
+    questions = [Question(prompt, [tokenizer.eos_token_id]) for prompt in prompts]
+    alone = [_answers(model, tokenizer, [question])[0] for question in questions]
+    assert len(set(alone)) == 3
+    assert _answers(model, tokenizer, questions) == alone
 
 
 def test_a_row_without_a_decision_is_refused(bench):

@@ -163,3 +163,10 @@ def test_a_gpu_run_trains_in_bfloat16(bench):
     summary = json.loads((run_dir / "training_summary.json").read_text())
     assert (summary["device"], summary["dtype"]) == ("cuda", "bfloat16")
     assert summary["losses"][-1] < summary["losses"][0] / 2
+
+
+def test_the_cpu_shortcut_gives_trls_own_losses(bench, monkeypatch):
+    train = {"max_steps": 4, "micro_batch_size": 2}
+    shortcut = bench.train("shortcut", train=train)
+    monkeypatch.setattr(sft, "CpuTrainer", sft.SFTTrainer)
+    assert shortcut["losses"] == pytest.approx(bench.train("plain", train=train)["losses"], rel=1e-4)

@@ -63,6 +63,8 @@ def _exam(tokenizer: Any, path: str) -> tuple[list[Question], list[Any]]:
 def _answers(model: Any, tokenizer: Any, questions: list[Question]) -> list[str]:
     import torch
 
+    from podgate.trainer.prefix import shared_start
+
     stops = sorted({tokenizer.eos_token_id, *(question.answer[-1] for question in questions)} - {None})
     limit = max(len(question.answer) for question in questions) + SPARE_TOKENS
     size = max(1, BATCH_TOKENS // (max(len(question.prompt) for question in questions) + limit))
@@ -70,11 +72,16 @@ def _answers(model: Any, tokenizer: Any, questions: list[Question]) -> list[str]
     for first in range(0, len(questions), size):
         prompts = [question.prompt for question in questions[first : first + size]]
         width = max(map(len, prompts))
-        tokens = [[stops[0]] * (width - len(prompt)) + prompt for prompt in prompts]
-        mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
+        with torch.no_grad():
+            shared, cache = shared_start(model, prompts, limit=min(map(len, prompts)) - 1)
+        # Padding goes after the shared start, so that every prompt still ends in the last column.
+        tokens = [row[:shared] + [stops[0]] * (width - len(row)) + row[shared:] for row in prompts]
+        mask = [[1] * shared + [0] * (width - len(row)) + [1] * (len(row) - shared) for row in prompts]
         generated = model.generate(
             input_ids=torch.tensor(tokens, device=model.device),
             attention_mask=torch.tensor(mask, device=model.device),
+            cache=cache,
+            use_cache=True,
             max_new_tokens=limit,
             do_sample=False,
             repetition_penalty=1.0,  # A model's own generation_config.json may set one.

@@ -14,6 +14,7 @@ from trl.trainer.sft_config import SFTConfig
 from trl.trainer.sft_trainer import SFTTrainer
 
 from podgate.trainer import base_model
+from podgate.trainer.cpu_loss import CpuTrainer
 from podgate.trainer.encoding import Example, longest
 from podgate.trainer.problems import Problem
 from podgate.trainer.progress import Progress
@@ -71,7 +72,8 @@ def build_trainer(
     adapter = manifest["recipe"]["adapter"]
     # Weights that train stay in float32, under autocast: bfloat16 would round small updates away.
     weights_dtype = manifest["dtype"] if adapter else "float32"
-    trainer = SFTTrainer(
+    kind = CpuTrainer if manifest["device"] == "cpu" else SFTTrainer
+    trainer = kind(
         model=base_model.load_weights(model_folder, weights_dtype, manifest["device"]),
         args=_settings(manifest, max(map(longest, examples.values())), checkpoints),
         train_dataset=_dataset(examples["train"]),

@@ -1,0 +1,22 @@
+# Teaches a small model when to call a tool. It trains in a few minutes on two CPU cores.
+name: toolcaller
+base_model: HuggingFaceTB/SmolLM2-135M-Instruct  # A Hub name, or a folder on the pod.
+method: sft
+seed: 42
+
+data:  # Relative to this file.
+  train: ../data/train.jsonl
+  eval: ../data/eval.jsonl  # Sealed: training never reads it.
+
+adapter: {rank: 16, alpha: 32, dropout: 0.0}  # LoRA on every linear layer; `none` for a full fine-tune.
+
+train:
+  learning_rate: 1.5e-3  # High, for a short run on a small model. Start from 1e-4 for larger ones.
+  lr_scheduler: linear
+  warmup_steps: 3
+  epochs: 1
+  batch_size: 4  # Examples for each optimizer step.
+  max_length: 256  # In tokens. A longer row is refused, never cut.
+  gradient_checkpointing: false  # Turn on to save memory, at the cost of speed.
+
+gates: {min_train: 150, min_eval: 30}  # The fewest rows that may train.

@@ -1,0 +1,267 @@
+"""A small tool-calling data set, generated from templates, that a 135M model learns on a CPU."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from typing import Any
+
+# Every row repeats this prompt, so its length sets most of the training time.
+SYSTEM = (
+    'Tools: weather(city), timer(minutes), stock(company). Answer in JSON: "decision" '
+    '(call, no_tool, clarify or unsupported), then "tool" and "arguments", or "reason_code".'
+)
+ARGUMENTS = {"weather": "city", "timer": "minutes", "stock": "company"}
+CLARIFY_REASONS = {
+    "argument": "missing_required_argument",
+    "target": "ambiguous_target",
+    "intent": "ambiguous_intent",
+}
+ROWS_PER_PHRASING = 2
+
+# By decision and family: what fills a phrasing's blank, and then the phrasings, for each split.
+Templates = dict[tuple[str, str], tuple[list[str] | list[int], list[str]]]
+
+TRAIN: Templates = {
+    ("call", "weather"): (
+        ["Paris", "Tokyo", "Cairo", "Denver", "Madrid", "Oslo", "Boston"],
+        [
+            "What is the weather in {}?",
+            "Is it raining in {} today?",
+            "Give me the forecast for {}.",
+            "How cold is it in {}?",
+            "Check the {} weather, please.",
+            "I want the temperature in {}.",
+            "Will it snow in {} tomorrow?",
+            "Tell me if {} is sunny.",
+        ],
+    ),
+    ("call", "timer"): (
+        [5, 10, 3, 20, 45, 8, 15],
+        [
+            "Set a timer for {} minutes.",
+            "Start a {} minute countdown.",
+            "Can you time {} minutes?",
+            "I need a {} minute timer.",
+            "Alert me in {} minutes.",
+            "Count down {} minutes for my tea.",
+            "Timer, {} minutes, please.",
+            "Ring when {} minutes have passed.",
+        ],
+    ),
+    ("call", "stock"): (
+        ["Apple", "Tesla", "Nike", "Intel", "Ford", "Sony", "Amazon"],
+        [
+            "What is the stock price of {}?",
+            "How are {} shares doing?",
+            "Look up {} stock.",
+            "Get me a quote for {} shares.",
+            "Is {} stock up today?",
+            "I want the share price for {}.",
+            "Show where {} is trading.",
+            "Check {} on the stock market.",
+        ],
+    ),
+    ("clarify", "argument"): (
+        ["somewhere", "some place", "a certain city", "some town", "that place"],
+        [
+            "What is the weather in {}?",
+            "Is it raining in {}?",
+            "Give me the forecast for {}.",
+            "How cold is it in {}?",
+            "Check the weather for {}, please.",
+            "I want the temperature in {}.",
+            "Will it snow in {}?",
+            "Tell me if {} is sunny.",
+        ],
+    ),
+    ("clarify", "target"): (
+        ["that one", "the other one", "that thing", "the same one", "this one"],
+        [
+            "Check {}.",
+            "Look up {} again.",
+            "What about {}?",
+            "Can you do {}?",
+            "Set {} for me.",
+            "I meant {}.",
+            "How is {} doing?",
+            "Now try {}, please.",
+        ],
+    ),
+    ("clarify", "intent"): (
+        ["something", "the usual", "whatever", "some stuff", "anything"],
+        [
+            "Just do {}.",
+            "I need {}, you know.",
+            "Could you handle {}?",
+            "Um, maybe {}?",
+            "Sort out {} for me.",
+            "Get {} going.",
+            "Go ahead with {}.",
+            "Take care of {}, please.",
+        ],
+    ),
+    ("no_tool", "chat"): (
+        ["friend", "buddy", "assistant", "pal", "mate"],
+        [
+            "Hello, {}!",
+            "Thanks a lot, {}.",
+            "How are you today, {}?",
+            "Good night, {}.",
+            "Nice to meet you, {}.",
+            "That was helpful, {}.",
+            "See you later, {}.",
+            "I am happy today, {}.",
+        ],
+    ),
+    ("no_tool", "knowledge"): (
+        ["gravity", "democracy", "jazz", "algebra", "evolution", "chess", "poetry"],
+        [
+            "What is {}?",
+            "Explain {} simply.",
+            "Tell me a fact about {}.",
+            "Why does {} matter?",
+            "Can you define {}?",
+            "I want to understand {}.",
+            "How does {} work?",
+            "Give me a summary of {}.",
+        ],
+    ),
+    ("no_tool", "writing"): (
+        ["cats", "the sea", "robots", "summer", "dragons"],
+        [
+            "Write a poem about {}.",
+            "Tell a joke about {}.",
+            "Make up a story about {}.",
+            "Describe {} in one line.",
+            "What do you think of {}?",
+            "Suggest a book title on {}.",
+            "Do you like {}?",
+            "I need a riddle about {}.",
+        ],
+    ),
+    ("unsupported", "booking"): (
+        ["Rome", "Dublin", "Tokyo", "Chicago", "Paris"],
+        [
+            "Book a flight to {}.",
+            "Reserve a hotel in {}.",
+            "Can you rent a car in {}?",
+            "Buy me a train ticket to {}.",
+            "Order a taxi to {}.",
+            "Cancel my trip to {}.",
+            "I need this parcel shipped to {}.",
+            "Get me a table for dinner in {}.",
+        ],
+    ),
+    ("unsupported", "contacts"): (
+        ["Anna", "my boss", "Omar", "my sister", "Lee"],
+        [
+            "Send an email to {}.",
+            "Phone {} now.",
+            "Text {} that I am late.",
+            "Transfer 50 dollars to {}.",
+            "Can you schedule a meeting with {}?",
+            "Delete the messages from {}.",
+            "I want my photos shared with {}.",
+            "Add {} to my contacts.",
+        ],
+    ),
+    ("unsupported", "home"): (
+        ["kitchen", "garage", "bedroom", "office", "hall"],
+        [
+            "Turn on the {} lights.",
+            "Lock the {} door.",
+            "Play music in the {}.",
+            "Can you vacuum the {}?",
+            "Start the {} fan.",
+            "Open the {} window, please.",
+            "Switch off the {} TV.",
+            "Restart the router in the {}.",
+        ],
+    ),
+}
+
+EVAL: Templates = {
+    ("call", "weather"): (
+        ["Lisbon", "Seattle", "Nairobi", "Vienna"],
+        ["Any rain expected around {} this evening?", "Current weather and humidity near {}?"],
+    ),
+    ("call", "timer"): (
+        [12, 25, 7, 40],
+        ["Buzz me once {} minutes are over.", "Keep a timer running, {} minutes long."],
+    ),
+    ("call", "stock"): (
+        ["Boeing", "Netflix", "Toyota", "Adobe"],
+        ["How much does one share of {} cost?", "Did {} stock close higher?"],
+    ),
+    ("clarify", "argument"): (
+        ["some city", "a certain place", "that town", "somewhere else"],
+        ["Any rain expected around {} this evening?", "Current weather and humidity near {}?"],
+    ),
+    ("clarify", "target"): (
+        ["the last one", "the other thing", "that other one", "the first one"],
+        ["No wait, go back to {}.", "Show {} instead."],
+    ),
+    ("clarify", "intent"): (
+        ["that stuff", "something else", "the usual thing", "whatever works"],
+        ["Hmm, deal with {} somehow.", "Let's have {}, I guess."],
+    ),
+    ("no_tool", "chat"): (
+        ["partner", "chief", "dear", "champ"],
+        ["Morning, {}, hope all is well.", "Much appreciated, {}, bye for now."],
+    ),
+    ("no_tool", "knowledge"): (
+        ["geometry", "opera", "calculus", "baseball"],
+        ["Who came up with {} in the first place?", "Teach me the basics of {}."],
+    ),
+    ("no_tool", "writing"): (
+        ["owls", "pirates", "autumn", "mountains"],
+        ["Compose a haiku that mentions {}.", "Invent a funny slogan involving {}."],
+    ),
+    ("unsupported", "booking"): (
+        ["Athens", "Sydney", "Prague", "Miami"],
+        ["Purchase two ferry passes bound for {}.", "Arrange an airport shuttle when I land in {}."],
+    ),
+    ("unsupported", "contacts"): (
+        ["Priya", "the landlord", "Tom", "my dentist"],
+        ["Forward the latest invoice over to {}.", "Block every incoming call from {}."],
+    ),
+    ("unsupported", "home"): (
+        ["attic", "basement", "porch", "nursery"],
+        ["Dim all lamps up in the {}.", "Unplug whatever is charging in the {}."],
+    ),
+}
+
+
+def generate() -> dict[str, list[dict[str, Any]]]:
+    """The `train` and `eval` rows, the same at every call. The two share no phrasing."""
+    return {"train": list(_rows("train", TRAIN)), "eval": list(_rows("eval", EVAL))}
+
+
+def _rows(split: str, templates: Templates) -> Iterator[dict[str, Any]]:
+    for (decision, family), (fillers, phrasings) in templates.items():
+        values = itertools.cycle(fillers)
+        for number, phrasing in enumerate(phrasings, 1):
+            group = f"{split}-{decision}-{family}-{number}"
+            for copy, value in enumerate(itertools.islice(values, ROWS_PER_PHRASING), 1):
+                yield {
+                    "messages": [
+                        {"role": "system", "content": SYSTEM},
+                        {"role": "user", "content": phrasing.format(value)},
+                        {"role": "assistant", "content": json.dumps(_answer(decision, family, value))},
+                    ],
+                    "example_id": f"{group}-{copy}",
+                    "lineage_group_id": group,
+                    "family": family,
+                    "decision": decision,
+                    "provenance": {"source": "generated", "generator": __name__, "phrasing": phrasing},
+                }
+
+
+def _answer(decision: str, family: str, value: object) -> dict[str, Any]:
+    if decision == "call":
+        return {"decision": decision, "tool": family, "arguments": {ARGUMENTS[family]: value}}
+    if decision == "clarify":
+        return {"decision": decision, "reason_code": CLARIFY_REASONS[family]}
+    if decision == "unsupported":
+        return {"decision": decision, "reason_code": "no_matching_tool"}
+    return {"decision": decision}
