@@ -1,5 +1,7 @@
 """The gate: no plan becomes an operation but through here."""
 
+import contextlib
+import itertools
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -44,11 +46,12 @@ def _open(run: ActiveRun, plan: Plan) -> Gate:
 
 def _ask(run: ActiveRun, waiting: Gate) -> Gate:
     run.lab.ledger.runs.update(run.id, "waiting", [*run.findings, *waiting.plan.findings])
-    try:
-        answer: Any = suspend_flow_run(_form(waiting), key=f"{waiting.id}-{waiting.digest[:12]}")
-    except ValidationError:  # The state was forced past the form, so there is no answer.
-        fix = "Start a new run, and answer its form."
-        raise Blocked("gate.bad_answer", f"The run was resumed with no answer to {waiting.id}", fix) from None
+    answer: Any = None
+    for attempt in itertools.count():
+        # A run that was forced past its form comes back with no answer, and is asked again under a new key.
+        with contextlib.suppress(ValidationError):
+            answer = suspend_flow_run(_form(waiting), key=f"{waiting.id}-{waiting.digest[:12]}-{attempt}")
+            break
     decided = run.lab.ledger.gates.decide(waiting, answer.decision, answer.approver, answer.note)
     run.save("running")
     return decided

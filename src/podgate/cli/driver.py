@@ -41,6 +41,7 @@ ABANDONED_SECONDS = 20
 class Driver:
     def __init__(self, fleet: Fleet, ledger: Ledger) -> None:
         self.fleet, self.ledger = fleet, ledger
+        self._claimed: set[str] = set()
         settings = get_current_settings()
         self.api = str(settings.api.url)
         self.ui = str(settings.ui_url).rstrip("/") + "/v2"
@@ -79,8 +80,8 @@ class Driver:
                 self._execute(client, kind, flow_run)
             return self._record(client, identifier, flow_run.id)
 
-    def answer(self, gate: Gate, choice: str, by: str, note: str) -> Run:
-        """Fill in the gate's form, as the UI would."""
+    def answer(self, gate: Gate, choice: str, by: str, note: str, claim: bool) -> Run:
+        """Fill in the gate's form, as the UI would. With `claim`, try to keep the run for `follow`."""
         run = self.ledger.runs.get(gate.run_id)
         with self._client() as client:
             state = self._state(client, run)
@@ -91,6 +92,8 @@ class Driver:
                 raise gate.refusal()
             form = {"decision": gate.label(choice), "approver": by, "note": note}
             reply = client.resume_flow_run(UUID(run.flow_run_id), run_input=form)
+            if claim and reply.status == SetStateStatus.ACCEPT and _claim(client, run):
+                self._claimed.add(run.id)
         if reply.status != SetStateStatus.ACCEPT:
             reason = "its flow is not suspended, so someone else has probably just answered"
             if reply.status == SetStateStatus.REJECT:
@@ -105,7 +108,10 @@ class Driver:
     def follow(self, run: Run) -> Run:
         """Return when the run ends or waits, working on it here unless another process is."""
         with self._client() as client, progress_bar(self.ledger, run.id):
-            self._drive(client, run)
+            try:
+                self._drive(client, run)
+            except KeyboardInterrupt:
+                raise _left_running(run.id) from None
             return self._record(client, run.id, UUID(run.flow_run_id))
 
     def mark_cancelled(self, run: Run) -> None:
@@ -129,12 +135,12 @@ class Driver:
                     cancel_run(lab, run.id)
                 return
             dead = state.is_final() or time.monotonic() - since > ABANDONED_SECONDS
-            if state.is_scheduled() or dead:
-                pending: State[Any] = Pending()
-                claim = client.set_flow_run_state(flow_run_id, pending, force=not state.is_scheduled())
-                if claim.status == SetStateStatus.ACCEPT:
-                    self._execute(client, run.kind, client.read_flow_run(flow_run_id))
-                    return
+            if run.id in self._claimed or (
+                (state.is_scheduled() or dead) and _claim(client, run, not state.is_scheduled())
+            ):
+                self._claimed.discard(run.id)
+                self._execute(client, run.kind, client.read_flow_run(flow_run_id))
+                return
             time.sleep(0.3)
 
     def _execute(self, client: SyncPrefectClient, kind: str, flow_run: FlowRun) -> None:
@@ -149,8 +155,7 @@ class Driver:
                 self.ledger.runs.update(identifier, "cancelled")
                 raise
             client.set_flow_run_state(flow_run.id, Scheduled(), force=True)
-            fix = f"`podgate attach {identifier}` follows it, and `podgate cancel {identifier}` stops it."
-            raise PodgateError("interrupted", f"{identifier} goes on in the background", fix) from None
+            raise _left_running(identifier) from None
 
     def _record(self, client: SyncPrefectClient, identifier: str, flow_run_id: UUID) -> Run:
         state = client.read_flow_run(flow_run_id).state
@@ -188,3 +193,13 @@ class Driver:
             message = f"The Prefect server at {self.api} stopped answering: {error}"
             fix = "Work on the pods goes on. Once the server is back, `podgate attach RUN` picks it up."
             raise PodgateError("server.unreachable", message, fix) from None
+
+
+def _claim(client: SyncPrefectClient, run: Run, force: bool = False) -> bool:
+    pending: State[Any] = Pending()
+    return client.set_flow_run_state(UUID(run.flow_run_id), pending, force).status == SetStateStatus.ACCEPT
+
+
+def _left_running(run: str) -> PodgateError:
+    fix = f"`podgate attach {run}` follows it, and `podgate cancel {run}` stops it."
+    return PodgateError("interrupted", f"{run} goes on in the background", fix)

@@ -37,9 +37,10 @@ def through_gate(driver: "Driver", run: Run, arguments: Namespace, scripted: str
 
 
 def decide(driver: "Driver", gate: Gate, choice: str, by: str, note: str, detach: bool) -> Outcome:
-    run = driver.answer(gate, choice, by, note)
+    follow = not detach or choice == REJECT
+    run = driver.answer(gate, choice, by, note, claim=follow)
     notice(f"{gate.id}: {by} chose {choice}.")
-    if detach and choice != REJECT:
+    if not follow:
         closing = [f"{run.id} is left to the worker. Follow it with `podgate attach {run.id}`."]
         return Outcome({"run": run.id, "status": "running", "url": driver.link(run)}, closing=closing)
     return outcome_of(driver.ledger, driver.follow(run), driver.link(run))

@@ -116,7 +116,7 @@ def _summary(recipe: Recipe, inputs: Inputs, health: PodHealth) -> Section:
         {
             "Model": f"{model['name']} at {(model['revision'] or model['digest'] or '')[:10]}",
             "Method": f"SFT, {method}, seed {recipe.seed}",
-            "Steps": f"{steps:,} of {count(train.batch_size, 'row')} ({steps / a_pass:.1f} epochs), "
+            "Steps": f"{steps:,} ({steps / a_pass:.1f} epochs), {count(train.batch_size, 'row')} each, "
             f"learning rate {train.learning_rate:g}",
             "Pod": f"{pod.name} ({pod.place}): {device}, {inputs.dtype}{price}",
             "Venv": pod.venv,
