@@ -22,7 +22,7 @@ class PodgateError(Exception):
         return error
 
     def __str__(self) -> str:
-        return " ".join(f"{finding.message} {finding.fix}".strip() for finding in self.findings)
+        return " ".join(f"{finding.message.rstrip('.')}. {finding.fix}".strip() for finding in self.findings)
 
 
 class UsageError(PodgateError):

@@ -16,6 +16,7 @@ def frozen(tmp_path, name, *rows):
     ("row", "cause"),
     [
         ('{"messages": [', "not a line of JSON"),
+        ({"messages": [{"role": "user", "text": "hi"}]}, "a user message has no `content`"),
         ({"text": "hello"}, "not an object with a `messages` list"),
         ({"messages": [{"role": "user", "content": "hi"}]}, "the last message is not the assistant's"),
         ({"messages": [{"role": "bot", "content": "hi"}]}, "the role 'bot' is none of"),

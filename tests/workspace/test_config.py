@@ -20,7 +20,13 @@ def load(tmp_path, text, encoding="utf-8"):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
 @pytest.mark.parametrize(
-    "text", [FLEET, FLEET.replace("\n", "\r\n"), FLEET.replace("host", "Host") + "policy:\n"]
+    "text",
+    [
+        FLEET,
+        FLEET.replace(": ", ":\xa0"),
+        FLEET.replace("\n", "\r\n"),
+        FLEET.replace("host", "Host") + "policy:\n",
+    ],
 )
 def test_defaults_apply_and_paths_start_at_the_file(tmp_path, text, encoding):
     first, second = load(tmp_path, text, encoding).pods.values()
@@ -32,7 +38,7 @@ def test_defaults_apply_and_paths_start_at_the_file(tmp_path, text, encoding):
 @pytest.mark.parametrize(
     ("text", "says"),
     [
-        ("pods: {a: {hots: x}}", "unknown key `pods.a.hots` Did you mean `host`?"),
+        ("pods: {a: {hots: x}}", "unknown key `pods.a.hots`. Did you mean `host`?"),
         ("polcy: {}", "Did you mean `policy`?"),
         ("pods:\n  a: {local: true}\n  a: {host: x}", 'podgate.yaml:3: found duplicate key "a"'),
         ("pods:\n\ta: 1", "podgate.yaml:2:"),

@@ -52,6 +52,8 @@ def _message(given: Any) -> dict[str, Any]:
     message.update({key: given[key] for key in ("tool_calls", "tool_call_id", "name") if given.get(key)})
     if role == "assistant" and not message["content"].strip() and "tool_calls" not in message:
         raise BadRow("an assistant message is empty")
+    if role != "assistant" and given.get("content") is None:
+        raise BadRow(f"a {role} message has no `content`")
     return message
 
 

@@ -39,7 +39,7 @@ def _section(section: Section) -> list[str]:
 def _finding(finding: Finding) -> str:
     first, _, detail = finding.message.partition("\n")
     where = f" on {escape(finding.pod)}" if finding.pod else ""
-    text = f"- **{finding.severity}** {escape(finding.code)}{where}: {escape(first)}"
+    text = f"- **{finding.severity}** {escape(finding.code)}{where}: {escape(first.rstrip('.'))}"
     if finding.fix:
         text += f". *{escape(finding.fix)}*"
     if detail:  # An indented code block, which no content can close.

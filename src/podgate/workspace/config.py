@@ -10,7 +10,9 @@ from podgate.workspace.documents import Section
 
 def _check_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.-]{0,62}", name):
-        raise ValueError("a name has up to 63 letters, digits, dots, hyphens and underscores")
+        raise ValueError(
+            f"{name!r} will not do: a name has up to 63 letters, digits, dots, hyphens and underscores"
+        )
     return name
 
 

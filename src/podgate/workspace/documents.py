@@ -2,6 +2,7 @@
 
 import difflib
 import io
+import re
 import typing
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -15,6 +16,9 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from podgate.errors import UsageError
 from podgate.workspace.text import read_text
+
+# No-break spaces from a web page, in an indent or after a key, which YAML would take for letters.
+PASTED_SPACE = re.compile(r"^[ \xa0]+|(?<=:)[ \xa0]+", re.MULTILINE)
 
 
 class Section(BaseModel):
@@ -56,10 +60,12 @@ def read_yaml(path: Path, what: str) -> dict[str, Any]:
 
 def parse_yaml(text: str, source: str) -> Any:
     try:
-        return YAML(typ="safe", pure=True).load(text)
+        return YAML(typ="safe", pure=True).load(PASTED_SPACE.sub(lambda spaces: " " * len(spaces[0]), text))
     except MarkedYAMLError as error:
         problem = str(error.problem)
         fix = "Check the indentation (spaces, not tabs), brackets and quotes there."
+        if text.lstrip().startswith("```"):
+            problem, fix = "the text is inside a Markdown code fence", "Remove the two ``` lines."
         if isinstance(error, DuplicateKeyError):
             problem, fix = problem.split(" with value")[0], "Keep one of the two."
         where = f"{source}:{error.problem_mark.line + 1}" if error.problem_mark else source
