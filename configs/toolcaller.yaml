@@ -8,14 +8,14 @@ data:  # Relative to this file.
   train: ../data/train.jsonl
   eval: ../data/eval.jsonl  # Sealed: training never reads it.
 
-adapter: {rank: 16, alpha: 32, dropout: 0.0}  # LoRA on every linear layer; `none` for a full fine-tune.
+adapter: {rank: 32, alpha: 64, dropout: 0.0}  # LoRA on every linear layer; `none` for a full fine-tune.
 
 train:
-  learning_rate: 1.5e-3  # High, for a short run on a small model. Start from 1e-4 for larger ones.
+  learning_rate: 5.0e-4  # High, for a short run on a small model. Start from 1e-4 for larger ones.
   lr_scheduler: linear
   warmup_steps: 3
-  epochs: 1
-  batch_size: 4  # Examples for each optimizer step.
+  epochs: 1.5
+  batch_size: 6  # Examples for each optimizer step.
   max_length: 256  # In tokens. A longer row is refused, never cut.
   gradient_checkpointing: false  # Turn on to save memory, at the cost of speed.
 

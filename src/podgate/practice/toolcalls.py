@@ -7,15 +7,11 @@ from typing import Any
 
 # Every row repeats this prompt, so its length sets most of the training time.
 SYSTEM = (
-    'Tools: weather(city), timer(minutes), stock(company). Answer in JSON: "decision" '
+    'Tools: weather(city), timer(minutes). Answer in JSON: "decision" '
     '(call, no_tool, clarify or unsupported), then "tool" and "arguments", or "reason_code".'
 )
-ARGUMENTS = {"weather": "city", "timer": "minutes", "stock": "company"}
-CLARIFY_REASONS = {
-    "argument": "missing_required_argument",
-    "target": "ambiguous_target",
-    "intent": "ambiguous_intent",
-}
+ARGUMENTS = {"weather": "city", "timer": "minutes"}
+CLARIFY_REASONS = {"target": "ambiguous_target", "intent": "ambiguous_intent"}
 ROWS_PER_PHRASING = 2
 
 # By decision and family: what fills a phrasing's blank, and then the phrasings, for each split.
@@ -33,6 +29,10 @@ TRAIN: Templates = {
             "I want the temperature in {}.",
             "Will it snow in {} tomorrow?",
             "Tell me if {} is sunny.",
+            "Any wind or rain for {}?",
+            "Hey, how is the weather over in {}?",
+            "{} forecast for the weekend.",
+            "Do I need an umbrella in {}?",
         ],
     ),
     ("call", "timer"): (
@@ -46,32 +46,10 @@ TRAIN: Templates = {
             "Count down {} minutes for my tea.",
             "Timer, {} minutes, please.",
             "Ring when {} minutes have passed.",
-        ],
-    ),
-    ("call", "stock"): (
-        ["Apple", "Tesla", "Nike", "Intel", "Ford", "Sony", "Amazon"],
-        [
-            "What is the stock price of {}?",
-            "How are {} shares doing?",
-            "Look up {} stock.",
-            "Get me a quote for {} shares.",
-            "Is {} stock up today?",
-            "I want the share price for {}.",
-            "Show where {} is trading.",
-            "Check {} on the stock market.",
-        ],
-    ),
-    ("clarify", "argument"): (
-        ["somewhere", "some place", "a certain city", "some town", "that place"],
-        [
-            "What is the weather in {}?",
-            "Is it raining in {}?",
-            "Give me the forecast for {}.",
-            "How cold is it in {}?",
-            "Check the weather for {}, please.",
-            "I want the temperature in {}.",
-            "Will it snow in {}?",
-            "Tell me if {} is sunny.",
+            "Wake me after {} minutes.",
+            "Please run the timer for {} minutes.",
+            "{} minutes on the clock, go.",
+            "The rice needs {} minutes, time it.",
         ],
     ),
     ("clarify", "target"): (
@@ -85,6 +63,10 @@ TRAIN: Templates = {
             "I meant {}.",
             "How is {} doing?",
             "Now try {}, please.",
+            "No, use {}.",
+            "Switch to {} instead.",
+            "Actually I prefer {}.",
+            "Wait, show me {}.",
         ],
     ),
     ("clarify", "intent"): (
@@ -98,6 +80,10 @@ TRAIN: Templates = {
             "Get {} going.",
             "Go ahead with {}.",
             "Take care of {}, please.",
+            "Hmm, {} I suppose.",
+            "Let's try {}.",
+            "Perhaps fix {} somehow.",
+            "We should get to {}.",
         ],
     ),
     ("no_tool", "chat"): (
@@ -111,6 +97,10 @@ TRAIN: Templates = {
             "That was helpful, {}.",
             "See you later, {}.",
             "I am happy today, {}.",
+            "Hi {}, good morning!",
+            "Bye for now, {}.",
+            "Great job, {}, thank you.",
+            "Hope you are well, {}.",
         ],
     ),
     ("no_tool", "knowledge"): (
@@ -124,19 +114,10 @@ TRAIN: Templates = {
             "I want to understand {}.",
             "How does {} work?",
             "Give me a summary of {}.",
-        ],
-    ),
-    ("no_tool", "writing"): (
-        ["cats", "the sea", "robots", "summer", "dragons"],
-        [
-            "Write a poem about {}.",
-            "Tell a joke about {}.",
-            "Make up a story about {}.",
-            "Describe {} in one line.",
-            "What do you think of {}?",
-            "Suggest a book title on {}.",
-            "Do you like {}?",
-            "I need a riddle about {}.",
+            "Who invented {}?",
+            "Teach me about {}.",
+            "Where does the word {} come from?",
+            "Describe the history of {}.",
         ],
     ),
     ("unsupported", "booking"): (
@@ -150,6 +131,10 @@ TRAIN: Templates = {
             "Cancel my trip to {}.",
             "I need this parcel shipped to {}.",
             "Get me a table for dinner in {}.",
+            "Please purchase a bus pass for {}.",
+            "Find and book a tour of {}.",
+            "Arrange a ride to the {} airport.",
+            "Pay for my room in {}.",
         ],
     ),
     ("unsupported", "contacts"): (
@@ -163,19 +148,10 @@ TRAIN: Templates = {
             "Delete the messages from {}.",
             "I want my photos shared with {}.",
             "Add {} to my contacts.",
-        ],
-    ),
-    ("unsupported", "home"): (
-        ["kitchen", "garage", "bedroom", "office", "hall"],
-        [
-            "Turn on the {} lights.",
-            "Lock the {} door.",
-            "Play music in the {}.",
-            "Can you vacuum the {}?",
-            "Start the {} fan.",
-            "Open the {} window, please.",
-            "Switch off the {} TV.",
-            "Restart the router in the {}.",
+            "Forward this file to {}.",
+            "Please message {} about lunch.",
+            "Block {} on my phone.",
+            "Invite {} to the party.",
         ],
     ),
 }
@@ -183,51 +159,59 @@ TRAIN: Templates = {
 EVAL: Templates = {
     ("call", "weather"): (
         ["Lisbon", "Seattle", "Nairobi", "Vienna"],
-        ["Any rain expected around {} this evening?", "Current weather and humidity near {}?"],
+        [
+            "Is rain expected around {} this evening?",
+            "Current weather and humidity near {}?",
+            "I'm off to {}, so what's the forecast?",
+        ],
     ),
     ("call", "timer"): (
         [12, 25, 7, 40],
-        ["Buzz me once {} minutes are over.", "Keep a timer running, {} minutes long."],
-    ),
-    ("call", "stock"): (
-        ["Boeing", "Netflix", "Toyota", "Adobe"],
-        ["How much does one share of {} cost?", "Did {} stock close higher?"],
-    ),
-    ("clarify", "argument"): (
-        ["some city", "a certain place", "that town", "somewhere else"],
-        ["Any rain expected around {} this evening?", "Current weather and humidity near {}?"],
+        [
+            "Buzz me once {} minutes are over.",
+            "Keep a timer running, {} minutes long.",
+            "My eggs take {} minutes, so start timing.",
+        ],
     ),
     ("clarify", "target"): (
         ["the last one", "the other thing", "that other one", "the first one"],
-        ["No wait, go back to {}.", "Show {} instead."],
+        ["No wait, go back to {}.", "Pick {} instead, then.", "Actually, {} would be better."],
     ),
     ("clarify", "intent"): (
         ["that stuff", "something else", "the usual thing", "whatever works"],
-        ["Hmm, deal with {} somehow.", "Let's have {}, I guess."],
+        ["Hmm, deal with {} somehow.", "Well, let's have {} then, I guess.", "Maybe just get {} done."],
     ),
     ("no_tool", "chat"): (
         ["partner", "chief", "dear", "champ"],
-        ["Morning, {}, hope all is well.", "Much appreciated, {}, bye for now."],
+        [
+            "Good evening {}, hope your day went nicely.",
+            "Thank you so much, {}, goodbye.",
+            "Hello again {}, great seeing you!",
+        ],
     ),
     ("no_tool", "knowledge"): (
         ["geometry", "opera", "calculus", "baseball"],
-        ["Who came up with {} in the first place?", "Teach me the basics of {}."],
-    ),
-    ("no_tool", "writing"): (
-        ["owls", "pirates", "autumn", "mountains"],
-        ["Compose a haiku that mentions {}.", "Invent a funny slogan involving {}."],
+        [
+            "Who came up with {} in the first place?",
+            "Could you explain the basics of {}?",
+            "What does the term {} mean?",
+        ],
     ),
     ("unsupported", "booking"): (
         ["Athens", "Sydney", "Prague", "Miami"],
-        ["Purchase two ferry passes bound for {}.", "Arrange an airport shuttle when I land in {}."],
+        [
+            "Buy two ferry tickets bound for {}.",
+            "Reserve an airport shuttle when I land in {}.",
+            "Please book us two rooms near {}.",
+        ],
     ),
     ("unsupported", "contacts"): (
         ["Priya", "the landlord", "Tom", "my dentist"],
-        ["Forward the latest invoice over to {}.", "Block every incoming call from {}."],
-    ),
-    ("unsupported", "home"): (
-        ["attic", "basement", "porch", "nursery"],
-        ["Dim all lamps up in the {}.", "Unplug whatever is charging in the {}."],
+        [
+            "Email the latest invoice over to {}.",
+            "Delete every voicemail that {} left.",
+            "Please send {} our new address.",
+        ],
     ),
 }
 

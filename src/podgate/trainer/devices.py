@@ -11,8 +11,6 @@ def claim(device: str) -> None:
     """Hide every other device from this process. Call it before torch is imported."""
     if device == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        # Threads that spin while they wait slow torch several times over once the cores are shared.
-        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         return
     # TRL refuses a single process that sees several GPUs.
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]

@@ -12,8 +12,8 @@ from podgate.trainer.problems import Problem
 from podgate.trainer.turns import Unencodable
 
 BATCH_TOKENS = 8192
-# Beyond the longest expected answer: room for a sentence or a code fence around the JSON.
-SPARE_TOKENS = 32
+# Beyond the longest expected answer: room for a few words or a code fence around the JSON.
+SPARE_TOKENS = 16
 
 
 def evaluate(request: dict[str, Any]) -> dict[str, Any]:
