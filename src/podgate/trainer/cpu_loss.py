@@ -21,7 +21,8 @@ class CpuTrainer(SFTTrainer):
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         if return_outputs or self.aux_loss_enabled or not selects_logits(model):
-            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+            usual: Any = super().compute_loss
+            return usual(model, inputs, return_outputs, num_items_in_batch)
 
         targets = inputs["labels"][:, 1:]
         labelled = targets != IGNORED

@@ -17,8 +17,8 @@ def save(model: Any, tokenizer: Any, base: Pin, run_dir: Path) -> Path:
         folder = run_dir / "adapter"
         # The base was loaded from this pod's cache, whose path means nothing elsewhere.
         config = model.active_peft_config
-        config.base_model_name_or_path = model.config.name_or_path = base["name"]
-        model.get_base_model().name_or_path = base["name"]
+        inner: Any = model.get_base_model()
+        config.base_model_name_or_path = inner.name_or_path = inner.config.name_or_path = base["name"]
         config.revision = base["revision"]
         # The vocabulary never changes. Left to itself, peft asks the Hub whether it did.
         model.save_pretrained(str(folder), save_embedding_layers=False)
