@@ -20,3 +20,7 @@ deployments:
   - <<: *usual
     name: train
     entrypoint: podgate.flows.train.train
+
+  - <<: *usual
+    name: sync
+    entrypoint: podgate.flows.sync.sync

@@ -1,10 +1,12 @@
 """The fleet block."""
 
 import functools
+from collections.abc import Sequence
 from typing import cast
 
 from prefect import get_client
 from prefect.blocks.core import Block
+from prefect.blocks.fields import SecretDict
 from prefect.exceptions import ObjectNotFound
 from pydantic import Field, SecretStr
 
@@ -26,6 +28,9 @@ class FleetBlock(Block):
 
     fleet: Fleet = Field(description="podgate.yaml, with its defaults applied.")
     credentials: dict[str, str] = Field({}, description="For each identity file, its SSH credentials block.")
+    secrets: SecretDict = Field(
+        default_factory=lambda: SecretDict({}), description="The values that sync gives to pods."
+    )
     ledger_url: SecretStr = Field(description="The ledger, as every worker can reach it.")
 
     @classmethod
@@ -52,8 +57,11 @@ class FleetBlock(Block):
             raise UsageError("fleet.unknown", f"The server has {len(names)} fleet blocks", fix)
         return names[0]
 
-    def open(self) -> Lab:
-        return Lab(self.fleet, Ledger(self.ledger_url.get_secret_value()), functools.cache(self._key))
+    def open(self, allow: Sequence[str] = ()) -> Lab:
+        ledger = Ledger(self.ledger_url.get_secret_value())
+        return Lab(
+            self.fleet.allowing(allow), ledger, functools.cache(self._key), self.secrets.get_secret_value()
+        )
 
     def _key(self, identity_file: str) -> PrivateKey:
         if identity_file not in self.credentials:

@@ -2,31 +2,40 @@
 
 import contextlib
 import hashlib
+import os
 import re
 
+from prefect.blocks.fields import SecretDict
 from pydantic import SecretStr
 
+from podgate.agent import dotenv
 from podgate.blocks.fleet import FleetBlock
 from podgate.blocks.ssh_credentials import SshCredentials
-from podgate.errors import UsageError
+from podgate.errors import PodLost, UsageError
+from podgate.fleet.addresses import resolve
 from podgate.fleet.inventory import Fleet, load_fleet, this_machine
 from podgate.fleet.keys import key_from_file
 from podgate.ledger.ledger import ledger_url
 from podgate.workspace.folder import find_config, state_folder
+from podgate.workspace.text import read_text
 
 
 def publish(fleet: Fleet) -> str:
     """Returns the fleet block's name, which is the workspace's own: several can share a server."""
     folder = re.sub(r"[^a-z0-9]+", "-", fleet.root.name.lower()).strip("-")[:30] or "fleet"
     name = f"{folder}-{_short(f'{this_machine()}:{fleet.config}')}"
-    credentials = {}
-    for path in {path for pod in fleet.pods.values() if pod.address for path in pod.address.identity_files}:
+    fleet, credentials = _with_aliases_resolved(fleet), {}
+    hops = [hop for pod in fleet.pods.values() if pod.address for hop in pod.address.hops]
+    for path in {path for hop in hops for path in hop.identity_files}:
         with contextlib.suppress(UsageError):  # A bad key stops only the pods that use it.
             block, block_name = SshCredentials.of(key_from_file(path)), f"{name}-key-{_short(path)}"
             block.save(block_name, overwrite=True)
             credentials[path] = block_name
     url = SecretStr(ledger_url(state_folder(fleet.root)))
-    FleetBlock(fleet=fleet, credentials=credentials, ledger_url=url).save(name, overwrite=True)
+    secrets = SecretDict(_secrets(fleet, name))
+    FleetBlock(fleet=fleet, credentials=credentials, secrets=secrets, ledger_url=url).save(
+        name, overwrite=True
+    )
     return name
 
 
@@ -38,6 +47,29 @@ def publish_step() -> dict[str, str]:
         print("There is no podgate.yaml here, so no blocks were saved. Run `podgate up` in a workspace.")
         return {"name": ""}
     return {"name": publish(load_fleet(config))}
+
+
+def _with_aliases_resolved(fleet: Fleet) -> Fleet:
+    """A worker has no ~/.ssh/config of the operator's. An alias that fails here fails only its pod there."""
+    fleet = fleet.model_copy(deep=True)
+    for pod in fleet.pods.values():
+        with contextlib.suppress(PodLost):
+            if pod.address:
+                pod.address.hops = resolve(pod.address)
+    return fleet
+
+
+def _secrets(fleet: Fleet, block: str) -> dict[str, str]:
+    """From this shell, or else the workspace's .env, or else as last saved: another shell may be approving."""
+    names = {name for pod in fleet.pods.values() for name in pod.secrets}
+    if not names:
+        return {}
+    known: dict[str, str] = {}
+    with contextlib.suppress(UsageError):
+        known.update(FleetBlock.named(block).secrets.get_secret_value())
+    if (fleet.root / ".env").is_file():
+        known.update(dotenv.parse(read_text(fleet.root / ".env", "file of secrets"), os.environ))
+    return {name: value for name in names if (value := os.environ.get(name) or known.get(name))}
 
 
 def _short(text: str) -> str:

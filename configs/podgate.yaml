@@ -2,6 +2,7 @@
 
 pods:
   here: {local: true}  # This machine, with the venv that podgate is installed in.
+  # Add yours with: podgate pods add pod1 "ssh root@203.0.113.7 -p 40122 -i ~/.ssh/id_ed25519"
   # pod1:
   #   host: 203.0.113.7
   #   port: 40122

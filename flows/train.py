@@ -6,7 +6,7 @@ from prefect import flow
 from prefect.client.schemas.objects import State
 from pydantic import Field
 
-from podgate.flows.parameters import FleetName
+from podgate.flows.parameters import AllowedCodes, FleetName
 from podgate.ledger.plan import Plan
 from podgate.runs import placement
 from podgate.tasks.gate import gate
@@ -22,6 +22,7 @@ def train(
         str | None, Field(description="Where to train. With none, the first pod that fits.")
     ] = None,
     overrides: Annotated[list[str] | None, Field(description="Changes to the recipe: train.epochs=2")] = None,
+    allow: AllowedCodes = None,
     fleet: FleetName = "",
 ) -> State[Any]:
     """Check data and pod, wait for approval, fine-tune on the pod, and register the result."""
@@ -32,7 +33,7 @@ def train(
             chosen = shown.inputs["pod"] if shown else pod
             candidates = [run.lab.fleet.pod(chosen)] if chosen else run.lab.fleet.select(None)
             return plan_training(
-                run, checked, placement.choose(checked.recipe, examine_pods(run, candidates))
+                run, checked, placement.choose(checked.recipe, examine_pods(run, candidates, "write"))
             )
 
         operation = gate(run, make_plan)
@@ -40,4 +41,4 @@ def train(
         summary = run_trainer(run, operation, job)
         register(run, operation, summary)
 
-    return recorded(recipe, fleet, steps)
+    return recorded(recipe, fleet, steps, allow)

@@ -28,13 +28,20 @@ def gate(run: ActiveRun, make_plan: Callable[[Plan | None], Plan]) -> Operation:
     gates = run.lab.ledger.gates
     operation = gates.operation(run.id)
     if operation is None:
-        current = gates.of_run(run.id) or _open(run, make_plan(None))
+        just_made = gates.of_run(run.id) is None
+        current = _open(run, make_plan(None)) if just_made else gates.get(run.id)
+        if current.status == "waiting" and current.plan.only_adds:
+            current = gates.decide(
+                current, current.label(current.choices[0]), "podgate", "the plan only adds"
+            )
         if current.status == "waiting":
             current = _ask(run, current)
         if current.status == "rejected":
             raise Ended("rejected")
-        operation = gates.spend(current, _afresh(current, make_plan))
-    run.findings += operation.plan.findings
+        operation = gates.spend(
+            current, current.plan if just_made and current.plan.only_adds else _afresh(current, make_plan)
+        )
+    run.findings += [*gates.get(run.id).plan.findings, *operation.plan.findings]
     return operation
 
 

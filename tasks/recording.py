@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, ParamSpec, TypeVar, cast
 
 from prefect import Flow, get_client, get_run_logger, runtime
 from prefect.artifacts import create_markdown_artifact
@@ -12,15 +12,20 @@ from prefect.states import Cancelled, Completed, Failed
 
 from podgate.agent import jobs
 from podgate.agent.findings import Finding
+from podgate.agent.work import PROGRESS, RESULT
 from podgate.blocks.fleet import SAVE, FleetBlock
-from podgate.errors import Blocked, PodgateError, PodLost, UsageError
+from podgate.errors import Blocked, PodError, PodgateError, PodLost, UsageError
 from podgate.fleet.inventory import Pod, config_digest
-from podgate.fleet.jobs import Job, run_job
+from podgate.fleet.jobs import Job, how_it_ended, next_attempt, run_job
 from podgate.fleet.lab import Lab
+from podgate.fleet.link import call_of
 from podgate.ledger.runs import CLOSED, Progress, Run, Status, run_id
 from podgate.report import markdown
 from podgate.report.document import Section, printable
 from podgate.runs.cancelling import cancel_run
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 HEARTBEAT_SECONDS = 3
 
@@ -41,6 +46,7 @@ class ActiveRun:
         self.findings: list[Finding] = []
         self.result = dict(record.result)
         self.sections: list[Section] = []
+        self._under_way: dict[str, Progress] = {}
 
     def report(self, doing: str | Progress) -> None:
         self.lab.ledger.runs.report(self.id, Progress(doing=doing) if isinstance(doing, str) else doing)
@@ -62,11 +68,34 @@ class ActiveRun:
             raise Ended("cancelled")
         return status
 
+    def work(self, pod: Pod, name: str, function: Callable[P, R]) -> Callable[P, R]:
+        """One of the agent's functions as a detached job. It is tried again only on a later pass of the flow."""
 
-def recorded(subject: str, fleet: str, steps: Callable[[ActiveRun], None]) -> State[Any]:
+        def progress(status: jobs.Status) -> Progress:
+            self._under_way[pod.name] = Progress(**(status["files"].get(PROGRESS) or {"doing": name}))
+            return Progress.of_all(dict(self._under_way))
+
+        def call(*args: P.args, **kwargs: P.kwargs) -> R:
+            folder = next_attempt(self.lab.link(pod), pod.own("runs", self.id, f"{name}-{pod.name}"))
+            status = self.job(
+                pod, Job(folder, call_of(function, *args, **kwargs)), (PROGRESS, RESULT), progress
+            )
+            self._under_way.pop(pod.name, None)
+            result = status["files"].get(RESULT) or {"error": how_it_ended(status)}
+            if "error" in result:
+                fix = f"Mend that, then run the command again. `podgate logs {self.id}` has the log."
+                raise PodError(f"{self.kind}.failed", result["error"], fix, pod.name)
+            return cast(R, result["value"])
+
+        return call
+
+
+def recorded(
+    subject: str, fleet: str, steps: Callable[[ActiveRun], None], allow: Sequence[str] | None = None
+) -> State[Any]:
     """Run a flow's steps, unless its run has ended for good, and give Prefect the ledger's verdict."""
     try:
-        lab = FleetBlock.named(fleet).open()
+        lab = FleetBlock.named(fleet).open(allow or ())
     except PodgateError as error:
         return Failed(message=str(error))
     with lab:
@@ -93,6 +122,7 @@ def publish_report(key: str, sections: Sequence[Section], findings: Sequence[Fin
 
 def _attempt(run: ActiveRun, steps: Callable[[ActiveRun], None]) -> None:
     run.findings += _outdated_block(run.lab)
+    run.result["allowed"] = run.lab.fleet.policy.allow
     run.save("running")
     status: Status = "done"
     try:

@@ -4,6 +4,7 @@ import uuid
 import pytest
 
 from podgate.practice.pods import PracticePod, make_venv
+from podgate.practice.project import PracticeProject
 from support import tiny_model
 from support.workspace import Server, Workspace
 
@@ -53,10 +54,11 @@ def ssh_pod(tmp_path):
     """Makes running pods with a canonical venv."""
     pods = []
 
-    def make(name="pod1", venv=True, **options):
+    def make(name="pod1", venv=True, openssh=True, env=None):
         pod = PracticePod(tmp_path, name)
         pods.append(pod)
-        pod.server = pod.start(**options)
+        offline = {"HF_HOME": str(pod.workspace / "hf"), "PIP_NO_INDEX": "1", "UV_OFFLINE": "1"}
+        pod.server = pod.start(openssh, {**offline, **(env or {})})
         if venv:
             make_venv(pod.venv, borrow=True)
         return pod
@@ -64,3 +66,10 @@ def ssh_pod(tmp_path):
     yield make
     for pod in pods:
         pod.stop()
+
+
+@pytest.fixture
+def project(tmp_path):
+    made = PracticeProject(tmp_path / "project")
+    made.create(["alpha==1.0", "beta==1.0"], gpu=["kernels==1.0"])
+    return made

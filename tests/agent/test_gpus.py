@@ -1,13 +1,14 @@
 import pytest
 
-from podgate.agent import gpus, rules
+from podgate.agent import gpus
 from podgate.agent.commands import Output
 from podgate.agent.protocol import AgentError
+from podgate.agent.rules import machine
 
 
 def judged(text, status=0, declared=1):
     facts = {"unknown": {}, "gpus": gpus.parse(Output(status, text, ""))}
-    return [(finding.code, finding.severity) for finding in rules.gpu_state({"gpus": declared}, facts)]
+    return [(finding.code, finding.severity) for finding in machine.gpu_state({"gpus": declared}, facts)]
 
 
 def test_a_healthy_card_is_read():

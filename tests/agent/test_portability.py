@@ -1,4 +1,5 @@
 import ast
+import pkgutil
 import subprocess
 import sys
 from pathlib import Path
@@ -32,5 +33,7 @@ def test_a_pod_with_python_38(workspace, ssh_pod):
     (pod.bin / "python3").unlink()
     (pod.bin / "python3").symlink_to(old)
     assert workspace.configure({"old": pod.entry()})("health")["pods"]["old"]["healthy"]
-    modules = ", ".join(f"podgate.agent.{file.stem}" for file in (SOURCE / "agent").glob("[a-z]*.py"))
+    modules = ", ".join(
+        found.name for found in pkgutil.walk_packages([str(SOURCE / "agent")], "podgate.agent.")
+    )
     subprocess.run([old, "-B", "-c", f"import {modules}"], cwd=SOURCE.parent, check=True)

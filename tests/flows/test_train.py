@@ -44,10 +44,13 @@ def test_a_model_is_trained_over_ssh_and_registered(served, ssh_pod, model, serv
 
 
 def test_the_flag_skips_no_check(served, ssh_pod, model):
-    stale, gpu, empty = ssh_pod("stale"), ssh_pod("gpu"), ssh_pod("empty", venv=False)
+    stale, gpu, empty = (
+        ssh_pod("stale"),
+        ssh_pod("gpu", env={"CUDA_VISIBLE_DEVICES": ""}),
+        ssh_pod("empty", venv=False),
+    )
     (stale.workspace / "old/.venv").mkdir(parents=True)
     script(gpu.bin / "nvidia-smi", "echo '0, GPU-1, 81559, 0, 0, H100'")
-    gpu.start(env={"CUDA_VISIBLE_DEVICES": ""})
     make_venv(empty.venv)
     pods = {
         "stale": stale.entry(),

@@ -31,7 +31,7 @@ def load(tmp_path, text, encoding="utf-8"):
 def test_defaults_apply_and_paths_start_at_the_file(tmp_path, text, encoding):
     first, second = load(tmp_path, text, encoding).pods.values()
     assert (first.place, first.venv) == ("ubuntu@203.0.113.7:40122", "/workspace/lab/.venv")
-    assert first.address.identity_files == [str(tmp_path / "keys/id")]
+    assert first.address.fallback.identity_file == str(tmp_path / "keys/id")
     assert (second.name, second.place, second.venv) == ("2", "root@203.0.113.8:22", "/opt/venv")
 
 

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 from typing import Mapping, NamedTuple, Sequence
 
 from podgate.agent.protocol import AgentError
+
+
+class Timeout(AgentError):
+    """The program did not end in time."""
 
 
 class Output(NamedTuple):
@@ -39,5 +44,10 @@ def run(argv: Sequence[str], env: Mapping[str, str], seconds: float, cwd: str = 
         # Not waited for: a process stuck in a driver or on a mount outlasts SIGKILL.
         with contextlib.suppress(OSError):
             os.killpg(process.pid, signal.SIGKILL)
-        raise AgentError(f"{os.path.basename(argv[0])} gave no answer in {seconds:g} s") from None
+        raise Timeout(f"{os.path.basename(argv[0])} gave no answer in {seconds:g} s") from None
     return Output(process.returncode, os.fsdecode(out), os.fsdecode(err))
+
+
+def without_passwords(text: str) -> str:
+    """A remote's or an index's address can carry a token."""
+    return re.sub(r"(?<=://)[^/\s@]+@", "***@", text)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 
+from podgate.agent import dotenv, files
 from podgate.agent.site import Site
 
 # Either would put another installation's packages ahead of the canonical venv's.
 FOREIGN = ("PYTHONPATH", "PYTHONHOME")
+# RunPod keeps a pod's variables in a file, and Vast only in its first process. SSH passes on neither.
+PROVIDER_FILE = "/etc/rp_environment"
+FIRST_PROCESS = "/proc/1/environ"
 
 
 def interpreter(venv: str) -> str:
@@ -15,8 +20,27 @@ def interpreter(venv: str) -> str:
     return python + "3" if not os.path.lexists(python) and os.path.exists(python + "3") else python
 
 
+def env_file(site: Site) -> str:
+    return os.path.join(site["project"] or site["workspace"], ".env")
+
+
 def job_environment(site: Site) -> dict[str, str]:
-    env = {name: value for name, value in os.environ.items() if name not in FOREIGN}
+    """The provider's variables, then the login's, then the canonical venv, then the project's .env."""
+    inherited = {**_provider_variables(site), **os.environ}
+    env = {name: value for name, value in inherited.items() if name not in FOREIGN}
     env["PATH"] = os.pathsep.join([os.path.join(site["venv"], "bin"), env.get("PATH", os.defpath)])
     env.update(VIRTUAL_ENV=site["venv"], PYTHONUNBUFFERED="1", HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1")
+    with contextlib.suppress(IsADirectoryError):  # Some people name a venv .env.
+        env.update(dotenv.parse(files.read_text(env_file(site)) or "", env))
     return env
+
+
+def _provider_variables(site: Site) -> dict[str, str]:
+    found = {}
+    with contextlib.suppress(OSError):
+        pairs = (entry.partition("=") for entry in (files.read_text(FIRST_PROCESS) or "").split("\0"))
+        wanted = {"HF_HOME", "HF_TOKEN", *site["policy"]["require_env"]}
+        found.update({name: value for name, _, value in pairs if name in wanted})
+    with contextlib.suppress(OSError):
+        found.update(dotenv.parse(files.read_text(PROVIDER_FILE) or "", os.environ))
+    return found

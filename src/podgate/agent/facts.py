@@ -2,37 +2,99 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import threading
 import time
-from typing import Any, Callable, TypedDict, cast
+from typing import Any, Callable, Literal, Mapping, TypedDict, cast
 
-from podgate.agent import disk, gpus, venvs
+from podgate.agent import disk, git, gpus, imports, project, scripts, usage, venvs
 from podgate.agent.environment import job_environment
 from podgate.agent.serve import describe
 from podgate.agent.site import Site
+from podgate.agent.uv import Uv
+
+# Each depth has all that the one before it has. `train` stops at "write": its own probe does the importing.
+Depth = Literal["quick", "full", "write", "launch"]
 
 
 class Facts(TypedDict, total=False):
     """A probe's key is present if it answered. If not, `unknown` says why under that key."""
 
     unknown: dict[str, str]
-    venv: venvs.Venv
-    stale: list[venvs.StaleFolder]
     disk: disk.Disk
     gpus: gpus.Gpus
+    volume: str | None
+    venv: venvs.Venv
+    caller: list[venvs.Stray]
+    login: list[venvs.Stray]
+    stale: list[venvs.StaleFolder]
+    missing_env: list[str]
+    cache_off_volume: str | None
+    activity: usage.Activity
+    loose_mentions: list[scripts.Mention]
+    tracked: scripts.Tracked
+    checkout: git.Checkout | None
+    upstream: git.Upstream | None
+    wanted: dict[str, list[str]] | None
+    lock_is_stale: bool
+    write_failure: str | None
+    imports: imports.Imports
 
 
-def gather(site: Site) -> Facts:
-    env = job_environment(site)
+def gather(site: Site, depth: Depth = "full", as_caller: bool = False) -> Facts:
+    """`as_caller` judges this process's own interpreter and variables, and not those of a podgate job."""
+    env = dict(os.environ) if as_caller else job_environment(site)
     seconds = site["policy"]["probe_seconds"]
-    probes: dict[str, Callable[[], Any]] = {
-        "venv": lambda: venvs.inspect(site["venv"], env, seconds),
-        "stale": lambda: venvs.stale_folders(site["policy"]["stale"]),
-        "disk": lambda: disk.measure(site["workspace"]),
-    }
+    probes: dict[str, Callable[[], Any]] = {"disk": lambda: disk.measure(site["workspace"])}
     if site["gpus"] != 0:
-        probes["gpus"] = lambda: gpus.query(env, seconds)
+        probes["gpus"] = lambda: gpus.survey(env, seconds)
+    if depth != "quick":
+        probes.update({**_pod_probes(site, env, seconds), **_project_probes(site, env, seconds)})
+    if as_caller:
+        probes["caller"] = lambda: venvs.caller(site["venv"])
+    elif depth != "quick" and not site["local"]:
+        probes["login"] = lambda: scripts.login_venvs(site)
+    if depth in ("write", "launch"):
+        probes["write_failure"] = lambda: disk.try_write(site)
+    if depth == "launch":
+        probes["imports"] = lambda: imports.for_launch(site, env)
     return _side_by_side(probes, seconds)
+
+
+def _pod_probes(site: Site, env: Mapping[str, str], seconds: float) -> dict[str, Callable[[], Any]]:
+    controller = venvs.venv_of(sys.executable) if site["local"] else None
+    return {
+        "volume": lambda: disk.volume(site),
+        "venv": lambda: venvs.inspect(site["venv"], env, seconds),
+        "stale": lambda: venvs.stale_folders(site),
+        "missing_env": lambda: [name for name in site["policy"]["require_env"] if not env.get(name)],
+        "cache_off_volume": lambda: None if site["local"] else disk.cache_off_volume(site, env),
+        "loose_mentions": lambda: scripts.loose_mentions(site),
+        **({"activity": lambda: usage.activity(site, controller)} if sys.platform == "linux" else {}),
+    }
+
+
+def _project_probes(site: Site, env: Mapping[str, str], seconds: float) -> dict[str, Callable[[], Any]]:
+    folder = site["project"]
+    if folder is None:
+        return {"tracked": lambda: scripts.tracked(site, None)}
+
+    def with_git(ask: Callable[[git.Git], Any]) -> Any:
+        return ask(git.Git(folder, env, seconds)) if git.is_checkout(folder) else None
+
+    def lock_is_stale() -> bool:
+        return os.path.exists(os.path.join(folder, "uv.lock")) and Uv(site, env, seconds).lock_is_stale(
+            folder
+        )
+
+    return {
+        "checkout": lambda: with_git(git.Git.checkout),
+        "upstream": lambda: with_git(git.Git.upstream),
+        "tracked": lambda: scripts.tracked(site, with_git(lambda found: found)),
+        "wanted": lambda: project.wanted_versions(site, folder, env, seconds),
+        "lock_is_stale": lock_is_stale,
+    }
 
 
 def _side_by_side(probes: dict[str, Callable[[], Any]], seconds: float) -> Facts:
@@ -46,12 +108,14 @@ def _side_by_side(probes: dict[str, Callable[[], Any]], seconds: float) -> Facts
         except Exception as error:
             failures[name] = describe(error)
 
-    threads = [threading.Thread(target=ask, args=(name,), daemon=True) for name in probes]
-    for thread in threads:
+    threads = {name: threading.Thread(target=ask, args=(name,), daemon=True) for name in probes}
+    for thread in threads.values():
         thread.start()
-    deadline = time.monotonic() + seconds + 1  # A probe's own deadline comes first and says more.
-    for thread in threads:
-        thread.join(max(0, deadline - time.monotonic()))
+    began = time.monotonic()
+    for name, thread in threads.items():
+        # A second late, since a probe's own deadline says more.
+        limit = (imports.SECONDS if name == "imports" else seconds) + 1
+        thread.join(max(0, began + limit - time.monotonic()))
     found = dict(answers)
     unknown = {
         name: failures.get(name, f"no answer in {seconds:g} s") for name in probes if name not in found

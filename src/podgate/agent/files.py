@@ -77,7 +77,7 @@ def holds(path: str, sha256: str) -> bool:
     return os.path.isfile(path) and sha256_of(path) == sha256
 
 
-def put(path: str, sha256: str, body: Iterable[bytes]) -> None:
+def put(path: str, sha256: str, body: Iterable[bytes], mode: int = 0o644) -> None:
     """Store one of podgate's own files, unless its bytes were damaged on the way."""
 
     def checked() -> Iterator[bytes]:
@@ -88,7 +88,7 @@ def put(path: str, sha256: str, body: Iterable[bytes]) -> None:
         if digest.hexdigest() != sha256:
             raise AgentError(f"{path} changed while it was being sent")
 
-    write_atomically(path, checked())
+    write_atomically(path, checked(), mode)
 
 
 def tail(path: str, size: int) -> str:
@@ -98,3 +98,23 @@ def tail(path: str, size: int) -> str:
             return source.read(size).decode(errors="replace")
     except FileNotFoundError:
         return ""
+
+
+def read_text(path: str, limit: int = -1) -> str | None:
+    """None where there is no such file. Bytes that are not UTF-8 survive being written back."""
+    try:
+        with open(path, "rb") as source:
+            return source.read(limit).decode(errors="surrogateescape")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def within(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or below it, by their spelling alone."""
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def nearest_existing(path: str) -> str:
+    while not os.path.exists(path):
+        path = os.path.dirname(path)
+    return path

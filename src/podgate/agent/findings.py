@@ -37,3 +37,11 @@ def demote(findings: Iterable[Finding], allowed: Iterable[str]) -> list[Finding]
         else finding
         for finding in findings
     ]
+
+
+class Refusal(Exception):
+    """Stops a plan on the pod, with the finding that says why."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding.message)
+        self.finding = finding

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
+import re
 import shutil
 from typing import Mapping, TypedDict
 
-from podgate.agent import commands
+from podgate.agent import commands, usage
 from podgate.agent.protocol import AgentError
 
 FIELDS = ("index", "uuid", "memory.total", "memory.used", "utilization.gpu", "name")
@@ -33,12 +35,26 @@ class Gpu(TypedDict):
 class Gpus(TypedDict):
     devices: list[Gpu]
     fault: str | None
+    ownerless: list[str]  # The indexes of those whose memory no process on the pod accounts for.
+
+
+def survey(env: Mapping[str, str], seconds: float) -> Gpus:
+    found = query(env, seconds)
+    held = [gpu for gpu in found["devices"] if (gpu["used_mib"] or 0) >= IDLE_MIB]
+    if held:
+        # In a container nvidia-smi lists the host's process numbers or none, so open devices count too.
+        argv = ["nvidia-smi", "--query-compute-apps=gpu_uuid,pid", "--format=csv,noheader,nounits"]
+        apps = re.findall(r"^(GPU-\S+), *(\d+)\s*$", commands.run(argv, env, seconds).out, re.M)
+        owned = {uuid for uuid, pid in apps if os.path.exists(f"/proc/{pid}")}
+        if not any(map(usage.holds_a_gpu, usage.running())):
+            found["ownerless"] = [gpu["index"] for gpu in held if gpu["uuid"] not in owned]
+    return found
 
 
 def query(env: Mapping[str, str], seconds: float) -> Gpus:
     program = shutil.which("nvidia-smi", path=env.get("PATH"))
     if program is None:
-        return Gpus(devices=[], fault=None)
+        return Gpus(devices=[], fault=None, ownerless=[])
     argv = [program, "--query-gpu=" + ",".join(FIELDS), "--format=csv,noheader,nounits"]
     return parse(commands.run(argv, env, seconds))
 
@@ -50,7 +66,7 @@ def parse(output: commands.Output) -> Gpus:
     fault = next((line for line in lines if line.startswith(DRIVER_FAULTS)), None)
     if fault is None and "No devices were found" not in lines and (output.status or not devices):
         raise AgentError(f"nvidia-smi's answer could not be read: {output.complaint}")
-    return Gpus(devices=devices, fault=fault)
+    return Gpus(devices=devices, fault=fault, ownerless=[])
 
 
 def _device(row: list[str]) -> Gpu:

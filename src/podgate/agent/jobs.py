@@ -15,6 +15,7 @@ from typing import Any, Iterator, Literal, TypedDict
 from podgate.agent import files, locks, processes, supervisor
 from podgate.agent.environment import job_environment
 from podgate.agent.site import Site
+from podgate.agent.work import Call
 
 State = Literal["absent", "queued", "running", "exited", "cancelled", "lost"]
 
@@ -26,7 +27,7 @@ class Status(TypedDict):
     files: dict[str, Any]
 
 
-def start(site: Site, folder: str, argv: list[str], claim: int | None) -> Status:
+def start(site: Site, folder: str, work: list[str] | Call, claim: int | None) -> Status:
     """Start the job unless it was started before. `claim` is a number of GPUs, or 0 for the CPU slot."""
     with _turn(folder) as turn:
         if status(folder)["state"] == "absent":
@@ -38,7 +39,7 @@ def start(site: Site, folder: str, argv: list[str], claim: int | None) -> Status
                 except locks.Busy as busy:
                     return Status(state="queued", detail=str(busy), exit_status=None, files={})
                 env["CUDA_VISIBLE_DEVICES"] = ",".join(uuids)
-            supervisor.detach(folder, argv, env, held, turn)
+            supervisor.detach(folder, work, env, held, turn)
     return status(folder)
 
 

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TypedDict
+import os
+from typing import Literal, TypedDict
 
 
 class Policy(TypedDict):
     stale: list[str]
+    launchers: list[str]
+    watch: list[str]
+    watch_if_installed: list[str]
+    drift: Literal["warning", "error"]
+    require_env: list[str]
     min_free_gb: float
     probe_seconds: float
     allow: list[str]
@@ -14,8 +20,16 @@ class Policy(TypedDict):
 
 class Site(TypedDict):
     name: str
+    local: bool
     workspace: str
     project: str | None
     venv: str
+    extras: list[str]
     gpus: int | None
+    price_per_hour: float | None
     policy: Policy
+
+
+def own_path(site: Site, *parts: str) -> str:
+    """A path in podgate's own folder on the pod."""
+    return os.path.join(site["workspace"], ".podgate", *parts)

@@ -13,6 +13,7 @@ import traceback
 from podgate.agent import files, processes
 from podgate.agent.protocol import AgentError
 from podgate.agent.serve import describe
+from podgate.agent.work import Call, perform
 
 STARTED = "started.json"
 EXIT = "exit.json"
@@ -22,7 +23,7 @@ GRACE_SECONDS = 10
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def detach(folder: str, argv: list[str], env: dict[str, str], claims: list[int], turn: int) -> None:
+def detach(folder: str, work: list[str] | Call, env: dict[str, str], claims: list[int], turn: int) -> None:
     """Return once the job has started, in a session that no lost connection can end.
 
     The supervisor inherits the lock `turn` and keeps it until the start is on disk, so that nobody
@@ -39,7 +40,7 @@ def detach(folder: str, argv: list[str], env: dict[str, str], claims: list[int],
                 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
                 os.dup2(log, 1)
                 os.dup2(log, 2)
-                _supervise(folder, argv, env, claims, release=[turn, started])
+                _supervise(folder, work, env, claims, release=[turn, started])
         except BaseException as error:
             with contextlib.suppress(OSError):
                 os.write(started, describe(error).encode(errors="replace"))
@@ -61,7 +62,7 @@ def record_exit(folder: str, status: int | None, cancelled: bool) -> None:
 
 
 def _supervise(
-    folder: str, argv: list[str], env: dict[str, str], claims: list[int], release: list[int]
+    folder: str, work: list[str] | Call, env: dict[str, str], claims: list[int], release: list[int]
 ) -> None:
     os.chdir(folder)
     asked_to_stop: list[float] = []
@@ -71,17 +72,36 @@ def _supervise(
 
     own = processes.identify(os.getpid())
     files.write_json(os.path.join(folder, STARTED), {"format": 1, "processes": [own]})
-    work = subprocess.Popen(argv, env=env, pass_fds=claims, start_new_session=True)
-    record = {"format": 1, "processes": [own, processes.identify(work.pid)]}
+    if isinstance(work, list):
+        program = subprocess.Popen(work, env=env, pass_fds=claims, start_new_session=True)
+        pid = program.pid
+    else:
+        pid = _fork(work, folder, release)
+    record = {"format": 1, "processes": [own, processes.identify(pid)]}
     with contextlib.suppress(OSError):  # The work has begun: a full disk must not leave it unwatched.
         files.write_json(os.path.join(folder, STARTED), record)
     for descriptor in release:
         os.close(descriptor)
 
-    status = _wait_for_all(work.pid, asked_to_stop)
+    status = _wait_for_all(pid, asked_to_stop)
     for descriptor in claims:
         os.close(descriptor)
     record_exit(folder, status, cancelled=bool(asked_to_stop) and status != 0)
+
+
+def _fork(call: Call, folder: str, release: list[int]) -> int:
+    pid = os.fork()
+    if pid == 0:
+        status = 1
+        try:
+            os.setsid()
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            for descriptor in release:
+                os.close(descriptor)
+            status = perform(call, folder)
+        finally:
+            os._exit(status)
+    return pid
 
 
 def _wait_for_all(work: int, asked_to_stop: list[float]) -> int | None:

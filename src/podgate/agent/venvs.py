@@ -1,22 +1,39 @@
-"""What the canonical venv really is, and which stale ones are still there."""
+"""What the canonical venv really is, what leads past it, and which stale ones are still there."""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
-from typing import Mapping, TypedDict
+import re
+import shutil
+import sys
+from typing import Iterator, Mapping, TypedDict
 
-from podgate.agent import commands
+from podgate.agent import commands, files
 from podgate.agent.environment import interpreter
+from podgate.agent.packages import Library, installed
+from podgate.agent.site import Site
 
-ASK = "import json,sys;print();print(json.dumps([sys.prefix,'%d.%d.%d'%sys.version_info[:3]]))"
+ASK = "import json,sys;print();print(json.dumps([sys.prefix,'%d.%d.%d'%sys.version_info[:3],sys.path]))"
+# Found in another venv on PATH, these would start a job there.
+LAUNCH_TOOLS = ("python3", "accelerate", "torchrun", "deepspeed")
+# A plain shebang, or the /bin/sh form that installers write for long paths and paths with spaces.
+SHEBANG = re.compile(
+    r"""#!/bin/sh\n'''exec' ["']?(/[^\n]+?)["']? "\$0"|#! ?(/[^\n]*?/python[\d.]*)(?:\s|$)"""
+)
+
+
+class Stray(TypedDict):
+    what: str
+    venv: str
 
 
 class Venv(TypedDict):
-    path: str  # With links resolved, like `prefix`.
     broken: str | None
-    prefix: str | None
     python: str | None
+    strays: list[Stray]
+    libraries: dict[str, Library]
 
 
 class StaleFolder(TypedDict):
@@ -25,11 +42,12 @@ class StaleFolder(TypedDict):
 
 
 def inspect(venv: str, env: Mapping[str, str], seconds: float) -> Venv:
-    found = Venv(path=os.path.realpath(venv), broken=None, prefix=None, python=None)
+    found = Venv(broken=None, python=None, strays=[], libraries={})
     python = interpreter(venv)
     if not os.path.exists(python):
-        dangling = os.path.islink(python)
-        found["broken"] = f"{python} points to nothing" if dangling else f"{python} does not exist"
+        found["broken"] = (
+            f"{python} points to nothing" if os.path.islink(python) else f"{python} does not exist"
+        )
         return found
     try:
         output = commands.run([python, "-I", "-c", ASK], env, seconds)
@@ -37,11 +55,50 @@ def inspect(venv: str, env: Mapping[str, str], seconds: float) -> Venv:
         found["broken"] = f"{python} does not start: {error.strerror}"
         return found
     try:
-        prefix, found["python"] = json.loads(output.out.splitlines()[-1])
-        found["prefix"] = os.path.realpath(prefix)
+        prefix, found["python"], search_path = json.loads(output.out.splitlines()[-1])
     except (ValueError, IndexError, TypeError):
         found["broken"] = f"{python} does not start: {output.complaint}"
+        return found
+    scripts = [(f"The shebang of `{os.path.basename(path)}`", owner) for path, owner in shebangs(venv)]
+    found["strays"] = foreign(venv, [(f"The interpreter {python}", prefix), *_on_path(env), *scripts])
+    found["libraries"] = installed(search_path)
     return found
+
+
+def caller(venv: str) -> list[Stray]:
+    """For the stand-alone check, which is started by the interpreter that the caller means to use."""
+    active = [("VIRTUAL_ENV", os.environ["VIRTUAL_ENV"])] if os.environ.get("VIRTUAL_ENV") else []
+    return foreign(venv, [(f"The calling interpreter {sys.executable}", sys.prefix), *active])
+
+
+def foreign(venv: str, owners: list[tuple[str, str]]) -> list[Stray]:
+    canonical = os.path.realpath(venv)
+    return [Stray(what=what, venv=owner) for what, owner in owners if os.path.realpath(owner) != canonical]
+
+
+def venv_of(program: str) -> str | None:
+    """The venv in whose bin folder a program lies. The program itself is not resolved: it links out."""
+    folder = os.path.dirname(os.path.realpath(os.path.dirname(program)))
+    return folder if os.path.isfile(os.path.join(folder, "pyvenv.cfg")) else None
+
+
+def _on_path(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    for name in ("python", *LAUNCH_TOOLS):
+        program = shutil.which(name, path=env.get("PATH"))
+        owner = program and venv_of(program)
+        if owner:
+            yield f"`{name}` on a job's PATH", owner
+
+
+def shebangs(venv: str) -> Iterator[tuple[str, str]]:
+    """Each Python script in the venv's bin folder, with the installation that it starts."""
+    folder = os.path.join(venv, "bin")
+    for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+        with contextlib.suppress(OSError):
+            script = os.path.join(folder, name)
+            match = SHEBANG.match(files.read_text(script, 1024) or "") if os.path.isfile(script) else None
+            if match:
+                yield script, os.path.dirname(os.path.dirname(match[1] or match[2]))
 
 
 def spellings(folder: str) -> list[str]:
@@ -51,13 +108,17 @@ def spellings(folder: str) -> list[str]:
     return [os.path.join(parent, spelling) for spelling in dict.fromkeys(names)]
 
 
-def stale_folders(stale: list[str]) -> list[StaleFolder]:
-    paths = dict.fromkeys(path for folder in stale for path in spellings(folder))
-    return [
-        StaleFolder(path=path, has_venv=_present(os.path.join(path, ".venv")))
-        for path in paths
-        if _present(path)
-    ]
+def stale_paths(site: Site) -> list[str]:
+    """Each stale folder in all its spellings, except one that happens to be the current project's."""
+    given = site["policy"]["stale"]
+    current = [path for path in (site["project"], site["venv"]) if path]
+    paths = dict.fromkeys(path for folder in given for path in spellings(folder))
+    return [path for path in paths if path in given or not any(files.within(c, path) for c in current)]
+
+
+def stale_folders(site: Site) -> list[StaleFolder]:
+    present = filter(_present, stale_paths(site))
+    return [StaleFolder(path=path, has_venv=_present(os.path.join(path, ".venv"))) for path in present]
 
 
 def _present(path: str) -> bool:

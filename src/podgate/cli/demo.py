@@ -13,7 +13,7 @@ from podgate.cli.main import run_command
 from podgate.cli.output import Outcome, err, out
 from podgate.errors import PodgateError, UsageError
 from podgate.practice import demo_lab
-from podgate.practice.demo_lab import CLEAN, STALE
+from podgate.practice.demo_lab import CLEAN, DRIFTED, STALE
 from podgate.practice.starter import RECIPE
 from podgate.report import terminal
 from podgate.report.document import Section
@@ -63,10 +63,14 @@ def demo(arguments: Namespace) -> Outcome:
     tour.stop("Start three practice pods")
     server = demo_lab.set_up(root)
     os.chdir(root)
-    tour.say(f"They run {server} on loopback, in {root}. {STALE} still has an old project's venv.")
+    tour.say(f"They run {server} on loopback, in {root}. {STALE} still has an old project's venv,")
+    tour.say(f"and {DRIFTED} has another version of a library than the project's lock.")
 
     tour.stop("Audit them over SSH")
     tour.type("audit", expect="venv.stale")
+
+    tour.stop("Sync changes a version, so it waits for approval")
+    tour.type(f"sync --pods {DRIFTED}")
 
     tour.stop("Training on the stale pod is refused")
     tour.type(f"train {RECIPE} --pod {STALE}", expect="venv.stale")

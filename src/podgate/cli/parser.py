@@ -40,6 +40,10 @@ class Parser(argparse.ArgumentParser):
         summary = "names or tags of pods (default: all)"
         self.add_argument("--pods", "--tag", type=_names, action="extend", metavar="A,B", help=summary)
 
+    def add_allow(self) -> None:
+        summary = "only warn of this finding, on the record"
+        self.add_argument("--allow", type=_names, action="extend", default=[], metavar="CODE", help=summary)
+
     def add_detach(self) -> None:
         self.flag("--detach", "after the approval, leave the run to the worker and return")
 
@@ -67,12 +71,32 @@ def _workspace(root: Parser) -> None:
 
 
 def _fleet(root: Parser) -> None:
-    pods = root.command("pods", "pods:list_pods", "list pods and trust their host keys")
+    pods = root.command("pods", "pods:list_pods", "list and add pods, and trust their host keys")
     pods.add_commands()
     pods.command("list", "pods:list_pods", "list the fleet")
+    add = pods.command("add", "pods:add", "add a pod from an ssh command or an alias")
+    add.add_argument("name")
+    add.add_argument("ssh", help='such as "ssh root@203.0.113.7 -p 40122 -i ~/.ssh/id_ed25519"')
+    add.add_argument("--gpus", type=int, help="how many it should have")
+    listed = pods.command("import", "pods:import_pods", "add the pods of a pods.conf")
+    listed.add_argument("file", type=Path)
+    for parser in (add, listed):
+        parser.flag("--update", "replace the address of a pod that is already listed")
     pods.command("trust", "pods:trust", "accept a pod's new host key").add_argument("pod")
-    root.command("health", "fleet:health", "judge the pods directly, without Prefect").add_pods()
-    root.command("audit", "fleet:audit", "judge the pods in a flow, on the record").add_pods()
+
+    health = root.command("health", "fleet:health", "judge the pods directly, without Prefect")
+    health.flag("--quick", "only reachability, disk and GPUs")
+    preflight = root.command("preflight", "fleet:preflight", "see whether a pod could launch a job now")
+    preflight.add_argument("pod")
+    preflight.add_allow()
+    audit = root.command("audit", "fleet:audit", "judge the pods in a flow, and say what changed")
+    sync = root.command("sync", "fleet:sync", "bring code, venv and secrets to the pods")
+    sync.add_argument("--ref", help="a branch, tag or commit (default: fast-forward)")
+    sync.flag("--exact", "also remove what the lock does not ask for")
+    sync.add_detach()
+    for parser in (health, audit, sync):
+        parser.add_pods()
+        parser.add_allow()
 
 
 def _training(root: Parser) -> None:
@@ -84,6 +108,7 @@ def _training(root: Parser) -> None:
     )
     train.flag("--confirm-experiment", "approve the plan that is printed; no check is skipped")
     train.add_argument("--by", type=_person, metavar="NAME", help="who approves (default: the login name)")
+    train.add_allow()
     train.add_detach()
     root.command("models", "training:models", "list the registered models")
 
@@ -112,7 +137,7 @@ def _runs(root: Parser) -> None:
 def _names(text: str) -> list[str]:
     names = [name.strip() for name in text.split(",") if name.strip()]
     if not names:  # An empty shell variable must not come to mean every pod.
-        raise argparse.ArgumentTypeError("name at least one pod")
+        raise argparse.ArgumentTypeError("name at least one")
     return names
 
 

@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from podgate.cli.connect import connect
-from podgate.cli.context import fleet_of, ledger_of
+from podgate.cli.context import allowed, fleet_of, ledger_of
 from podgate.cli.gated import through_gate
 from podgate.cli.output import Outcome
 from podgate.report.document import Section
@@ -20,7 +20,9 @@ def train(arguments: Namespace) -> Outcome:
         fleet.pod(arguments.pod)
     recipe = path.relative_to(fleet.root) if path.is_relative_to(fleet.root) else path
     driver = connect(fleet)
-    run = driver.start("train", recipe=str(recipe), pod=arguments.pod, overrides=arguments.set)
+    run = driver.start(
+        "train", recipe=str(recipe), pod=arguments.pod, overrides=arguments.set, allow=allowed(arguments)
+    )
     return through_gate(
         driver, run, arguments, "--confirm-experiment" if arguments.confirm_experiment else None
     )

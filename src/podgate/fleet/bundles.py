@@ -18,16 +18,25 @@ class Bundle:
 
 @functools.cache
 def bundle(*packages: str, main: str | None = None) -> Bundle:
-    """The agent and these packages as a zip. With `main`, a module, Python can run the zip itself."""
-    sources = {"podgate/__init__.py": b""}
+    content = pack(sources(*packages, main=main))
+    return Bundle(content, hashlib.sha256(content).hexdigest())
+
+
+def sources(*packages: str, main: str | None = None) -> dict[str, bytes]:
+    """The agent and these packages. With `main`, a module, Python can run the zip itself."""
+    found = {"podgate/__init__.py": b""}
     for package in ("agent", *packages):
         for file in (SOURCE / package).rglob("*.py"):
-            sources[f"podgate/{file.relative_to(SOURCE).as_posix()}"] = file.read_bytes()
+            found[f"podgate/{file.relative_to(SOURCE).as_posix()}"] = file.read_bytes()
     if main:
-        sources["__main__.py"] = f"from {main} import main\nraise SystemExit(main())\n".encode()
+        found["__main__.py"] = f"from {main} import main\nraise SystemExit(main())\n".encode()
+    return found
+
+
+def pack(contents: dict[str, bytes]) -> bytes:
+    """Stored, with no dates: the same sources give the same hash on every machine."""
     buffer = io.BytesIO()
-    # Stored, with no dates: the same sources give the same hash on every machine.
     with zipfile.ZipFile(buffer, "w") as archive:
-        for name in sorted(sources):
-            archive.writestr(zipfile.ZipInfo(name), sources[name])
-    return Bundle(buffer.getvalue(), hashlib.sha256(buffer.getvalue()).hexdigest())
+        for name in sorted(contents):
+            archive.writestr(zipfile.ZipInfo(name), contents[name])
+    return buffer.getvalue()

@@ -1,4 +1,4 @@
-"""Look at pods and judge them. `health`, `audit` and `train` all come through here."""
+"""Look at pods and judge them. `health`, `audit`, `preflight` and `train` all come through here."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -6,23 +6,29 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from podgate.agent import facts, rules
+from podgate.agent import facts, imports, rules
 from podgate.agent.findings import Finding
 from podgate.agent.gpus import Gpu
+from podgate.agent.site import Site
 from podgate.errors import PodgateError
 from podgate.fleet.inventory import Pod
-from podgate.fleet.lab import Lab
+from podgate.fleet.lab import AT_ONCE, Lab
 from podgate.fleet.link import CALL_SECONDS
-
-AT_ONCE = 32
 
 
 @dataclass(frozen=True)
 class PodHealth:
     pod: Pod
+    site: Site
     facts: facts.Facts | None
     findings: list[Finding]
-    venv_canonical: bool
+
+    @property
+    def venv_canonical(self) -> bool:
+        return self.facts is not None and rules.venv_canonical(self.site, self.facts)
+
+    def blocking(self, needs_gpu: bool) -> list[Finding]:
+        return rules.blocking(self.site, self.facts, self.findings, needs_gpu)
 
     @property
     def healthy(self) -> bool:
@@ -40,19 +46,21 @@ class PodHealth:
         }
 
 
-def examine(lab: Lab, pod: Pod) -> PodHealth:
+def examine(lab: Lab, pod: Pod, depth: facts.Depth = "full") -> PodHealth:
     """A pod that cannot be looked at is a finding, never an exception, so it stops no other."""
     link = lab.link(pod)
+    seconds = CALL_SECONDS + lab.fleet.policy.probe_seconds + (imports.SECONDS if depth == "launch" else 0)
     try:
-        found = link.remote(facts.gather, CALL_SECONDS + lab.fleet.policy.probe_seconds)(link.site)
+        found = link.remote(facts.gather, seconds)(link.site, depth)
     except PodgateError as error:
         failure = dataclasses.replace(error.findings[0], pod=pod.name)
         if failure.code == "pod.elsewhere":
             failure = dataclasses.replace(failure, severity="unknown")
-        return PodHealth(pod, None, [failure], venv_canonical=False)
-    return PodHealth(pod, found, rules.judge(link.site, found), rules.venv_canonical(link.site, found))
+        return PodHealth(pod, link.site, None, [failure])
+    lab.ledger.pods.note_volume(pod.name, found.get("volume"))
+    return PodHealth(pod, link.site, found, rules.judge(link.site, found))
 
 
-def examine_all(lab: Lab, pods: Sequence[Pod]) -> list[PodHealth]:
+def examine_all(lab: Lab, pods: Sequence[Pod], depth: facts.Depth) -> list[PodHealth]:
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        return list(pool.map(lambda pod: examine(lab, pod), pods))
+        return list(pool.map(lambda pod: examine(lab, pod, depth), pods))

@@ -4,7 +4,7 @@ import hashlib
 import posixpath
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -12,30 +12,22 @@ from pydantic import BaseModel, Field
 
 from podgate.agent import site
 from podgate.errors import UsageError
-from podgate.workspace.config import Config, PodEntry, Policy
+from podgate.fleet.addresses import Login, Target
+from podgate.workspace.config import Config, PodDefaults, PodEntry, Policy
 from podgate.workspace.documents import read_yaml, suggestion, validate
 from podgate.workspace.folder import resolve
 
 
-class Address(BaseModel):
-    host: str
-    port: int = 22
-    user: str = "root"
-    identity_files: list[str] = Field(
-        [], description="Keys to sign in with. With none: ssh-agent and ~/.ssh."
-    )
-
-    def __str__(self) -> str:
-        return f"{self.user}@{self.host}:{self.port}"
-
-
 class Pod(BaseModel):
     name: str
-    address: Address | None = Field(None, description="Absent for a local pod.")
+    address: Target | None = Field(None, description="Absent for a local pod.")
     machine: str | None = Field(None, description="The one machine on which a local pod can be used.")
     workspace: str
     project: str | None = None
+    repo: str | None = None
     venv: str
+    extras: list[str] = []
+    secrets: list[str] = Field([], description="Names only.")
     gpus: int | None = None
     price_per_hour: float | None = None
     tags: list[str] = []
@@ -54,6 +46,7 @@ class Fleet(BaseModel):
     config_sha256: str
     pods: dict[str, Pod]
     policy: Policy
+    allowed_once: list[str] = Field([], description="The codes in policy.allow that only this run added.")
 
     @property
     def root(self) -> Path:
@@ -76,8 +69,14 @@ class Fleet(BaseModel):
     def site(self, pod: Pod) -> site.Site:
         told = pod.model_dump(include=set(site.Site.__annotations__))
         policy = self.policy.model_dump()
-        policy["stale"] = [self._on(pod, given, "policy.stale") for given in policy["stale"]]
-        return cast(site.Site, {**told, "policy": policy})
+        for key in ("stale", "launchers"):
+            policy[key] = [self._on(pod, given, f"policy.{key}") for given in policy[key]]
+        return cast(site.Site, {**told, "local": pod.address is None, "policy": policy})
+
+    def allowing(self, codes: Iterable[str]) -> "Fleet":
+        once = [code for code in dict.fromkeys(codes) if code not in self.policy.allow]
+        policy = self.policy.model_copy(update={"allow": [*self.policy.allow, *once]})
+        return self.model_copy(update={"policy": policy, "allowed_once": once})
 
     def _on(self, pod: Pod, given: str, key: str) -> str:
         """A path of the policy on one pod. `{workspace}` serves a fleet whose workspaces differ."""
@@ -86,11 +85,8 @@ class Fleet(BaseModel):
 
 def load_fleet(path: Path) -> Fleet:
     config = validate(Config, read_yaml(path, "configuration"), path)
-    defaults = config.defaults.model_dump(exclude_unset=True)
-    pods = {
-        name: _pod(name, PodEntry(**{**defaults, **entry.model_dump(exclude_unset=True)}), path)
-        for name, entry in (config.pods or {"here": PodEntry(local=True)}).items()
-    }
+    entries = config.pods or {"here": PodEntry(local=True)}
+    pods = {name: _pod(name, entry, config.defaults, path) for name, entry in entries.items()}
     fleet = Fleet(config=path, config_sha256=config_digest(path), pods=pods, policy=config.policy)
     for pod in pods.values():
         fleet.site(pod)  # Finds a bad path in the policy now, and not in the middle of a flow.
@@ -108,7 +104,13 @@ def this_machine() -> str:
     return f"{socket.gethostname()}-{hashlib.sha256(stamp).hexdigest()[:8]}"
 
 
-def _pod(name: str, entry: PodEntry, config: Path) -> Pod:
+def _pod(name: str, own: PodEntry, defaults: PodDefaults, config: Path) -> Pod:
+    entry = PodEntry(**{**defaults.model_dump(exclude_unset=True), **own.model_dump(exclude_unset=True)})
+
+    def login(section: PodDefaults) -> Login:
+        key = section.identity_file and str(resolve(section.identity_file, config))
+        return Login(user=section.user, port=section.port, identity_file=key)
+
     def path(key: str) -> str | None:
         given = getattr(entry, key)
         return given and _path(given, f"{key} of pod {name}", entry.local, config)
@@ -116,22 +118,20 @@ def _pod(name: str, entry: PodEntry, config: Path) -> Pod:
     workspace = path("workspace") or (str(config.parent) if entry.local else "/workspace")
     project = path("project")
     usual_venv = sys.prefix if entry.local and not project else posixpath.join(project or workspace, ".venv")
+    host, jump = entry.host or entry.ssh, None if entry.jump == "none" else entry.jump
     return Pod(
         name=name,
-        address=_address(entry, config),
+        address=Target(
+            name=host, is_alias=not entry.host, given=login(own), fallback=login(defaults), jump=jump
+        )
+        if host
+        else None,
         machine=this_machine() if entry.local else None,
         workspace=workspace,
         project=project,
         venv=path("venv") or usual_venv,
-        **entry.model_dump(include={"gpus", "price_per_hour", "tags"}),
+        **entry.model_dump(include={"repo", "extras", "secrets", "gpus", "price_per_hour", "tags"}),
     )
-
-
-def _address(entry: PodEntry, config: Path) -> Address | None:
-    if entry.host is None:
-        return None
-    keys = [str(resolve(entry.identity_file, config))] if entry.identity_file else []
-    return Address(host=entry.host, port=entry.port or 22, user=entry.user or "root", identity_files=keys)
 
 
 def _path(given: str, key: str, local: bool, config: Path) -> str:

@@ -1,10 +1,12 @@
 """Start a detached job on a pod and watch it, through lost connections."""
 
+import itertools
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from podgate.agent import jobs
+from podgate.agent.work import Call
 from podgate.errors import PodLost
 from podgate.fleet.link import Link
 
@@ -14,7 +16,7 @@ PATIENCE_SECONDS = 600
 @dataclass(frozen=True)
 class Job:
     folder: str
-    argv: list[str]
+    work: list[str] | Call = field(repr=False)
     claim: int | None = None  # A number of GPUs, or 0 for the CPU slot.
 
 
@@ -30,7 +32,7 @@ def run_job(
         try:
             status = link.remote(jobs.status)(job.folder, tuple(read))
             if status["state"] == "absent":
-                status = link.remote(jobs.start)(link.site, job.folder, job.argv, job.claim)
+                status = link.remote(jobs.start)(link.site, job.folder, job.work, job.claim)
                 if status["state"] != "queued":
                     continue
         except PodLost as lost:
@@ -55,3 +57,12 @@ def how_it_ended(status: jobs.Status) -> str:
         return f"it was killed by signal {-code}" + (", as when memory runs out" if code == -9 else "")
     last = status["detail"].strip().splitlines()[-1:]
     return ": ".join([f"it exited with status {code}", *last])
+
+
+def next_attempt(link: Link, stem: str) -> str:
+    """The folder of the attempt that is running or has succeeded, or else of a new one."""
+    for attempt in itertools.count(1):
+        status = link.remote(jobs.status)(f"{stem}-{attempt}")
+        if status["state"] != "lost" and not (status["state"] == "exited" and status["exit_status"]):
+            break
+    return f"{stem}-{attempt}"

@@ -1,18 +1,21 @@
 """The private keys with which podgate signs in to pods."""
 
 import contextlib
+import functools
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import paramiko
+from paramiko.auth_strategy import AuthSource, AuthStrategy, InMemoryPrivateKey
 
 from podgate.errors import UsageError
 from podgate.workspace.text import read_text
 
 PASSPHRASE = "PODGATE_SSH_PASSPHRASE"
+USUAL = ("id_ed25519", "id_ecdsa", "id_rsa")
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,46 @@ def key_from_file(path: str) -> PrivateKey:
     return PrivateKey(text, os.environ.get(PASSPHRASE) or None)
 
 
-def unlock(key: PrivateKey) -> paramiko.PKey | None:
-    """None for a key that the passphrase, if any, does not open. ssh-agent may still hold it."""
+class Keyring(AuthStrategy):
+    """Offers the named keys, then ssh-agent's, and where none is named, the usual files in ~/.ssh."""
+
+    def __init__(self, user: str, named: Sequence[str], source: KeySource) -> None:
+        super().__init__(paramiko.SSHConfig())
+        self._user, self._named, self._source = user, named, source
+        self._agents: list[paramiko.Agent] = []
+        self.advice = "Check `user` and `identity_file`, and that the pod has the public key."
+
+    def get_sources(self) -> Iterator[AuthSource]:
+        yield from self._from(self._named, self._source)
+        with contextlib.suppress(paramiko.SSHException, OSError):
+            self._agents.append(paramiko.Agent())
+            yield from (InMemoryPrivateKey(self._user, key) for key in self._agents[-1].get_keys())
+        if not self._named:
+            usual = (Path.home() / ".ssh" / name for name in USUAL)
+            yield from self._from([str(path) for path in usual if path.exists()], key_from_file)
+
+    def close(self) -> None:
+        for agent in self._agents:
+            agent.close()
+
+    def _from(self, paths: Sequence[str], source: KeySource) -> Iterator[AuthSource]:
+        """A key that cannot be used matters only if no other works, so it becomes the advice."""
+        for path in paths:
+            try:
+                key = _unlock(source(path))
+            except UsageError as error:
+                self.advice = str(error)
+                continue
+            if key:
+                yield InMemoryPrivateKey(self._user, key)
+            else:
+                self.advice = (
+                    f"{path} could not be opened. Add it to ssh-agent, or put its passphrase in {PASSPHRASE}."
+                )
+
+
+@functools.cache
+def _unlock(key: PrivateKey) -> paramiko.PKey | None:
     for passphrase in dict.fromkeys((None, key.passphrase)):
         for kind in (paramiko.Ed25519Key, paramiko.ECDSAKey, paramiko.RSAKey):
             with contextlib.suppress(paramiko.SSHException, ValueError, TypeError, IndexError):

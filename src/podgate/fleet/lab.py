@@ -1,6 +1,7 @@
 """A workspace in use: its fleet, its ledger and its open connections."""
 
 import threading
+from collections.abc import Mapping
 from typing import Self
 
 from podgate.fleet.channels import LocalRoute, Route
@@ -10,10 +11,19 @@ from podgate.fleet.link import Link
 from podgate.fleet.ssh import SshRoute
 from podgate.ledger.ledger import Ledger
 
+# How many pods are asked at the same time.
+AT_ONCE = 32
+
 
 class Lab:
-    def __init__(self, fleet: Fleet, ledger: Ledger, keys: KeySource = key_from_file) -> None:
-        self.fleet, self.ledger, self._keys = fleet, ledger, keys
+    def __init__(
+        self,
+        fleet: Fleet,
+        ledger: Ledger,
+        keys: KeySource = key_from_file,
+        secrets: Mapping[str, str] | None = None,
+    ) -> None:
+        self.fleet, self.ledger, self._keys, self.secrets = fleet, ledger, keys, secrets or {}
         self._links: dict[str, Link] = {}
         self._lock = threading.Lock()
 

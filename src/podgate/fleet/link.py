@@ -12,7 +12,9 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 from podgate.agent import files, protocol
 from podgate.agent.site import Site
+from podgate.agent.work import Call
 from podgate.errors import PodError, PodLost
+from podgate.fleet.addresses import RUNPOD_FIX
 from podgate.fleet.bundles import SOURCE, bundle
 from podgate.fleet.channels import Channel, Route
 from podgate.fleet.deadline import deadline
@@ -23,6 +25,11 @@ R = TypeVar("R")
 
 CALL_SECONDS = 60
 CHANNELS = 8  # sshd allows ten sessions on a connection by default.
+
+
+def call_of(function: Callable[P, Any], *args: P.args, **kwargs: P.kwargs) -> Call:
+    arguments = inspect.signature(function).bind(*args, **kwargs).arguments
+    return Call(module=function.__module__, function=function.__name__, arguments=dict(arguments))
 
 
 class Link:
@@ -40,8 +47,7 @@ class Link:
         """
 
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
-            arguments = dict(zip(function.__code__.co_varnames, args, strict=False), **kwargs)
-            exchange = self._exchange(function, arguments, seconds)
+            exchange = self._exchange(call_of(function, *args, **kwargs), seconds)
             if inspect.isgeneratorfunction(function):
                 return cast(R, exchange)
             try:
@@ -57,16 +63,9 @@ class Link:
         if not self.remote(files.holds, seconds=600)(path, sha256):
             self.remote(files.put)(path, sha256, content())
 
-    def _exchange(
-        self, function: Callable[..., Any], arguments: dict[str, Any], seconds: float
-    ) -> Generator[bytes, None, Any]:
-        body = arguments.pop("body", None)
-        request = {
-            "module": function.__module__,
-            "function": function.__name__,
-            "arguments": arguments,
-            "has_body": body is not None,
-        }
+    def _exchange(self, call: Call, seconds: float) -> Generator[bytes, None, Any]:
+        body = call["arguments"].pop("body", None)
+        request = {**call, "has_body": body is not None}
         marker = secrets.token_hex(16)
         program = _bootstrap() + f"\nstart({marker!r}, {bundle().sha256!r})\n".encode()
         launch = ["-I", "-S", "-c", f"import sys;exec(sys.stdin.buffer.read({len(program)}))"]
@@ -133,6 +132,13 @@ class Wire:
         data = self.channel.receive()
         if not data:
             said = self.channel.complaint().strip().splitlines()
+            if b"support PTY" in self.buffer or any("support PTY" in line for line in said):
+                raise PodLost(
+                    "pod.unreachable",
+                    "This is RunPod's proxy, which cannot run commands",
+                    RUNPOD_FIX,
+                    self.pod,
+                )
             raise EOFError(said[-1][:300] if said else "the connection ended")
         self.buffer += data
 

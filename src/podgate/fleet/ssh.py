@@ -2,20 +2,22 @@
 
 import contextlib
 import logging
+import random
 import shlex
 import socket
 import threading
 import time
 from collections.abc import Callable
+from typing import Any
 
 import fabric
 import paramiko
 
 from podgate.errors import PodLost
+from podgate.fleet.addresses import Address, Target, resolve
 from podgate.fleet.channels import Channel
 from podgate.fleet.deadline import deadline
-from podgate.fleet.inventory import Address
-from podgate.fleet.keys import PASSPHRASE, KeySource, unlock
+from podgate.fleet.keys import Keyring, KeySource
 
 CONNECT_SECONDS = 15
 ATTEMPTS = 4
@@ -27,59 +29,59 @@ logging.getLogger("paramiko").setLevel(logging.CRITICAL)
 
 
 class SshRoute:
-    def __init__(self, name: str, address: Address, keys: KeySource, pin: Pin) -> None:
-        self._name, self._address, self._keys, self._pin = name, address, keys, pin
-        self._connection: fabric.Connection | None = None
+    def __init__(self, name: str, target: Target, keys: KeySource, pin: Pin) -> None:
+        self._name, self._target, self._keys, self._pin = name, target, keys, pin
+        self._connections: list[fabric.Connection] = []  # The jump hosts', then the pod's.
         self._lock = threading.Lock()
 
     def connection(self) -> fabric.Connection:
         with self._lock:
-            if self._connection is None or not self._connection.is_connected:
-                self._connection = self._connect()
-            return self._connection
+            if not self._connections or not self._connections[-1].is_connected:
+                self.close()
+                *jumps, pod = resolve(self._target)
+                try:
+                    for jump in jumps:
+                        self._connections.append(self._connect(jump, f"jump host {jump.host}:{jump.port}"))
+                    self._connections.append(self._connect(pod, self._name))
+                except BaseException:
+                    self.close()
+                    raise
+            return self._connections[-1]
 
     def open(self, arguments: list[str]) -> Channel:
         connection = self.connection()
         try:
-            with deadline(CONNECT_SECONDS, lambda: _cut(connection)):
+            with deadline(CONNECT_SECONDS, self.close):
                 session = connection.create_session()
                 session.exec_command(shlex.join(["python3", *arguments]))
         except (paramiko.SSHException, OSError, EOFError) as error:
-            _cut(connection)
-            raise self._unreachable(error) from None
-        return SshChannel(session, connection)
+            self.close()
+            raise self._unreachable(str(self._target), error) from None
+        return SshChannel(session, self.close)
 
     def close(self) -> None:
-        if self._connection is not None:
-            _cut(self._connection)
+        connections, self._connections = self._connections, []
+        for connection in connections:
+            _cut(connection)
 
-    def _connect(self) -> fabric.Connection:
+    def _connect(self, address: Address, name: str) -> fabric.Connection:
         for attempt in range(1, ATTEMPTS + 1):
             began = time.monotonic()
             try:
-                return self._sign_in()
+                return self._sign_in(address, name)
             except (paramiko.SSHException, OSError, EOFError, UnicodeError) as error:
                 # A busy sshd drops newcomers at once (MaxStartups). A silent one is not worth a second wait.
                 dropped = "protocol banner" in str(error) or isinstance(
                     error, ConnectionResetError | EOFError
                 )
                 if attempt == ATTEMPTS or not dropped or time.monotonic() - began > 3:
-                    raise self._unreachable(error) from None
-                time.sleep(0.2 * attempt)
+                    raise self._unreachable(str(address), error) from None
+                time.sleep(random.uniform(0.1, 0.3) * attempt)
         raise AssertionError
 
-    def _sign_in(self) -> fabric.Connection:
-        address = self._address
-        keys = [unlock(self._keys(path)) for path in address.identity_files]
-        sock = socket.create_connection((address.host, address.port), CONNECT_SECONDS)
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        options = {
-            "sock": sock,
-            "pkey": next(filter(None, keys), None),
-            "look_for_keys": not keys,
-            "banner_timeout": CONNECT_SECONDS,
-            "auth_timeout": CONNECT_SECONDS,
-        }
+    def _sign_in(self, address: Address, name: str) -> fabric.Connection:
+        sock, keyring = self._socket(address), Keyring(address.user, address.identity_files, self._keys)
+        options = {"sock": sock, "auth_strategy": keyring, "banner_timeout": CONNECT_SECONDS}
         # Fabric's own reading of ssh_config is left out: it ignores Include and trips over valid lines.
         config = fabric.Config(lazy=True, ssh_config=paramiko.SSHConfig())
         connection = fabric.Connection(
@@ -90,48 +92,57 @@ class SshRoute:
             connect_timeout=CONNECT_SECONDS,
             connect_kwargs=options,
         )
-        connection.client.set_missing_host_key_policy(PinnedKey(self._name, self._pin))
+        connection.client.set_missing_host_key_policy(PinnedKey(name, self._name, self._pin))
         try:
-            connection.open()
+            with deadline(4 * CONNECT_SECONDS, connection.client.close):
+                connection.open()
         except BaseException as error:
             connection.client.close()
             sock.close()
-            if isinstance(error, paramiko.AuthenticationException) or "No authentication" in str(error):
-                raise self._not_let_in(locked=None in keys) from None
+            if isinstance(error, paramiko.AuthenticationException):
+                message = f"{address} accepted none of the SSH keys"
+                raise PodLost("pod.unreachable", message, keyring.advice, self._name) from None
             raise
+        finally:
+            keyring.close()
         connection.transport.set_keepalive(30)
         return connection
 
-    def _unreachable(self, error: BaseException) -> PodLost:
+    def _socket(self, address: Address) -> Any:
+        place = (address.host, address.port)
+        if self._connections:
+            gateway = self._connections[-1].transport
+            return gateway.open_channel("direct-tcpip", place, ("", 0), timeout=CONNECT_SECONDS)
+        if address.proxy_command:
+            return paramiko.ProxyCommand(shlex.join(["sh", "-c", f"exec {address.proxy_command}"]))
+        sock = socket.create_connection(place, CONNECT_SECONDS)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return sock
+
+    def _unreachable(self, place: str, error: BaseException) -> PodLost:
         reason = getattr(error, "strerror", None) or str(error) or "the connection was closed"
         fix = "Check that the pod is running, and its host and port: providers change them at a restart."
-        return PodLost("pod.unreachable", f"Cannot reach {self._address}: {reason}", fix, self._name)
-
-    def _not_let_in(self, locked: bool) -> PodLost:
-        fix = "Check `user` and `identity_file`, and that the pod has the public key."
-        if locked:
-            fix = f"The key could not be opened. Add it to ssh-agent, or set {PASSPHRASE}."
-        return PodLost("pod.unreachable", f"{self._address} accepted none of the SSH keys", fix, self._name)
+        return PodLost("pod.unreachable", f"Cannot reach {place}: {reason}", fix, self._name)
 
 
 class PinnedKey(paramiko.MissingHostKeyPolicy):
     """No known_hosts file is loaded, so every host key comes here, before any sign-in."""
 
-    def __init__(self, name: str, pin: Pin) -> None:
-        self._name, self._pin = name, pin
+    def __init__(self, name: str, pod: str, pin: Pin) -> None:
+        self._name, self._pod, self._pin = name, pod, pin
 
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
         offered = f"{key.get_name()} {key.fingerprint}"
         pinned = self._pin(self._name, offered)
         if pinned != offered:
-            message = f"The host key is now {offered}; the pinned one is {pinned}"
-            fix = f"If the pod was restarted or replaced, run `podgate pods trust {self._name}`."
-            raise PodLost("pod.host_key", message, fix, self._name)
+            message = f"The host key of {self._name} is now {offered}; the pinned one is {pinned}"
+            fix = f"If the pod was restarted or replaced, run `podgate pods trust {self._pod}`."
+            raise PodLost("pod.host_key", message, fix, self._pod)
 
 
 class SshChannel:
-    def __init__(self, session: paramiko.Channel, connection: fabric.Connection) -> None:
-        self._session, self._connection = session, connection
+    def __init__(self, session: paramiko.Channel, cut: Callable[[], None]) -> None:
+        self._session, self._cut = session, cut
 
     def send(self, data: bytes) -> None:
         view = memoryview(data)
@@ -146,7 +157,7 @@ class SshChannel:
         return self._session.recv_stderr(1 << 16).decode(errors="replace") if ready else ""
 
     def abort(self) -> None:
-        _cut(self._connection)
+        self._cut()
 
     def close(self) -> None:
         with contextlib.suppress(OSError, EOFError, paramiko.SSHException):
@@ -156,6 +167,8 @@ class SshChannel:
 def _cut(connection: fabric.Connection) -> None:
     """End the connection from below: a polite close can block on a frozen sshd."""
     transport = connection.transport
-    with contextlib.suppress(OSError):
-        transport.sock.shutdown(socket.SHUT_RDWR)
-    transport.close()
+    with contextlib.suppress(OSError, EOFError):
+        if isinstance(transport.sock, socket.socket):
+            transport.sock.shutdown(socket.SHUT_RDWR)
+    with contextlib.suppress(OSError, EOFError):
+        transport.close()

@@ -9,6 +9,7 @@ from podgate.ledger.checkpoints import Checkpoints
 from podgate.ledger.database import Database
 from podgate.ledger.gates import Gates
 from podgate.ledger.host_keys import HostKeys
+from podgate.ledger.pods import Pods
 from podgate.ledger.runs import Runs
 
 
@@ -18,6 +19,7 @@ class Ledger:
         self.runs = Runs(database)
         self.gates = Gates(database)
         self.checkpoints = Checkpoints(database)
+        self.pods = Pods(database)
         self.host_keys = HostKeys(database)
 
 

@@ -20,6 +20,7 @@ class Plan(BaseModel):
     context: dict[str, Any] = {}  # Measurements and the like, which may change without voiding an approval.
     sections: list[Section] = []
     findings: list[Finding] = []
+    only_adds: bool = False  # Such a plan needs no person. It is recorded like any other.
 
     @property
     def digest(self) -> str:

@@ -23,6 +23,13 @@ class Progress(BaseModel):
     total: float | None = None
     unit: Literal["steps", "bytes"] = "steps"
 
+    @classmethod
+    def of_all(cls, pods: dict[str, "Progress"]) -> "Progress":
+        """Several pods' byte counts as one."""
+        doing = "; ".join(f"{pod}: {progress.doing}" for pod, progress in list(pods.items())[:3])
+        done, total = sum(p.done for p in pods.values()), sum(p.total or 0 for p in pods.values())
+        return cls(doing=doing, done=done, total=total or None, unit="bytes")
+
 
 class Run(BaseModel):
     id: str

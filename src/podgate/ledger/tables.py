@@ -79,3 +79,11 @@ host_keys = Table(
     Column("key", Text, nullable=False),
     Column("pinned_at", Float, nullable=False),
 )
+
+pods = Table(
+    "pods",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("volume", String),
+    Column("audited", JSON),
+)

@@ -14,6 +14,7 @@ from typing import Any
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from uv import find_uv_bin
 
 from podgate.agent import files
 from podgate.daemons import Daemon, free_port
@@ -54,8 +55,9 @@ class PracticePod:
         for key in (self.identity_file, self.host_key):
             if not key.exists():
                 write_key(key)
-        (self.bin / "python3").unlink(missing_ok=True)
-        (self.bin / "python3").symlink_to(os.path.realpath(sys.executable))
+        for name, program in {"python3": os.path.realpath(sys.executable), "uv": find_uv_bin()}.items():
+            (self.bin / name).unlink(missing_ok=True)
+            (self.bin / name).symlink_to(program)
         self.port = free_port(self._state().get("port"))
         variables = {**self._environment(), **(env or {})}
         sshd = shutil.which("sshd", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin") if openssh else None

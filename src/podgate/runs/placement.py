@@ -20,12 +20,7 @@ def gpus_to_use(recipe: Recipe, health: PodHealth) -> int:
 def obstacles(recipe: Recipe, health: PodHealth) -> list[Finding]:
     """Errors, and the unknowns that training depends on."""
     gpus = gpus_to_use(recipe, health)
-    needs = ("pod.", "venv.", "disk.", *(["gpu."] if recipe.resources.gpus != 0 else []))
-    found = [
-        f
-        for f in health.findings
-        if f.severity == "error" or (f.severity == "unknown" and f.code.startswith(needs))
-    ]
+    found = health.blocking(needs_gpu=recipe.resources.gpus != 0)
     if health.facts and "gpus" not in health.facts["unknown"] and gpus > len(health.gpus):
         found.append(
             no_cuda(health.pod.name, "is declared with none" if health.pod.gpus == 0 else "has none")

@@ -92,7 +92,7 @@ def plan_training(link: Link, checked: CheckedRecipe, health: PodHealth) -> Plan
             "git": git_state(checked.path.parent),
         },
         sections=[_summary(recipe, inputs, health), _data_table(checked, answer["tokens"])],
-        findings=[*checked.findings, *health.findings],
+        findings=[*checked.findings, *(finding for finding in health.findings if finding.code != "pod.idle")],
     )
 
 

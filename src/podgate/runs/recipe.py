@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from podgate.errors import UsageError
-from podgate.workspace.config import Name, Text, Words
+from podgate.workspace.config import Lower, Name, Text, Words
 from podgate.workspace.documents import Section, parse_yaml, read_yaml, validate
-
-Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 
 class Data(Section):

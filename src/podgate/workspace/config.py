@@ -1,9 +1,9 @@
 """The keys of podgate.yaml."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from podgate.workspace.documents import Section
 
@@ -16,6 +16,12 @@ def _check_name(name: str) -> str:
     return name
 
 
+def _check_variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):  # What is there is not shown: it may be a value.
+        raise ValueError("list only the names of variables, never their values")
+    return name
+
+
 def _one_or_many(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -23,33 +29,61 @@ def _one_or_many(value: Any) -> Any:
 Name = Annotated[str, AfterValidator(_check_name)]
 Text = Annotated[str, Field(min_length=1)]
 Words = Annotated[list[Text], BeforeValidator(_one_or_many)]
+Variables = Annotated[list[Annotated[str, AfterValidator(_check_variable)]], BeforeValidator(_one_or_many)]
+Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 
 class PodDefaults(Section):
     user: Text | None = None
     port: int | None = Field(None, ge=1, le=65535)
     identity_file: Text | None = None
+    jump: Text | None = None
     workspace: Text | None = None
     project: Text | None = None
+    repo: Text | None = None
     venv: Text | None = None
+    extras: Words = []
+    secrets: Variables = []
     gpus: int | None = Field(None, ge=0)
     price_per_hour: float | None = Field(None, ge=0)
     tags: Words = []
 
+    @field_validator("repo")
+    @classmethod
+    def _no_password(cls, repo: str) -> str:
+        if re.match(r"https?://[^/]*@", repo):
+            raise ValueError(
+                "a token in the address would end up on record; give the pod a deploy key or a credential helper"
+            )
+        return repo
+
+    @field_validator("secrets", mode="before")
+    @classmethod
+    def _no_values(cls, secrets: Any) -> Any:
+        if not isinstance(secrets, str | list) or any(isinstance(name, dict) for name in secrets):
+            raise ValueError("list only the names of variables, never their values")
+        return secrets
+
 
 class PodEntry(PodDefaults):
     host: Text | None = None
+    ssh: Text | None = None
     local: bool = False
 
     @model_validator(mode="after")
     def _one_way_in(self) -> Self:
-        if bool(self.host) == self.local:
-            raise ValueError("give exactly one of `host` and `local: true`")
+        if [bool(self.host), bool(self.ssh), self.local].count(True) != 1:
+            raise ValueError("give exactly one of `host`, `ssh` and `local: true`")
         return self
 
 
 class Policy(Section):
     stale: Words = []
+    launchers: Words = []
+    watch: Words = []
+    watch_if_installed: Words = []
+    drift: Annotated[Literal["warning", "error"], Lower] = "warning"
+    require_env: Variables = []
     min_free_gb: float = Field(5, ge=0)
     probe_seconds: float = Field(10, gt=0)
     allow: Words = []

@@ -1,10 +1,11 @@
 """Read a YAML file into a model, with errors that name the file, the key and the nearest valid one."""
 
+import contextlib
 import difflib
 import io
 import re
 import typing
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,7 +15,9 @@ from ruamel.yaml import YAML
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from podgate.agent import files
 from podgate.errors import UsageError
+from podgate.workspace.folder import state_folder
 from podgate.workspace.text import read_text
 
 # No-break spaces from a web page, in an indent or after a key, which YAML would take for letters.
@@ -81,6 +84,21 @@ def dump_yaml(value: Any) -> str:
     yaml.width = 4096
     yaml.dump(value, text)
     return text.getvalue()
+
+
+@contextlib.contextmanager
+def edit_yaml(path: Path) -> Iterator[dict[str, Any]]:
+    """Change a file in one step, keeping its comments and layout."""
+    from filelock import FileLock  # It imports asyncio, which most commands never need.
+
+    with FileLock(state_folder(path.parent) / "edit.lock"):
+        is_empty = not read_yaml(path, "file")
+        text = read_text(path, "file").replace("\xa0", " ")
+        document = {} if is_empty else YAML().load(text)
+        yield document
+        comments = "".join(line for line in text.splitlines(True) if is_empty and line.startswith("#"))
+        content = (comments + dump_yaml(document)).encode()
+        files.write_atomically(str(path.resolve()), [content], path.stat().st_mode & 0o777)
 
 
 def validate(model: type[Model], value: Any, source: Path) -> Model:

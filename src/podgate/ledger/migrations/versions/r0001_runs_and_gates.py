@@ -1,4 +1,4 @@
-"""Runs, gates, decisions, operations, jobs, checkpoints and host keys."""
+"""Runs, gates, decisions, operations, jobs, checkpoints, host keys and pods."""
 
 from alembic import op
 from sqlalchemy import JSON, Column, Float, ForeignKey, String, Text
@@ -67,4 +67,10 @@ def upgrade() -> None:
         Column("pod", String, primary_key=True),
         Column("folder", String, primary_key=True),
         Column("run_id", String, ForeignKey("runs.id"), nullable=False, index=True),
+    )
+    op.create_table(
+        "pods",
+        Column("name", String, primary_key=True),
+        Column("volume", String),
+        Column("audited", JSON),
     )

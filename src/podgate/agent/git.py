@@ -1,0 +1,88 @@
+"""The project's checkout."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import Mapping, TypedDict
+
+from podgate.agent import commands
+from podgate.agent.protocol import AgentError
+
+
+class Checkout(TypedDict):
+    commit: str
+    branch: str | None
+    changed: list[str]  # Tracked files only.
+
+
+class Upstream(TypedDict):
+    name: str
+    behind: bool
+
+
+class Git:
+    """git in one folder. All calls share one deadline, and none asks for a password."""
+
+    def __init__(self, folder: str, env: Mapping[str, str], seconds: float) -> None:
+        self.folder, self._seconds, self._end = folder, seconds, time.monotonic() + seconds
+        self._env = {**env, "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
+
+    def attempt(self, *arguments: str) -> commands.Output:
+        try:
+            return commands.run(
+                ["git", *arguments], self._env, max(0.01, self._end - time.monotonic()), self.folder
+            )
+        except commands.Timeout:
+            raise commands.Timeout(f"git gave no answer in {self._seconds:g} s") from None
+
+    def __call__(self, *arguments: str) -> str:
+        output = self.attempt(*arguments)
+        if output.status:
+            causes = [line for line in output.err.splitlines() if line.startswith(("fatal:", "error:"))]
+            raise AgentError(
+                f"git {arguments[0]}: {commands.without_passwords((causes or [output.complaint])[0])}"
+            )
+        return output.out.rstrip("\n")
+
+    def commit(self, name: str) -> str | None:
+        return self.attempt("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}").out.strip() or None
+
+    def contains(self, later: str, earlier: str) -> bool:
+        return self.attempt("merge-base", "--is-ancestor", earlier, later).status == 0
+
+    def checkout(self) -> Checkout:
+        changed = self("status", "--porcelain", "-z", "--untracked-files=no", "--no-renames").split("\0")
+        branch = self.attempt("symbolic-ref", "--quiet", "--short", "HEAD").out.strip() or None
+        return Checkout(
+            commit=self("rev-parse", "HEAD"), branch=branch, changed=[e[3:] for e in changed if e]
+        )
+
+    def tracking(self, branch: str | None) -> tuple[str, str, str] | None:
+        """The remote that a branch follows, the ref there, and our copy's name."""
+        fields = "--format=%(upstream:remotename) %(upstream:remoteref) %(upstream:short)"
+        parts = self("for-each-ref", fields, f"refs/heads/{branch}").split() if branch else []
+        return (parts[0], parts[1], parts[2]) if len(parts) == 3 else None
+
+    def upstream(self) -> Upstream | None:
+        """Asks the remote and fetches nothing, since a check changes no pod."""
+        tracking = self.tracking(self.attempt("symbolic-ref", "--quiet", "--short", "HEAD").out.strip())
+        if tracking is None:
+            return None
+        remote, ref, name = tracking
+        if self.commit(name) and not self.contains("HEAD", name):
+            return Upstream(name=name, behind=True)
+        tips = [
+            line.split()[0]
+            for line in self("ls-remote", remote, ref).splitlines()
+            if line.endswith(f"\t{ref}")
+        ]
+        return Upstream(name=name, behind=not self.contains("HEAD", tips[0])) if tips else None
+
+
+def is_checkout(folder: str) -> bool:
+    """Whether the folder is in a git checkout, whose top may be further up."""
+    parent = os.path.dirname(folder)
+    return os.path.isdir(folder) and (
+        os.path.exists(os.path.join(folder, ".git")) or (parent != folder and is_checkout(parent))
+    )

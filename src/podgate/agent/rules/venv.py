@@ -1,0 +1,90 @@
+"""Rules on which venv runs, and on what it holds."""
+
+from __future__ import annotations
+
+from typing import Iterator
+
+from podgate.agent import packages, project
+from podgate.agent.facts import Facts
+from podgate.agent.findings import Finding
+from podgate.agent.site import Site
+
+RETIRE = "Back up what you need from it, then remove it."
+
+
+def _rebuild(site: Site) -> str:
+    if site["project"]:
+        return f"Run `podgate sync --pods {site['name']}`."
+    return f"Mend {site['venv']}, or name the right one with `venv:` in podgate.yaml."
+
+
+def canonical(site: Site, facts: Facts) -> Iterator[Finding]:
+    venv = facts.get("venv")
+    if venv and venv["broken"]:
+        yield Finding(
+            "venv.missing", "error", f"The canonical venv is unusable: {venv['broken']}", _rebuild(site)
+        )
+    by_owner: dict[str, list[str]] = {}
+    for stray in [*facts.get("caller", []), *(venv["strays"] if venv else [])]:
+        by_owner.setdefault(stray["venv"], []).append(stray["what"])
+    for owner, (first, *others) in by_owner.items():
+        message = f"{first} belongs to {owner}, not to {site['venv']}"
+        rest = others[:4] + ([f"and {len(others) - 4} more"] if len(others) > 4 else [])
+        fix = f"Activate {site['venv']}, and take the other off PATH. `podgate sync` mends shebangs."
+        yield Finding(
+            "venv.not_active", "error", "\n".join([message, *(f"Also: {what}" for what in rest)]), fix
+        )
+
+
+def login(site: Site, facts: Facts) -> Iterator[Finding]:
+    for stray in facts.get("login", []):
+        message = f"{stray['what']} activates {stray['venv']}, so commands typed on the pod run there"
+        yield Finding("venv.not_active", "warning", message, f"Make the profile activate {site['venv']}.")
+
+
+def stale(site: Site, facts: Facts) -> Iterator[Finding]:
+    for folder in facts.get("stale", []):
+        if folder["has_venv"]:
+            message = f"The stale folder {folder['path']} still has a .venv that a launcher could pick up"
+            yield Finding("venv.stale", "error", message, RETIRE)
+        else:
+            yield Finding("dir.stale", "warning", f"The stale folder {folder['path']} is still there", RETIRE)
+
+
+def drift(site: Site, facts: Facts) -> Iterator[Finding]:
+    venv, wanted = facts.get("venv"), facts.get("wanted")
+    if not venv or venv["broken"]:
+        return
+    required = set(map(packages.normal, site["policy"]["watch"]))
+    for name in project.watched(site):
+        library, fix = venv["libraries"].get(name), _rebuild(site)
+        if library is None:
+            problem = "is not installed" if name in required else None
+        elif wanted is None:
+            problem = None
+        elif name not in wanted:
+            problem = f"{library['build']} is installed, and uv.lock does not have it"
+            fix = f"Add it to the project, or remove it with `podgate sync --exact --pods {site['name']}`."
+        else:
+            same = not wanted[name] or any(packages.satisfies(library, version) for version in wanted[name])
+            problem = None if same else f"is {library['build']}, and uv.lock has {' or '.join(wanted[name])}"
+        if problem:
+            yield Finding("lib.drift", site["policy"]["drift"], f"{name} {problem}", fix)
+
+
+def importable(site: Site, facts: Facts) -> Iterator[Finding]:
+    for name, failure in facts["imports"]["failures"].items() if "imports" in facts else ():
+        yield Finding("import.failed", "error", f"{name} does not import: {failure}", _rebuild(site))
+
+
+def foreign_processes(site: Site, facts: Facts) -> Iterator[Finding]:
+    by_venv: dict[str, list[str]] = {}
+    for user in facts["activity"]["foreign"] if "activity" in facts else ():
+        by_venv.setdefault(user["uses"], []).append(f"{user['program']} (pid {user['pid']})")
+    for venv, users in by_venv.items():
+        who = users[0] + (f" and {len(users) - 1} more" if len(users) > 1 else "")
+        fix = f"Its results come from other libraries than those of {site['venv']}. Check that this is meant."
+        yield Finding("process.foreign_venv", "warning", f"Running in {venv}: {who}", fix)
+
+
+RULES = (canonical, login, stale, drift, importable, foreign_processes)

@@ -1,0 +1,136 @@
+"""What the pod's processes are using. They are named by program and number: arguments can hold secrets."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+from typing import Iterator, TypedDict
+
+from podgate.agent import files, processes, venvs
+from podgate.agent.protocol import AgentError
+from podgate.agent.site import Site, own_path
+
+AGENT = "import sys;exec(sys.stdin.buffer.read("
+
+
+class User(TypedDict):
+    pid: int
+    program: str
+    uses: str
+
+
+class Activity(TypedDict):
+    foreign: list[User]
+    working: bool  # Something runs in a venv of the lab's.
+
+
+class Process:
+    """Another user's process shows only its command line."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.argv = self._read("cmdline").split("\0")[:-1]
+        self.cwd = self._link("cwd")
+        # Another of podgate's agents uses only what it has open, whichever python3 happened to start it.
+        self._agent = any(AGENT in word for word in self.argv)
+
+    def as_user(self, uses: str) -> User:
+        return User(pid=self.pid, program=self._read("comm").strip(), uses=uses)
+
+    def venv(self) -> str | None:
+        if self._agent:
+            return None
+        program = self.argv[0]
+        if not program.startswith("/") and (found := self._resolve(program)):
+            program = found
+        if program.startswith("/") and (owner := venvs.venv_of(program)):
+            return owner
+        if os.path.basename(self._link("exe")).startswith("python"):
+            # It may have renamed itself, or its venv may be deleted. Its extension modules still tell.
+            for path in self.mapped():
+                match = re.match(r"(.*)/lib/python[\d.]+/site-packages/", path)
+                if match and (path.endswith(" (deleted)") or os.path.isfile(f"{match[1]}/pyvenv.cfg")):
+                    return match[1]
+        return None
+
+    def mapped(self) -> list[str]:
+        return re.findall(r"^(?:\S+ +){5}(/.*)$", self._read("maps"), re.M)
+
+    def open_files(self) -> list[str]:
+        try:
+            return [self._link(f"fd/{number}") for number in os.listdir(f"/proc/{self.pid}/fd")]
+        except OSError:
+            return []
+
+    def paths(self) -> Iterator[str]:
+        """All that it has open, runs from, stands in or was told about."""
+        yield from self.open_files()
+        if self._agent:
+            return
+        yield from (self.cwd, self._link("exe"), self.venv() or "", *self.mapped())
+        for argument in self.argv:
+            named = argument.partition("=")[2] if argument.startswith("-") else argument
+            if named and (named.startswith("/") or self.cwd):
+                yield os.path.realpath(os.path.join(self.cwd, named))
+
+    def _resolve(self, program: str) -> str | None:
+        if "/" in program:
+            return os.path.join(self.cwd, program) if self.cwd else None
+        search = re.search(r"(?:^|\0)PATH=([^\0]*)", self._read("environ"))
+        return shutil.which(program, path=search[1]) if search else None
+
+    def _read(self, name: str) -> str:
+        with contextlib.suppress(OSError):
+            return files.read_text(f"/proc/{self.pid}/{name}") or ""
+        return ""
+
+    def _link(self, name: str) -> str:
+        with contextlib.suppress(OSError):
+            return os.readlink(f"/proc/{self.pid}/{name}")
+        return ""
+
+
+def running() -> list[Process]:
+    """All but this agent and what it has started."""
+    if not os.path.exists("/proc/self/cmdline"):
+        raise AgentError("this system has no /proc, so its processes cannot be seen")
+    found = [Process(pid) for pid in processes.pids()]
+    own = {os.getpid(), *processes.descendants(os.getpid())}
+    others = set(processes.pids()) - own  # Listed again: a child of ours may have ended in between.
+    return [process for process in found if process.argv and process.pid in others]
+
+
+def users(folders: list[str]) -> list[User]:
+    """The processes that use anything in these folders."""
+    real = [os.path.realpath(folder) for folder in folders]
+    found = []
+    for process in running():
+        used = next(
+            (path for path in process.paths() if any(files.within(path, folder) for folder in real)), None
+        )
+        if used:
+            found.append(process.as_user(used))
+    return found
+
+
+def holds_a_gpu(process: Process) -> bool:
+    return any(re.fullmatch(r"/dev/nvidia\d+", path) for path in process.open_files())
+
+
+def activity(site: Site, controller: str | None) -> Activity:
+    """The provider's own services are left out: a process counts if it is in the workspace or on a GPU."""
+    canonical, own = os.path.realpath(site["venv"]), os.path.realpath(own_path(site))
+    ours = [os.path.realpath(path) for path in (site["workspace"], *venvs.stale_paths(site))]
+    found = Activity(foreign=[], working=False)
+    for process in running():
+        venv = process.venv()
+        if venv == canonical:
+            found["working"] = True
+        elif venv and venv != controller and not files.within(venv, own):
+            inside = any(files.within(path, folder) for path in (venv, process.cwd) for folder in ours)
+            if inside or holds_a_gpu(process):
+                found["foreign"].append(process.as_user(venv))
+                found["working"] = True
+    return found

@@ -1,0 +1,62 @@
+"""One of the agent's own functions as the work of a detached job."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import threading
+import time
+import traceback
+from typing import Any, TypedDict
+
+from podgate.agent import files
+from podgate.agent.protocol import AgentError
+from podgate.agent.serve import describe
+
+PROGRESS = "progress.json"
+RESULT = "result.json"
+
+_job_folder: list[str] = []
+
+
+class Call(TypedDict):
+    """It reaches the job through memory alone, so its arguments may hold secrets."""
+
+    module: str
+    function: str
+    arguments: dict[str, Any]
+
+
+def perform(call: Call, folder: str) -> int:
+    _job_folder.append(folder)
+    try:
+        result = {
+            "value": getattr(importlib.import_module(call["module"]), call["function"])(**call["arguments"])
+        }
+    except Exception as error:
+        if not isinstance(error, (AgentError, OSError)):
+            traceback.print_exc()
+        result = {"error": describe(error)}
+        os.write(2, os.fsencode(result["error"] + "\n"))
+    files.write_json(os.path.join(folder, RESULT), result)
+    return int("error" in result)
+
+
+class Meter:
+    """Tells the controller what a job is doing, and with a total, how many bytes are behind it."""
+
+    def __init__(self, doing: str, total: int | None = None) -> None:
+        self._doing, self._total, self._done, self._told = doing, total, 0, 0.0
+        self._lock = threading.Lock()
+        self.add(0)
+
+    def add(self, size: int) -> None:
+        with self._lock:
+            self._done += size
+            if not _job_folder or time.monotonic() < self._told + 0.5:
+                return
+            self._told = time.monotonic()
+        with contextlib.suppress(OSError):
+            progress = {"doing": self._doing, "done": self._done, "total": self._total, "unit": "bytes"}
+            files.write_json(os.path.join(_job_folder[0], PROGRESS), progress)

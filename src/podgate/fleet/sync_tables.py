@@ -1,0 +1,66 @@
+"""A sync plan as people read it."""
+
+from collections.abc import Mapping
+
+from podgate.agent.sync import code, venv
+from podgate.agent.sync.steps import PodPlan
+from podgate.report.document import Section, count
+
+# Past this many, additions are counted. Anything that removes or replaces is always listed.
+ADDITIONS_LISTED = 15
+
+
+def sections(planned: Mapping[str, PodPlan], twins: Mapping[str, str | None], exact: bool) -> list[Section]:
+    found = []
+    for name, plan in planned.items():
+        sharing = [twin for twin, doer in twins.items() if doer == name]
+        lines = [*_code(plan["code"]), *_venv(plan["venv"], exact)]
+        rows = _packages(plan["venv"]) + [
+            [f".env: {secret}", edit, ""] for secret, edit in plan["secrets"].items()
+        ]
+        if not lines and not rows:
+            lines = ["Nothing to change."]
+        if plan["venv"] and plan["venv"]["kept"]:
+            kept = ", ".join(f"{package} {version}" for package, version in plan["venv"]["kept"].items())
+            lines.append(f"Kept, though the lock does not ask for it: {kept}.")
+        heading = name + (f" (one volume with {', '.join(sharing)})" if sharing else "")
+        found.append(Section(heading=heading, lines=lines, columns=["What", "Change", "Version"], rows=rows))
+    return found
+
+
+def _code(move: code.Move | None) -> list[str]:
+    if move is None or move["action"] == "none":
+        return []
+    origin = f" from {move['before'][:10]}" if move["before"] else ""
+    return [f"Code: {move['action']}{origin} to {move['after'][:10]} ({move['branch'] or 'no branch'})."]
+
+
+def _venv(build: venv.Build | None, exact: bool) -> list[str]:
+    if build is None or build["action"] not in ("create", "replace"):
+        return []
+    if build["action"] == "create":
+        return ["Venv: a new one is built."]
+    fate = (
+        "is kept beside it, since the lock cannot rebuild all of it"
+        if venv.lost(build) and not exact
+        else "is then deleted"
+    )
+    return [
+        "Venv: THE WHOLE VENV IS REPLACED, because its interpreter is broken or is not the pinned one.",
+        f"The old one is put back if the new one does not import. Otherwise it {fate}.",
+    ]
+
+
+def _packages(build: venv.Build | None) -> list[list[str]]:
+    rows, added = [], []
+    for change in build["changes"] if build else ():
+        name, before, after = change["name"], change["before"], change["after"]
+        if before is None:
+            added.append([name, "add", after or ""])
+        elif after is None:
+            rows.append([name, "remove", before])
+        else:
+            rows.append(
+                [name, "reinstall", after] if before == after else [name, "change", f"{before} to {after}"]
+            )
+    return rows + (added if len(added) <= ADDITIONS_LISTED else [[count(len(added), "package"), "add", ""]])

@@ -1,0 +1,31 @@
+"""What was last seen of each pod."""
+
+from typing import Any
+
+from podgate.ledger.database import Database
+from podgate.ledger.tables import pods
+
+
+class Pods:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def volume(self, name: str) -> str | None:
+        return self._row(name).get("volume")
+
+    def note_volume(self, name: str, marker: str | None) -> None:
+        if marker and marker != self.volume(name):
+            self._set(name, volume=marker)
+
+    def audited(self, name: str) -> dict[str, Any] | None:
+        return self._row(name).get("audited")
+
+    def note_audit(self, name: str, run_id: str, state: dict[str, Any]) -> None:
+        self._set(name, audited={**state, "run": run_id})
+
+    def _row(self, name: str) -> dict[str, Any]:
+        return next(iter(self._database.rows(pods.select().where(pods.c.name == name))), {})
+
+    def _set(self, name: str, **values: Any) -> None:
+        if not self._database.insert_once(pods, name=name, **values):
+            self._database.change(pods.update().where(pods.c.name == name).values(**values))
