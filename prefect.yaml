@@ -24,3 +24,19 @@ deployments:
   - <<: *usual
     name: sync
     entrypoint: podgate.flows.sync.sync
+
+  - <<: *usual
+    name: retire
+    entrypoint: podgate.flows.retire.retire
+
+  - <<: *usual
+    name: restore
+    entrypoint: podgate.flows.restore.restore
+
+  - <<: *usual
+    name: upload
+    entrypoint: podgate.flows.upload.upload
+
+  - <<: *usual
+    name: verify
+    entrypoint: podgate.flows.verify.verify

@@ -10,6 +10,7 @@ from prefect.blocks.fields import SecretDict
 from prefect.exceptions import ObjectNotFound
 from pydantic import Field, SecretStr
 
+from podgate.blocks.hub_archive import HubArchive
 from podgate.blocks.ssh_credentials import SshCredentials
 from podgate.errors import UsageError
 from podgate.fleet.inventory import Fleet
@@ -31,6 +32,7 @@ class FleetBlock(Block):
     secrets: SecretDict = Field(
         default_factory=lambda: SecretDict({}), description="The values that sync gives to pods."
     )
+    hub_archives: dict[str, str] = Field({}, description="For each archive on the Hub, its block.")
     ledger_url: SecretStr = Field(description="The ledger, as every worker can reach it.")
 
     @classmethod
@@ -59,9 +61,11 @@ class FleetBlock(Block):
 
     def open(self, allow: Sequence[str] = ()) -> Lab:
         ledger = Ledger(self.ledger_url.get_secret_value())
-        return Lab(
-            self.fleet.allowing(allow), ledger, functools.cache(self._key), self.secrets.get_secret_value()
-        )
+        hubs = {name: cast(HubArchive, HubArchive.load(block)) for name, block in self.hub_archives.items()}
+        archives = {**self.fleet.archives, **{name: hub.archive() for name, hub in hubs.items()}}
+        tokens = {name: hub.token.get_secret_value() for name, hub in hubs.items() if hub.token}
+        fleet = self.fleet.model_copy(update={"archives": archives}).allowing(allow)
+        return Lab(fleet, ledger, functools.cache(self._key), self.secrets.get_secret_value(), tokens)
 
     def _key(self, identity_file: str) -> PrivateKey:
         if identity_file not in self.credentials:

@@ -4,18 +4,22 @@ import contextlib
 import hashlib
 import os
 import re
+from typing import cast
 
 from prefect.blocks.fields import SecretDict
 from pydantic import SecretStr
 
 from podgate.agent import dotenv
+from podgate.archive.access import local_token
 from podgate.blocks.fleet import FleetBlock
+from podgate.blocks.hub_archive import HubArchive
 from podgate.blocks.ssh_credentials import SshCredentials
 from podgate.errors import PodLost, UsageError
 from podgate.fleet.addresses import resolve
 from podgate.fleet.inventory import Fleet, load_fleet, this_machine
 from podgate.fleet.keys import key_from_file
 from podgate.ledger.ledger import ledger_url
+from podgate.workspace.config import Archive
 from podgate.workspace.folder import find_config, state_folder
 from podgate.workspace.text import read_text
 
@@ -32,8 +36,13 @@ def publish(fleet: Fleet) -> str:
             block.save(block_name, overwrite=True)
             credentials[path] = block_name
     url = SecretStr(ledger_url(state_folder(fleet.root)))
+    hubs = {
+        key: _save_hub(archive, f"{name}-hub-{_short(key)}")
+        for key, archive in fleet.archives.items()
+        if archive.repo
+    }
     secrets = SecretDict(_secrets(fleet, name))
-    FleetBlock(fleet=fleet, credentials=credentials, secrets=secrets, ledger_url=url).save(
+    FleetBlock(fleet=fleet, credentials=credentials, secrets=secrets, hub_archives=hubs, ledger_url=url).save(
         name, overwrite=True
     )
     return name
@@ -57,6 +66,20 @@ def _with_aliases_resolved(fleet: Fleet) -> Fleet:
             if pod.address:
                 pod.address.hops = resolve(pod.address)
     return fleet
+
+
+def _save_hub(archive: Archive, name: str) -> str:
+    """A shell with no token keeps the one that was saved for the same Hub."""
+    block = HubArchive(**archive.model_dump(include={"repo", "prefix", "endpoint", "private"}))
+    block.endpoint = block.endpoint or os.environ.get("HF_ENDPOINT")
+    if token := local_token():
+        block.token = SecretStr(token)
+    else:
+        with contextlib.suppress(ValueError):
+            saved = cast(HubArchive, HubArchive.load(name))
+            block.token = saved.token if saved.endpoint == block.endpoint else None
+    block.save(name, overwrite=True)
+    return name
 
 
 def _secrets(fleet: Fleet, block: str) -> dict[str, str]:

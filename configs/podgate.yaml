@@ -14,3 +14,7 @@ pods:
 policy:
   min_free_gb: 2
   # stale: [/workspace/old-project]  # Folders whose venv nothing may use any more.
+
+archives:  # Where `retire` and `upload` put files.
+  shelf: {folder: archive, pod: here}
+  # hub: {repo: my-lab/archive, prefix: legacy}  # Private. It takes your HF_TOKEN.

@@ -68,18 +68,29 @@ class ActiveRun:
             raise Ended("cancelled")
         return status
 
-    def work(self, pod: Pod, name: str, function: Callable[P, R]) -> Callable[P, R]:
-        """One of the agent's functions as a detached job. It is tried again only on a later pass of the flow."""
+    def work(
+        self,
+        pod: Pod,
+        stem: str,
+        function: Callable[P, R],
+        via: list[str] | None = None,
+        check: Callable[[], None] = lambda: None,
+    ) -> Callable[P, R]:
+        """One of the agent's functions as a detached job, in the folder `stem` plus the attempt's number.
+
+        A failed attempt is followed by another only on a later pass of the flow. `check` may raise to stop watching.
+        """
 
         def progress(status: jobs.Status) -> Progress:
-            self._under_way[pod.name] = Progress(**(status["files"].get(PROGRESS) or {"doing": name}))
+            check()
+            self._under_way[pod.name] = Progress(**(status["files"].get(PROGRESS) or {"doing": "starting"}))
             return Progress.of_all(dict(self._under_way))
 
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
-            folder = next_attempt(self.lab.link(pod), pod.own("runs", self.id, f"{name}-{pod.name}"))
-            status = self.job(
-                pod, Job(folder, call_of(function, *args, **kwargs)), (PROGRESS, RESULT), progress
+            job = Job(
+                next_attempt(self.lab.link(pod), stem), {**call_of(function, *args, **kwargs), "via": via}
             )
+            status = self.job(pod, job, (PROGRESS, RESULT), progress)
             self._under_way.pop(pod.name, None)
             result = status["files"].get(RESULT) or {"error": how_it_ended(status)}
             if "error" in result:
@@ -88,6 +99,15 @@ class ActiveRun:
             return cast(R, result["value"])
 
         return call
+
+    def has_begun(self, pod: Pod, stem: str) -> bool:
+        """Whether `work` would pick up an attempt, and not start one."""
+        link = self.lab.link(pod)
+        return link.remote(jobs.status)(next_attempt(link, stem))["state"] != "absent"
+
+    def fail_on_findings(self) -> None:
+        if any(finding.severity != "warning" for finding in self.findings):
+            raise Ended("failed")
 
 
 def recorded(
@@ -100,8 +120,7 @@ def recorded(
         return Failed(message=str(error))
     with lab:
         record = lab.ledger.runs.begin(str(runtime.flow_run.flow_name), subject, str(runtime.flow_run.id))
-        gate = lab.ledger.gates.of_run(record.id)
-        if record.status not in CLOSED and not (gate and gate.status == "void"):
+        if record.status not in CLOSED and not _is_void(lab, record.id):
             run = ActiveRun(lab, record)
             with get_client(sync_client=True) as client:
                 client.set_flow_run_name(runtime.flow_run.id, run.id)
@@ -133,7 +152,7 @@ def _attempt(run: ActiveRun, steps: Callable[[ActiveRun], None]) -> None:
         run.findings += error.findings
         run.result["bad_call"] = isinstance(error, UsageError)
         status = "blocked" if isinstance(error, Blocked | UsageError) else "failed"
-        if isinstance(error, PodLost) and run.lab.ledger.runs.jobs(run.id):
+        if isinstance(error, PodLost) and run.lab.ledger.gates.operation(run.id):
             fix = f"When the pod is back, run `podgate attach {run.id}`."
             run.findings.append(Finding("run.unwatched", "unknown", "The work may still be going on", fix))
             status = "running"
@@ -145,6 +164,11 @@ def _attempt(run: ActiveRun, steps: Callable[[ActiveRun], None]) -> None:
     run.save(status)
     if run.sections or run.findings:
         publish_report(f"{run.kind}-report", run.sections, list(dict.fromkeys(run.findings)))
+
+
+def _is_void(lab: Lab, run: str) -> bool:
+    gate = lab.ledger.gates.of_run(run)
+    return gate is not None and gate.status == "void"
 
 
 def _outdated_block(lab: Lab) -> list[Finding]:

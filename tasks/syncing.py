@@ -49,7 +49,9 @@ def apply_pod(run: ActiveRun, operation: Operation, name: str, turn: threading.S
         if steps.disturbs_the_venv(plan) or plan["secrets"]:
             site, exact = run.lab.fleet.site(pod), operation.plan.inputs["exact"]
             with turn:
-                left = run.work(pod, "sync", steps.apply)(site, plan, exact, values, run.id)
+                left = run.work(pod, pod.own("runs", run.id, f"sync-{name}"), steps.apply)(
+                    site, plan, exact, values, run.id
+                )
             if left:
                 run.sections.append(Section(lines=[f"{name}: the old venv is kept at {left}."]))
         install_preflight(run.lab, pod)

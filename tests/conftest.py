@@ -6,6 +6,7 @@ import pytest
 from podgate.practice.pods import PracticePod, make_venv
 from podgate.practice.project import PracticeProject
 from support import tiny_model
+from support.hub import StandInHub
 from support.workspace import Server, Workspace
 
 
@@ -14,7 +15,15 @@ def pytest_configure():
     for name in list(os.environ):
         if name.startswith(("PREFECT", "PODGATE_", "PREFLIGHT_")) or name in ("SSH_AUTH_SOCK", "HF_TOKEN"):
             del os.environ[name]
-    os.environ.update(DO_NOT_TRACK="1", HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
+    os.environ.update(
+        DO_NOT_TRACK="1",
+        HF_HUB_DISABLE_TELEMETRY="1",
+        HF_HUB_OFFLINE="1",
+        HF_HUB_DISABLE_XET="1",
+        HF_HUB_DISABLE_IMPLICIT_TOKEN="1",
+        HF_TOKEN_PATH=os.devnull,
+        OMP_NUM_THREADS="1",
+    )
 
 
 @pytest.fixture(scope="session")
@@ -73,3 +82,9 @@ def project(tmp_path):
     made = PracticeProject(tmp_path / "project")
     made.create(["alpha==1.0", "beta==1.0"], gpu=["kernels==1.0"])
     return made
+
+
+@pytest.fixture
+def hub():
+    with StandInHub() as running:
+        yield running

@@ -118,3 +118,12 @@ def nearest_existing(path: str) -> str:
     while not os.path.exists(path):
         path = os.path.dirname(path)
     return path
+
+
+def read(path: str) -> Iterator[bytes]:
+    with open(path, "rb") as source:
+        yield from chunks_of(source)
+
+
+def real_path(path: str) -> str:
+    return os.path.realpath(path)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Iterable, Literal
+import re
+from typing import Iterable, Literal, Sequence
 
 Severity = Literal["error", "warning", "unknown"]
 
@@ -16,8 +17,25 @@ class Finding:
     fix: str = ""
     pod: str = ""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", as_text(self.message))
+
     def as_json(self) -> dict[str, str]:
         return {key: value for key, value in dataclasses.asdict(self).items() if value}
+
+
+def as_text(name: str) -> str:
+    """With the bytes of a file name that are not UTF-8 spelt out, so that it can be stored and shown."""
+    return (
+        name
+        if name.isascii()
+        else re.sub("[\ud800-\udfff]", lambda odd: f"\\x{ord(odd[0]) & 0xFF:02x}", name)
+    )
+
+
+def examples(heading: str, lines: Sequence[str], most: int = 8) -> str:
+    more = [f"and {len(lines) - most:,} more"] if len(lines) > most else []
+    return "\n".join([heading, *(line.replace("\n", "\\n") for line in lines[:most]), *more])
 
 
 def errors(findings: Iterable[Finding]) -> list[Finding]:

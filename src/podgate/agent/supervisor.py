@@ -13,7 +13,7 @@ import traceback
 from podgate.agent import files, processes
 from podgate.agent.protocol import AgentError
 from podgate.agent.serve import describe
-from podgate.agent.work import Call, perform
+from podgate.agent.work import Call, delegate, perform
 
 STARTED = "started.json"
 EXIT = "exit.json"
@@ -76,7 +76,7 @@ def _supervise(
         program = subprocess.Popen(work, env=env, pass_fds=claims, start_new_session=True)
         pid = program.pid
     else:
-        pid = _fork(work, folder, release)
+        pid = _fork(work, folder, env, release)
     record = {"format": 1, "processes": [own, processes.identify(pid)]}
     with contextlib.suppress(OSError):  # The work has begun: a full disk must not leave it unwatched.
         files.write_json(os.path.join(folder, STARTED), record)
@@ -89,7 +89,7 @@ def _supervise(
     record_exit(folder, status, cancelled=bool(asked_to_stop) and status != 0)
 
 
-def _fork(call: Call, folder: str, release: list[int]) -> int:
+def _fork(call: Call, folder: str, env: dict[str, str], release: list[int]) -> int:
     pid = os.fork()
     if pid == 0:
         status = 1
@@ -98,7 +98,7 @@ def _fork(call: Call, folder: str, release: list[int]) -> int:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             for descriptor in release:
                 os.close(descriptor)
-            status = perform(call, folder)
+            status = delegate(call, env) if call["via"] else perform(call, folder)
         finally:
             os._exit(status)
     return pid

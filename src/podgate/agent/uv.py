@@ -9,7 +9,7 @@ from typing import Mapping, TypedDict
 
 from podgate.agent import commands
 from podgate.agent.protocol import AgentError
-from podgate.agent.site import Site, own_path
+from podgate.agent.site import Site
 
 STALE_LOCK = ("needs to be updated", "No solution found", "Network connectivity is disabled")
 
@@ -20,20 +20,18 @@ class DryRun(TypedDict):
     uninstalls: dict[str, str]
 
 
-def own_uv(site: Site) -> str:
-    return own_path(site, "tools", "bin", "uv")
+def own_uv() -> str:
+    return os.path.expanduser("~/.cache/podgate/tools/bin/uv")
 
 
-def find(site: Site, env: Mapping[str, str]) -> str | None:
+def find(env: Mapping[str, str]) -> str | None:
     usual = [os.path.expanduser(f"~/{folder}/bin") for folder in (".local", ".cargo")]
-    return shutil.which(
-        "uv", path=os.pathsep.join([os.path.dirname(own_uv(site)), env.get("PATH", ""), *usual])
-    )
+    return shutil.which("uv", path=os.pathsep.join([os.path.dirname(own_uv()), env.get("PATH", ""), *usual]))
 
 
 class Uv:
     def __init__(self, site: Site, env: Mapping[str, str], seconds: float) -> None:
-        program = find(site, env)
+        program = find(env)
         if program is None:
             raise AgentError("uv is not installed; `podgate sync` installs it")
         self._program, self._extras, self._seconds = program, site["extras"], seconds

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import json
 import os
+import subprocess
 import threading
 import time
 import traceback
-from typing import Any, TypedDict
+from typing import Any, Iterable, Iterator, TypedDict
 
 from podgate.agent import files
 from podgate.agent.protocol import AgentError
@@ -26,6 +28,11 @@ class Call(TypedDict):
     module: str
     function: str
     arguments: dict[str, Any]
+    via: list[str] | None  # A program that makes the call, where the standard library is not enough.
+
+
+def delegate(call: Call, env: dict[str, str]) -> int:
+    return subprocess.run(call["via"] or [], input=json.dumps(call).encode(), env=env).returncode & 0xFF
 
 
 def perform(call: Call, folder: str) -> int:
@@ -60,3 +67,8 @@ class Meter:
         with contextlib.suppress(OSError):
             progress = {"doing": self._doing, "done": self._done, "total": self._total, "unit": "bytes"}
             files.write_json(os.path.join(_job_folder[0], PROGRESS), progress)
+
+    def counting(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            yield chunk
+            self.add(len(chunk))

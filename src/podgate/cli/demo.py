@@ -6,6 +6,7 @@ import time
 from argparse import Namespace
 from pathlib import Path
 
+from podgate.archive.planning import DELETE
 from podgate.cli import connect
 from podgate.cli.context import lab_of
 from podgate.cli.gated import interactive
@@ -13,7 +14,7 @@ from podgate.cli.main import run_command
 from podgate.cli.output import Outcome, err, out
 from podgate.errors import PodgateError, UsageError
 from podgate.practice import demo_lab
-from podgate.practice.demo_lab import CLEAN, DRIFTED, STALE
+from podgate.practice.demo_lab import ARCHIVE, CLEAN, DRIFTED, STALE
 from podgate.practice.starter import RECIPE
 from podgate.report import terminal
 from podgate.report.document import Section
@@ -75,6 +76,8 @@ def demo(arguments: Namespace) -> Outcome:
     tour.stop("Training on the stale pod is refused")
     tour.type(f"train {RECIPE} --pod {STALE}", expect="venv.stale")
 
+    _retire_and_restore(tour, root)
+
     tour.stop("Training on a clean pod waits for approval")
     trained = tour.type(f"train {RECIPE} --pod {CLEAN}")
 
@@ -87,6 +90,25 @@ def demo(arguments: Namespace) -> Outcome:
         f"Stop them with: podgate down --config {root}",
     ]
     return outcome
+
+
+def _retire_and_restore(tour: Tour, root: Path) -> None:
+    tour.stop("Retire the old project: archive, prove, and only then delete")
+    before = demo_lab.fingerprints(demo_lab.stale_folder(root))
+    retired = tour.type(f"retire old-project --to {ARCHIVE} --pods {STALE}").data
+    if retired["decision"]["choice"] == DELETE:
+        tour.type(f"audit --pods {STALE}")
+
+    tour.stop("Restore it, beside its old place")
+    (place,) = tour.type(f"restore {retired['run']} --into {retired['run']}").data["pods"][STALE]["paths"]
+    after = demo_lab.fingerprints(Path(place))
+    wrong = [name for name in {*before, *after} if before.get(name) != after.get(name)]
+    if any(name in after or not name.startswith(".venv/") for name in wrong):
+        raise PodgateError(
+            "demo.stopped", f"The restored files differ: {', '.join(wrong)}", "This is a fault in podgate."
+        )
+    tour.say(f"All {len(after)} restored entries match the originals in bytes, mode and time.")
+    tour.say(f"The other {len(wrong)} were the venv's scaffolding, which the plan discarded.")
 
 
 def _accuracy(run: str, model: str) -> Outcome:

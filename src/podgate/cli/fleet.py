@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from podgate.cli.context import allowed, fleet_of, lab_of
-from podgate.cli.gated import through_gate
+from podgate.cli.gated import run_flow
 from podgate.cli.output import Outcome
 from podgate.errors import UsageError
 from podgate.fleet.health import PodHealth, examine, examine_all
@@ -43,14 +43,9 @@ def sync(arguments: Namespace) -> Outcome:
 
 
 def _over_pods(arguments: Namespace, flow: str, **parameters: object) -> Outcome:
-    from podgate.cli.connect import connect
-
     fleet = fleet_of(arguments)
     fleet.select(arguments.pods)
-    driver = connect(fleet)
-    return through_gate(
-        driver, driver.start(flow, pods=arguments.pods, allow=allowed(arguments), **parameters), arguments
-    )
+    return run_flow(fleet, arguments, flow, pods=arguments.pods, allow=allowed(arguments), **parameters)
 
 
 def _verdicts(examined: list[PodHealth], passed: bool) -> Outcome:

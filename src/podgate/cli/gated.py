@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from podgate.cli.outcomes import outcome_of, plan_sections
 from podgate.cli.output import Outcome, err, notice, out
 from podgate.errors import UsageError
+from podgate.fleet.inventory import Fleet
 from podgate.ledger.gates import Gate
 from podgate.ledger.plan import REJECT
 from podgate.ledger.runs import Run
@@ -19,6 +20,13 @@ if TYPE_CHECKING:
 
 def interactive(arguments: Namespace) -> bool:
     return sys.stdin.isatty() and sys.stdout.isatty() and not arguments.json
+
+
+def run_flow(fleet: Fleet, arguments: Namespace, flow: str, **parameters: object) -> Outcome:
+    from podgate.cli.connect import connect
+
+    driver = connect(fleet)
+    return through_gate(driver, driver.start(flow, **parameters), arguments)
 
 
 def through_gate(driver: "Driver", run: Run, arguments: Namespace, scripted: str | None = None) -> Outcome:

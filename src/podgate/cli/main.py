@@ -5,8 +5,9 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from podgate.agent.findings import as_text
 from podgate.cli.parser import build_parser
-from podgate.errors import PodgateError
+from podgate.errors import PodgateError, UsageError
 
 if TYPE_CHECKING:
     from podgate.cli.output import Outcome
@@ -19,6 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run_command(words: list[str]) -> "Outcome":
     try:
+        if odd := next((word for word in words if as_text(word) != word), None):
+            raise UsageError("call.invalid", f"{odd} is not UTF-8", "In a pattern, put ? for each such byte.")
         arguments = build_parser().parse_args(words)
         module, function = arguments.handler.split(":")
         outcome: Outcome = getattr(importlib.import_module(f"podgate.cli.{module}"), function)(arguments)

@@ -54,7 +54,7 @@ def build_parser() -> Parser:
     )
     root.set_defaults(config=None, json=False, detach=False)
     root.add_commands()
-    for add in (_workspace, _fleet, _training, _gates, _runs):
+    for add in (_workspace, _fleet, _archive, _training, _gates, _runs):
         add(root)
     return root
 
@@ -97,6 +97,52 @@ def _fleet(root: Parser) -> None:
     for parser in (health, audit, sync):
         parser.add_pods()
         parser.add_allow()
+
+
+def _archive(root: Parser) -> None:
+    retire = root.command("retire", "archive:retire", "archive files, prove the copy, and then delete them")
+    retire.add_argument(
+        "patterns", nargs="+", metavar="PATTERN", help="a path or glob, whole or from the workspace"
+    )
+    retire.add_argument(
+        "--discard", action="append", default=[], metavar="GLOB", help="delete this with no copy"
+    )
+    retire.add_pods()
+    retire.add_allow()
+    retire.add_detach()
+    restore = root.command(
+        "restore", "archive:restore", "bring back what a run archived; nothing is overwritten"
+    )
+    restore.add_argument("retired", metavar="RUN")
+    restore.add_argument(
+        "--from", dest="source", metavar="ARCHIVE", help="take the receipt from there, not the ledger"
+    )
+    restore.add_argument("--pods", type=_names, metavar="A,B", help="whose files (default: all of the run's)")
+    restore.add_argument("--onto", metavar="POD", help="put them on another pod")
+    restore.add_argument(
+        "--into", metavar="FOLDER", help="put them below this folder, in place of the workspace"
+    )
+    upload = root.command("upload", "archive:upload", "copy a folder to an archive, and prove the copy")
+    verify = root.command("verify", "archive:verify", "compare a folder with an archive, by content")
+    for parser in (upload, verify):
+        parser.add_argument("source", metavar="POD:PATH")
+    upload.add_argument(
+        "--as", dest="as_path", metavar="PATH", help="its path there (default: POD/FULL/PATH)"
+    )
+    verify.add_argument(
+        "--against", required=True, metavar="PLACE", help="ARCHIVE[/PATH] or hf://REPO[@REV][/PATH]"
+    )
+    verify.add_argument("--ignore", action="append", default=[], metavar="GLOB", help="leave this out")
+    for parser in (retire, upload):
+        parser.add_argument(
+            "--to", required=True, metavar="ARCHIVE", help="one of the archives in podgate.yaml"
+        )
+        parser.add_argument(
+            "--secrets-to", metavar="ARCHIVE", help="a folder for secrets, which never go to the Hub"
+        )
+    for parser in (retire, upload, verify):
+        summary = "read every byte back (the default), or trust the Hub's listed hashes"
+        parser.add_argument("--proof", choices=("read", "listing"), default="read", help=summary)
 
 
 def _training(root: Parser) -> None:

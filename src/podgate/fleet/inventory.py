@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from podgate.agent import site
 from podgate.errors import UsageError
 from podgate.fleet.addresses import Login, Target
-from podgate.workspace.config import Config, PodDefaults, PodEntry, Policy
+from podgate.workspace.config import Archive, Config, PodDefaults, PodEntry, Policy
 from podgate.workspace.documents import read_yaml, suggestion, validate
 from podgate.workspace.folder import resolve
 
@@ -46,6 +46,7 @@ class Fleet(BaseModel):
     config_sha256: str
     pods: dict[str, Pod]
     policy: Policy
+    archives: dict[str, Archive] = {}
     allowed_once: list[str] = Field([], description="The codes in policy.allow that only this run added.")
 
     @property
@@ -56,6 +57,12 @@ class Fleet(BaseModel):
         if name not in self.pods:
             raise UsageError("pod.unknown", f"{self.config} has no pod `{name}`", suggestion(name, self.pods))
         return self.pods[name]
+
+    def archive(self, name: str) -> Archive:
+        if name not in self.archives:
+            fix = suggestion(name, self.archives) if self.archives else "List one under `archives:`."
+            raise UsageError("archive.unknown", f"{self.config} has no archive `{name}`", fix)
+        return self.archives[name]
 
     def select(self, names: Sequence[str] | None) -> list[Pod]:
         """The pods with these names or tags; all of them by default."""
@@ -70,7 +77,7 @@ class Fleet(BaseModel):
         told = pod.model_dump(include=set(site.Site.__annotations__))
         policy = self.policy.model_dump()
         for key in ("stale", "launchers"):
-            policy[key] = [self._on(pod, given, f"policy.{key}") for given in policy[key]]
+            policy[key] = [self.path_on(pod, given, f"policy.{key}") for given in policy[key]]
         return cast(site.Site, {**told, "local": pod.address is None, "policy": policy})
 
     def allowing(self, codes: Iterable[str]) -> "Fleet":
@@ -78,8 +85,8 @@ class Fleet(BaseModel):
         policy = self.policy.model_copy(update={"allow": [*self.policy.allow, *once]})
         return self.model_copy(update={"policy": policy, "allowed_once": once})
 
-    def _on(self, pod: Pod, given: str, key: str) -> str:
-        """A path of the policy on one pod. `{workspace}` serves a fleet whose workspaces differ."""
+    def path_on(self, pod: Pod, given: str, key: str) -> str:
+        """A path of the policy or of an archive, on one pod. `{workspace}` serves a fleet whose workspaces differ."""
         return _path(given.replace("{workspace}", pod.workspace), key, pod.address is None, self.config)
 
 
@@ -87,9 +94,18 @@ def load_fleet(path: Path) -> Fleet:
     config = validate(Config, read_yaml(path, "configuration"), path)
     entries = config.pods or {"here": PodEntry(local=True)}
     pods = {name: _pod(name, entry, config.defaults, path) for name, entry in entries.items()}
-    fleet = Fleet(config=path, config_sha256=config_digest(path), pods=pods, policy=config.policy)
+    fleet = Fleet(
+        config=path,
+        config_sha256=config_digest(path),
+        pods=pods,
+        policy=config.policy,
+        archives=config.archives,
+    )
     for pod in pods.values():
         fleet.site(pod)  # Finds a bad path in the policy now, and not in the middle of a flow.
+    for archive in fleet.archives.values():
+        if archive.pod:
+            fleet.pod(archive.pod)
     return fleet
 
 

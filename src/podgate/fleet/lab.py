@@ -22,8 +22,10 @@ class Lab:
         ledger: Ledger,
         keys: KeySource = key_from_file,
         secrets: Mapping[str, str] | None = None,
+        hub_tokens: Mapping[str, str] | None = None,
     ) -> None:
         self.fleet, self.ledger, self._keys, self.secrets = fleet, ledger, keys, secrets or {}
+        self.hub_tokens = hub_tokens or {}
         self._links: dict[str, Link] = {}
         self._lock = threading.Lock()
 

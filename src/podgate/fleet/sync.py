@@ -2,24 +2,18 @@
 
 import dataclasses
 import hashlib
-import importlib.metadata
-import os
 import posixpath
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from uv import find_uv_bin
-
-from podgate.agent import files, uv
+from podgate.agent import files
 from podgate.agent.findings import Finding
 from podgate.agent.sync import code, steps
-from podgate.errors import Blocked, PodError, PodgateError
+from podgate.errors import Blocked, PodgateError
 from podgate.fleet import sync_tables
 from podgate.fleet.inventory import Pod
 from podgate.fleet.lab import Lab
-from podgate.fleet.link import Link
+from podgate.fleet.tooling import provide_uv
 from podgate.fleet.volumes import Volumes
 from podgate.ledger.gates import Operation
 from podgate.ledger.plan import Plan
@@ -128,7 +122,7 @@ def _plan_pod(lab: Lab, volumes: Volumes, pod: Pod, ref: str | None, exact: bool
     try:
         values = _secrets_of(lab, pod)
         if pod.project:
-            _provide_uv(link)
+            provide_uv(link)
         answer = link.remote(steps.plan, 2 * code.SECONDS)(link.site, pod.repo, ref, exact, values)
         if answer["plan"] is None:
             return Part(pod, None, [Finding(**answer["refusal"], pod=pod.name)])  # type: ignore[arg-type]
@@ -138,21 +132,6 @@ def _plan_pod(lab: Lab, volumes: Volumes, pod: Pod, ref: str | None, exact: bool
     except PodgateError as error:
         return Part(pod, None, [dataclasses.replace(finding, pod=pod.name) for finding in error.findings])
     return Part(pod, answer["plan"] if all(user.severity == "warning" for user in users) else None, users)
-
-
-def _provide_uv(link: Link) -> None:
-    """A pod that has neither uv nor a working pip gets this machine's copy."""
-    platform = link.remote(steps.provide_uv, 700)(link.site, importlib.metadata.version("uv"))
-    if platform is None:
-        return
-    if platform != f"{sys.platform} {os.uname().machine}":
-        message = f"pip could not install uv, and this machine's uv does not run on {platform}"
-        raise PodError("uv.missing", message, "Install uv on the pod.", link.pod.name)
-    ours = Path(find_uv_bin())
-    with ours.open("rb") as source:
-        link.remote(files.put)(
-            uv.own_uv(link.site), files.sha256_of(str(ours)), files.chunks_of(source), 0o755
-        )
 
 
 def _shared_files(pod: Pod) -> list[str] | None:

@@ -51,12 +51,17 @@ class Volumes:
     def of(self, pod: Pod) -> Volume:
         return self._of[pod.name]
 
+    def real_workspace(self, pod: Pod) -> str:
+        """Inventories spell paths without links, and a workspace may be reached through one."""
+        return self._lab.link(pod).remote(files.real_path)(pod.workspace)
+
     def in_use(self, pod: Pod, paths: Sequence[str], code: str) -> list[Finding]:
         """Why these paths of the pod may not be changed now. None of it can be allowed, except silence."""
         volume, found = self.of(pod), []
-        shared = [
-            posixpath.relpath(path, pod.workspace) for path in paths if files.within(path, pod.workspace)
-        ]
+        homes = (pod.workspace, self.real_workspace(pod))
+        shared = list(
+            {posixpath.relpath(path, home) for path in paths for home in homes if files.within(path, home)}
+        )
         for peer in volume.pods:
             there = list(paths) if peer == pod else [posixpath.join(peer.workspace, path) for path in shared]
             for user in self._lab.link(peer).remote(usage.users)(there)[:3] if there else ():

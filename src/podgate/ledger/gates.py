@@ -15,7 +15,7 @@ from sqlalchemy.exc import IntegrityError
 from podgate.errors import Blocked, PodgateError, UsageError
 from podgate.ledger.database import Database
 from podgate.ledger.plan import REJECT, Plan
-from podgate.ledger.tables import decisions, gates, operations
+from podgate.ledger.tables import decisions, gates, operations, runs
 
 Status = Literal["waiting", "approved", "rejected", "spent", "void"]
 
@@ -135,6 +135,10 @@ class Gates:
         )
         found = self._database.rows(query.where(operations.c.run_id == run_id))
         return Operation(**found[0], decision=Decision(**found[0])) if found else None
+
+    def under_way(self) -> list[Operation]:
+        running = self._database.rows(sa.select(runs.c.id).join(operations).where(runs.c.status == "running"))
+        return [operation for row in running if (operation := self.operation(row["id"]))]
 
     def _select(self, condition: sa.ColumnElement[bool]) -> list[Gate]:
         query = gates.outerjoin(decisions).select().where(condition).order_by(gates.c.created_at)

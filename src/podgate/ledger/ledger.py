@@ -10,6 +10,7 @@ from podgate.ledger.database import Database
 from podgate.ledger.gates import Gates
 from podgate.ledger.host_keys import HostKeys
 from podgate.ledger.pods import Pods
+from podgate.ledger.receipts import Receipts
 from podgate.ledger.runs import Runs
 
 
@@ -20,6 +21,7 @@ class Ledger:
         self.gates = Gates(database)
         self.checkpoints = Checkpoints(database)
         self.pods = Pods(database)
+        self.receipts = Receipts(database)
         self.host_keys = HostKeys(database)
 
 

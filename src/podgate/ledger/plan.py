@@ -18,6 +18,7 @@ class Plan(BaseModel):
     choices: list[str]  # The first is what a plain `approve` chooses. Rejecting is always offered.
     inputs: dict[str, Any]  # Actions, targets and the identity of inputs: all that the digest covers.
     context: dict[str, Any] = {}  # Measurements and the like, which may change without voiding an approval.
+    uses: dict[str, list[str]] = {}  # Paths, by pod, that must not be retired while the operation runs.
     sections: list[Section] = []
     findings: list[Finding] = []
     only_adds: bool = False  # Such a plan needs no person. It is recorded like any other.

@@ -1,6 +1,6 @@
 """The ledger's tables. A change here needs a migration, and a test compares the two."""
 
-from sqlalchemy import JSON, Column, Float, ForeignKey, MetaData, String, Table, Text
+from sqlalchemy import JSON, Column, Float, ForeignKey, LargeBinary, MetaData, String, Table, Text
 
 metadata = MetaData()
 
@@ -86,4 +86,14 @@ pods = Table(
     Column("name", String, primary_key=True),
     Column("volume", String),
     Column("audited", JSON),
+)
+
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("run_id", String, ForeignKey("runs.id"), primary_key=True),
+    Column("pod", String, primary_key=True),
+    Column("content", LargeBinary, nullable=False),
+    Column("summary", JSON, nullable=False),
+    Column("created_at", Float, nullable=False),
 )

@@ -1,5 +1,7 @@
 """The lab that the demo tours: a starter workspace and three practice pods, one with a stale venv."""
 
+import os
+import random
 from pathlib import Path
 
 from podgate.errors import UsageError
@@ -11,6 +13,7 @@ from podgate.workspace.folder import CONFIG
 
 PODS = ("pod1", "pod2", "pod3")
 CLEAN, STALE, DRIFTED = PODS
+ARCHIVE = "shelf"
 
 
 def stale_folder(root: Path) -> Path:
@@ -34,12 +37,41 @@ def set_up(root: Path) -> str:
             project.check_out(pod.project, borrow=True)
         entries[name] = {**pod.entry(), "project": str(pod.project)}
     _fall_behind(project, PracticePod(root, DRIFTED))
-    make_venv(stale_folder(root) / ".venv")
+    _leave_old_project(project, stale_folder(root))
     policy = {"min_free_gb": 1, "stale": ["{workspace}/old-project"], "watch": ["labkit"]}
-    (root / CONFIG).write_text(dump_yaml({"pods": entries, "policy": policy}))
+    archives = {ARCHIVE: {"folder": "{workspace}/archive", "pod": CLEAN}}
+    (root / CONFIG).write_text(dump_yaml({"pods": entries, "policy": policy, "archives": archives}))
     return server
 
 
 def _fall_behind(project: PracticeProject, pod: PracticePod) -> None:
     """Someone installed an old version by hand."""
     uv(pod.project, "pip", "install", "--python", str(pod.venv), str(project.wheel("labkit==0.9")))
+
+
+def _leave_old_project(project: PracticeProject, folder: Path) -> None:
+    make_venv(folder / ".venv")
+    uv(folder, "pip", "install", "--python", ".venv", str(project.wheel("hand-built==0.1")))
+    (folder / "results/empty").mkdir(parents=True, exist_ok=True)
+    (folder / "results/weights.bin").write_bytes(random.Random(0).randbytes(5_000_000))
+    (folder / "run.sh").write_text("#!/bin/sh\n.venv/bin/python train.py\n")
+    (folder / "run.sh").chmod(0o755)
+    if not (folder / "latest").is_symlink():
+        (folder / "latest").symlink_to("results")
+
+
+def fingerprints(folder: Path) -> dict[str, tuple[int, int, bytes]]:
+    """Mode, time and content of everything below a folder, read without podgate's help."""
+    found = {}
+    for parent, folders, names in os.walk(folder):
+        for path in (Path(parent, name) for name in folders + names):
+            status = path.lstat()
+            content = (
+                os.fsencode(os.readlink(path))
+                if path.is_symlink()
+                else path.read_bytes()
+                if path.is_file()
+                else b""
+            )
+            found[str(path.relative_to(folder))] = (status.st_mode, status.st_mtime_ns, content)
+    return found

@@ -2,17 +2,22 @@
 
 import unicodedata
 from collections.abc import Mapping
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
+
+from podgate.agent.findings import as_text
+
+Text = Annotated[str, BeforeValidator(as_text)]
 
 
 class Section(BaseModel):
     """A heading, lines of text and a table, each optional. A table without columns is a list of facts."""
 
-    heading: str = ""
-    lines: list[str] = []
-    columns: list[str] = []
-    rows: list[list[str]] = []
+    heading: Text = ""
+    lines: list[Text] = []
+    columns: list[Text] = []
+    rows: list[list[Text]] = []
 
 
 def facts(heading: str, pairs: Mapping[str, object]) -> Section:
@@ -25,13 +30,11 @@ def printable(text: str) -> str:
     """Spell out what could steer a terminal, reorder a line or break an encoder. Newlines stay."""
     if text.isprintable():
         return text
-    return "".join(_spelled(c) if c != "\n" and unicodedata.category(c)[0] == "C" else c for c in text)
-
-
-def _spelled(character: str) -> str:
-    if "\udc80" <= character <= "\udcff":  # A byte of a file name that is not UTF-8.
-        return f"\\x{ord(character) - 0xDC00:02x}"
-    return character.encode("unicode_escape").decode()
+    odd = (unicodedata.category(character)[0] == "C" and character != "\n" for character in as_text(text))
+    return "".join(
+        c.encode("unicode_escape").decode() if spelt else c
+        for c, spelt in zip(as_text(text), odd, strict=True)
+    )
 
 
 def count(number: int, noun: str) -> str:

@@ -91,6 +91,7 @@ def plan_training(link: Link, checked: CheckedRecipe, health: PodHealth) -> Plan
             "data_files": sources,
             "git": git_state(checked.path.parent),
         },
+        uses={pod.name: [answer["model"]["name"]] if answer["model"]["digest"] else []},
         sections=[_summary(recipe, inputs, health), _data_table(checked, answer["tokens"])],
         findings=[*checked.findings, *(finding for finding in health.findings if finding.code != "pod.idle")],
     )

@@ -1,6 +1,5 @@
 """Ask a pod's own venv whether it can train a recipe: libraries, CUDA, model and tokens."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +26,8 @@ def data_path(pod: Pod, sha256: str) -> str:
 
 
 def send_data(link: Link, frozen: Path, sha256: str) -> str:
-    def content() -> Iterator[bytes]:
-        with frozen.open("rb") as source:
-            yield from files.chunks_of(source)
-
     path = data_path(link.pod, sha256)
-    link.ensure(path, sha256, content)
+    link.ensure(path, sha256, lambda: files.read(str(frozen)))
     return path
 
 

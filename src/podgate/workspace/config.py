@@ -89,7 +89,34 @@ class Policy(Section):
     allow: Words = []
 
 
+class Archive(Section):
+    repo: Annotated[str, Field(pattern=r"^\w[\w.-]*/\w[\w.-]*$")] | None = None
+    endpoint: Annotated[str, Field(pattern=r"^https?://[^@\s]+$")] | None = None
+    private: bool = True
+    folder: Text | None = None
+    pod: Name | None = None
+    prefix: str = ""
+
+    @field_validator("prefix")
+    @classmethod
+    def _plain_prefix(cls, prefix: str) -> str:
+        if prefix.strip("/") and not all(
+            re.fullmatch(r"\w[\w.-]*", part) for part in prefix.strip("/").split("/")
+        ):
+            raise ValueError("a prefix is folder names of letters, digits, dots, hyphens and underscores")
+        return prefix.strip("/")
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if bool(self.repo) == bool(self.folder):
+            raise ValueError("give exactly one of `repo` and `folder`")
+        if self.pod if self.repo else self.endpoint:
+            raise ValueError("`pod` goes with `folder`, and `endpoint` with `repo`")
+        return self
+
+
 class Config(Section):
     defaults: PodDefaults = PodDefaults()
     pods: dict[Name, PodEntry] = {}
     policy: Policy = Policy()
+    archives: dict[Name, Archive] = {}

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import Iterator
 
 from podgate.agent import packages, project
 from podgate.agent.facts import Facts
 from podgate.agent.findings import Finding
 from podgate.agent.site import Site
-
-RETIRE = "Back up what you need from it, then remove it."
 
 
 def _rebuild(site: Site) -> str:
@@ -44,11 +43,12 @@ def login(site: Site, facts: Facts) -> Iterator[Finding]:
 
 def stale(site: Site, facts: Facts) -> Iterator[Finding]:
     for folder in facts.get("stale", []):
+        fix = f"Run `podgate retire {shlex.quote(folder['path'])} --to ARCHIVE --pods {site['name']}`."
         if folder["has_venv"]:
             message = f"The stale folder {folder['path']} still has a .venv that a launcher could pick up"
-            yield Finding("venv.stale", "error", message, RETIRE)
+            yield Finding("venv.stale", "error", message, fix)
         else:
-            yield Finding("dir.stale", "warning", f"The stale folder {folder['path']} is still there", RETIRE)
+            yield Finding("dir.stale", "warning", f"The stale folder {folder['path']} is still there", fix)
 
 
 def drift(site: Site, facts: Facts) -> Iterator[Finding]:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from typing import TypedDict
 
-from podgate.agent import commands, locks, usage, uv
+from podgate.agent import locks, usage
 from podgate.agent.environment import job_environment
 from podgate.agent.findings import Refusal
 from podgate.agent.protocol import AgentError
@@ -60,25 +58,3 @@ def apply(site: Site, approved: PodPlan, exact: bool, values: dict[str, str], ru
         left = venv.apply(site, project, approved["venv"], exact, f".before-{run}", env)
     secrets.apply(site, approved["secrets"], values, env)
     return left
-
-
-def provide_uv(site: Site, version: str) -> str | None:
-    """See that the pod has a uv that reports in JSON, by pip if need be. Failing that, returns its platform."""
-    env = job_environment(site)
-    program = uv.find(site, env)
-    if program and "--output-format" in commands.run([program, "sync", "--help"], env, 60).out:
-        return None
-    tools = os.path.dirname(os.path.dirname(uv.own_uv(site)))
-    pip = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--quiet",
-        "--retries=0",
-        "--only-binary=:all:",
-        "--upgrade",
-    ]
-    if commands.run([*pip, "--target", tools, f"uv=={version}"], env, 600).status == 0:
-        return None
-    return f"{sys.platform} {os.uname().machine}"

@@ -1,7 +1,7 @@
-"""Runs, gates, decisions, operations, jobs, checkpoints, host keys and pods."""
+"""Runs, gates, decisions, operations, jobs, checkpoints, host keys, pods and receipts."""
 
 from alembic import op
-from sqlalchemy import JSON, Column, Float, ForeignKey, String, Text
+from sqlalchemy import JSON, Column, Float, ForeignKey, LargeBinary, String, Text
 
 revision = "0001"
 down_revision = None
@@ -73,4 +73,12 @@ def upgrade() -> None:
         Column("name", String, primary_key=True),
         Column("volume", String),
         Column("audited", JSON),
+    )
+    op.create_table(
+        "receipts",
+        Column("run_id", String, ForeignKey("runs.id"), primary_key=True),
+        Column("pod", String, primary_key=True),
+        Column("content", LargeBinary, nullable=False),
+        Column("summary", JSON, nullable=False),
+        Column("created_at", Float, nullable=False),
     )

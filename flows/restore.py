@@ -1,0 +1,35 @@
+"""The restore flow."""
+
+from typing import Annotated, Any
+
+from prefect import flow
+from prefect.client.schemas.objects import State
+from pydantic import Field
+
+from podgate.flows.parameters import FleetName
+from podgate.tasks.recording import ActiveRun, on_cancellation, recorded
+from podgate.tasks.restoring import find_receipts, restore_all
+
+
+@flow(name="restore", persist_result=False, on_cancellation=[on_cancellation])
+def restore(
+    retired: Annotated[str, Field(description="The run to bring back, such as retire-3f9a2c1b07.")],
+    source: Annotated[
+        str | None, Field(description="An archive to take the receipt from, and not the ledger.")
+    ] = None,
+    pods: Annotated[
+        list[str] | None, Field(description="Whose files. With none, those of all its pods.")
+    ] = None,
+    onto: Annotated[str | None, Field(description="Another pod to put them on.")] = None,
+    into: Annotated[
+        str | None, Field(description="A folder to put them below, in place of the workspace.")
+    ] = None,
+    fleet: FleetName = "",
+) -> State[Any]:
+    """Bring back what a retirement or an upload archived. Nothing is overwritten."""
+
+    def steps(run: ActiveRun) -> None:
+        restore_all(run, find_receipts(run, retired, source, pods, onto), source, onto, into)
+        run.fail_on_findings()
+
+    return recorded(retired, fleet, steps)

@@ -1,0 +1,136 @@
+"""What an archive holds, loose or in packs, and whether it holds a given file."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Callable, Sequence, cast
+
+from podgate.agent.archive import hashing, packs
+from podgate.agent.archive.entries import Entry
+from podgate.agent.archive.folder import FolderStore, machine
+from podgate.agent.archive.relay import RelayStore
+from podgate.agent.archive.store import Listed, Missing, Spec, Store
+from podgate.agent.protocol import AgentError
+from podgate.agent.work import Meter
+
+# The uploader adds "hub", which needs more than the standard library.
+KINDS: dict[str, Callable[[Spec], Store]] = {"folder": FolderStore, "relay": RelayStore}
+
+
+class Held(Listed, total=False):
+    kind: str
+    target: str
+    pack: str
+    offset: int
+
+
+class Catalog:
+    def __init__(self, spec: Spec) -> None:
+        self.store = KINDS[spec["kind"]](spec)
+        self.about = self.store.about()
+        self.held: dict[str, Held] = {}
+        self._indexes: dict[str, list[Held]] = {}
+        self.refresh()
+
+    def refresh(self) -> None:
+        self.store.pin()
+        self.listing = self.store.listing()
+        self.held = {}
+        for name, listed in self.listing.items():
+            if os.path.basename(os.path.dirname(name)) != packs.FOLDER or not name.endswith(
+                (".tar", ".json")
+            ):
+                self.held[name] = cast(Held, {"kind": "file", **listed})
+        for index in self.listing:
+            tar = index[: -len(".json")] + ".tar"
+            if index not in self.held and index.endswith(".json") and tar in self.listing:
+                for member in self._members(index):
+                    self.held.setdefault(member["name"], {**member, "pack": tar})  # type: ignore[typeddict-item]
+
+    def claims(self, name: str, entry: Entry) -> bool:
+        """Whether the archive says that `name` is this entry. For a folder, that means reading it."""
+        held = self.held.get(name)
+        if held is None or (held["kind"], held["size"]) != (entry["kind"], entry["size"]):
+            return False
+        if entry["kind"] != "file":
+            return held.get("target") == entry.get("target")
+        if "sha256" not in entry or self.is_itself(held, entry):
+            return False
+        if "blob" in held:
+            return held["blob"] == hashing.hash_entry(entry, as_git_blob=True)
+        if "sha256" not in held:
+            (held["sha256"],) = self.store.digests(name, None)
+        return held["sha256"] == entry["sha256"]
+
+    def by_digest(self, names: list[str]) -> dict[str, list[str]]:
+        """These files by their SHA-256, or by their git hash where the archive lists only that."""
+        unknown = [name for name in names if not {"sha256", "blob"} & set(self.held[name])]
+        meter = Meter("hashing the archive", sum(self.held[name]["size"] for name in unknown))
+        hashed = hashing.in_parallel(
+            lambda n: self.store.digests(n, None, meter), unknown, lambda n: self.held[n]["size"]
+        )
+        for name, (digest,) in zip(unknown, hashed):
+            self.held[name]["sha256"] = digest
+        found: dict[str, list[str]] = {}
+        for name in sorted(names):
+            found.setdefault(self.held[name].get("blob") or self.held[name]["sha256"], []).append(name)
+        return found
+
+    def unproven(self, entries: Sequence[Entry], by_listing: bool) -> list[Entry]:
+        """The files whose bytes are not at their `name`. Each that is packed learns where."""
+        failed = []
+        by_file: dict[str, list[Entry]] = {}
+        for entry in entries:
+            held = self.held.get(entry["name"])
+            if (
+                not held
+                or (held["kind"], held["size"]) != ("file", entry["size"])
+                or self.is_itself(held, entry)
+            ):
+                failed.append(entry)
+                continue
+            if "pack" in held:
+                entry["pack"], entry["offset"] = held["pack"], held["offset"]
+            # A pack's index is podgate's own claim, and the listing does not vouch for it.
+            if by_listing and "pack" not in held:
+                failed += [] if self.claims(entry["name"], entry) else [entry]
+            else:
+                by_file.setdefault(held.get("pack", entry["name"]), []).append(entry)
+        sizes = {name: sum(entry["size"] for entry in group) for name, group in by_file.items()}
+        meter = Meter("reading back", sum(sizes.values()))
+        wrong = hashing.in_parallel(
+            lambda name: self._read_back(name, by_file[name], meter),
+            list(by_file),
+            sizes.__getitem__,
+            self.store.readers,
+        )
+        return failed + [entry for group in wrong for entry in group]
+
+    def _read_back(self, name: str, entries: list[Entry], meter: Meter) -> list[Entry]:
+        spans = sorted({span_of(entry) for entry in entries})
+        try:
+            found = dict(zip(spans, self.store.digests(name, spans, meter)))
+        except Missing:
+            return entries
+        return [entry for entry in entries if found[span_of(entry)] != entry["sha256"]]
+
+    def is_itself(self, held: Held, entry: Entry) -> bool:
+        """A file is never its own proof, under whatever second name."""
+        return held.get("inode") == entry["inode"] and self.about["machine"] == _MACHINE
+
+    def _members(self, index: str) -> list[Held]:
+        if index not in self._indexes:
+            try:
+                self._indexes[index] = json.loads(b"".join(self.store.read(index)))["members"]
+            except (ValueError, KeyError, TypeError, Missing):
+                raise AgentError(f"the archive's index {index} is damaged") from None
+        return self._indexes[index]
+
+
+def span_of(entry: Entry) -> tuple[int, int]:
+    """A loose file is read to its end, so that extra bytes count."""
+    return (entry["offset"], entry["size"]) if "pack" in entry else (0, -1)
+
+
+_MACHINE = machine()

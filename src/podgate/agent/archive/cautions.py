@@ -1,0 +1,114 @@
+"""What a person should know before approving: secrets, broken models, and caches."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import struct
+from typing import Iterator
+
+from podgate.agent import files
+from podgate.agent.archive.entries import Entry, ancestors, stored
+from podgate.agent.archive.hashing import open_file
+
+SECRET_NAME = re.compile(
+    r".*/(?:\.env(?:rc|\.(?!example$|sample$|template$)[^/]+)?|[^/]+\.env|id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)?|\.netrc|\.pypirc"
+    r"|\.git-credentials|\.?huggingface/(?:token|stored_tokens)|\.aws/credentials|\.kube/config|[^/]+\.(?:p12|pfx|ppk))",
+    re.DOTALL,
+)
+# Each pattern runs only on files that have its plain start, which is many times faster.
+SECRET_CONTENT = {
+    b"PRIVATE KEY": re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY(?: BLOCK)?-----(?:\\n|\s)+[\w+/:-]{8}"),
+    b"hf_": re.compile(rb"hf_[A-Za-z0-9]{34}\b"),
+    b"ghp_": re.compile(rb"ghp_[A-Za-z0-9]{36}\b"),
+    b"github_pat_": re.compile(rb"github_pat_\w{60}"),
+    b"AKIA": re.compile(rb"AKIA[0-9A-Z]{16}\b"),
+    b"sk-": re.compile(rb"\bsk-(?:ant-|proj-)[\w-]{40}|\bsk-[A-Za-z0-9]{48}\b"),
+    b"WANDB_API_KEY": re.compile(rb"WANDB_API_KEY\W{1,4}\w{40}"),
+    b"url = http": re.compile(rb"url = https?://[^/\s:]+:[^/\s@]+@"),
+}
+SEARCHED_BYTES = 256 << 10
+WEIGHTS = (".safetensors", ".bin", ".gguf", ".pt", ".pth", ".onnx", ".msgpack", ".h5")
+SHARD = re.compile(r"(.*-)\d{5}(-of-(\d{5})\.\w+)", re.DOTALL)
+CACHES = (
+    ".cache",
+    "hf_cache",
+    "node_modules",
+    ".mypy_cache",
+    ".ruff_cache",
+    ".pytest_cache",
+    ".triton",
+    ".ipynb_checkpoints",
+)
+
+
+def is_secret(entry: Entry, read: bool) -> bool:
+    if SECRET_NAME.fullmatch(entry["path"]):
+        return True
+    if not 16 <= entry["size"] <= SEARCHED_BYTES or not (read or entry["path"].endswith((".pem", ".key"))):
+        return False
+    descriptor = open_file(entry["path"])
+    try:
+        content = os.read(descriptor, entry["size"])
+    finally:
+        os.close(descriptor)
+    return any(start in content and pattern.search(content) for start, pattern in SECRET_CONTENT.items())
+
+
+def model_folders(entries: list[Entry]) -> set[str]:
+    weights, configs, pipelines = set(), set(), set()
+    for entry in entries:
+        folder, _, name = entry["path"].rpartition("/")
+        if name.endswith(WEIGHTS):
+            weights.add(folder)
+        elif name in ("config.json", "adapter_config.json"):
+            configs.add(folder)
+        elif name == "model_index.json":
+            pipelines.add(folder)
+    return (weights & configs) | pipelines
+
+
+def broken_models(entries: list[Entry]) -> Iterator[str]:
+    present = {entry["path"] for entry in entries}
+    missing: set[str] = set()
+    for entry in stored(entries):
+        path = entry["path"]
+        if entry["kind"] != "file" or not path.endswith((*WEIGHTS, ".index.json")):
+            continue
+        if path.endswith(".safetensors") and not _whole_safetensors(entry):
+            yield f"{path} is truncated, or is no safetensors file"
+        if shard := SHARD.fullmatch(path):
+            missing.update(f"{shard[1]}{n:05}{shard[2]}" for n in range(1, int(shard[3]) + 1))
+        if path.endswith(".index.json"):
+            with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
+                shards = set(json.loads(files.read_text(path) or "")["weight_map"].values())
+                missing.update(os.path.join(os.path.dirname(path), name) for name in shards)
+    for path in sorted(missing - present):
+        if not os.path.lexists(path):
+            yield f"{path} is missing, so its model cannot be loaded"
+
+
+def caches(entries: list[Entry]) -> dict[str, int]:
+    """The bytes to be archived under each name that usually marks a cache."""
+    folders = {e["path"] for e in entries if e["kind"] == "dir" and os.path.basename(e["path"]) in CACHES}
+    sizes: dict[str, int] = {}
+    for entry in entries if folders else ():
+        if entry["fate"] == "archive" and entry["size"]:
+            for name in [
+                os.path.basename(folder) for folder in ancestors(entry["path"]) if folder in folders
+            ][-1:]:
+                sizes[name] = sizes.get(name, 0) + entry["size"]
+    return sizes
+
+
+def _whole_safetensors(entry: Entry) -> bool:
+    try:
+        with open(open_file(entry["path"]), "rb") as file:
+            (length,) = struct.unpack("<Q", file.read(8))
+            header = json.loads(file.read(length)) if length < min(entry["size"], 10**8) else None
+            ends = [tensor["data_offsets"][1] for name, tensor in header.items() if name != "__metadata__"]  # type: ignore[union-attr]
+            return bool(8 + length + max(ends, default=0) == entry["size"])
+    except (struct.error, ValueError, KeyError, TypeError, AttributeError, IndexError):
+        return False

@@ -1,0 +1,142 @@
+"""Unlink what a stored receipt covers, one checked entry at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import hashlib
+import json
+import os
+import stat
+from typing import Any, Iterator, TypedDict
+
+from podgate.agent import disk, files, locks
+from podgate.agent.archive import entries, hashing, nofollow
+from podgate.agent.archive.catalog import Catalog
+from podgate.agent.archive.entries import Entry, stored
+from podgate.agent.archive.sending import receipt_file, receipt_name
+from podgate.agent.archive.store import Missing, Spec
+from podgate.agent.protocol import AgentError
+from podgate.agent.site import Site
+from podgate.agent.work import Meter
+
+
+class Deleted(TypedDict):
+    files: int
+    bytes: int
+    stayed: dict[str, str]  # Why, for each path that was planned to go or has appeared.
+
+
+def delete(site: Site, specs: dict[str, Spec], folder: str, receipt_sha256: str) -> Deleted:
+    """`receipt_sha256` is that of the receipt in the ledger. Safe to run again."""
+    locks.take(f"archive:{site['name']}:{site['workspace']}", wait=True)  # Held until this job ends.
+    text = (files.read_text(receipt_file(folder)) or "").encode()
+    if hashlib.sha256(text).hexdigest() != receipt_sha256:
+        raise AgentError("the receipt on the pod is not the one in the ledger")
+    receipt = json.loads(text)
+    everything: list[Entry] = receipt["entries"]
+    for name, spec in specs.items():
+        _still_there(Catalog(spec), name, receipt, receipt_sha256)
+
+    mounts = set(disk.mounts()) - {entry["path"] for entry in everything if entry["fate"] == "keep"}
+    for point in mounts:
+        if any(files.within(point, root["path"]) for root in receipt["roots"]):
+            raise AgentError(f"{point} has been mounted since the plan")
+
+    going = [entry for entry in everything if entry["fate"] != "keep"]
+    leaves, folders = (
+        [entry for entry in going if (entry["kind"] == "dir") == wanted] for wanted in (False, True)
+    )
+    meter = Meter("checking and deleting", sum(entry["size"] for entry in leaves if "sha256" in entry))
+    with _writable(folders):
+        reasons = hashing.in_parallel(
+            lambda entry: _unlink(entry, meter), leaves, lambda entry: entry["size"]
+        )
+        stayed = {entry["path"]: reason for entry, reason in zip(leaves, reasons) if reason}
+        known = {entry["path"] for entry in everything}
+        for entry in reversed(folders):
+            stayed.update(_remove_folder(entry["path"], known))
+    gone = [entry for entry in leaves if entry["path"] not in stayed]
+    stayed.update({e["path"]: "changed since the plan" for e in everything if e.get("why") == "changed"})
+    return Deleted(files=len(gone), bytes=sum(entry["size"] for entry in gone), stayed=stayed)
+
+
+def _still_there(catalog: Catalog, name: str, receipt: dict[str, Any], sha256: str) -> None:
+    """A retry may come days after the proof."""
+    for entry in stored(receipt["entries"]):
+        if entry["kind"] == "file" and entry["store"] == name:
+            held = catalog.held.get(entry["name"])
+            if not held or held["size"] != entry["size"] or catalog.is_itself(held, entry):
+                raise AgentError(f"the archive {name} no longer has {entry['name']}")
+    if name == receipt["to"]:
+        with contextlib.suppress(Missing):
+            if catalog.store.digests(
+                receipt_name(catalog.store.prefix, receipt["run"], receipt["pod"]), None
+            ) == [sha256]:
+                return
+        raise AgentError(f"the archive {name} no longer has the receipt")
+
+
+def _unlink(entry: Entry, meter: Meter) -> str | None:
+    """Why the entry stays, if it does."""
+    parent, name = os.path.split(entry["path"])
+    try:
+        with nofollow.folder_at(parent) as folder:
+            if not _as_planned(entry, folder, name, meter):
+                return "changed since the plan"
+            os.unlink(name, dir_fd=folder)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        return "changed since the plan" if error.errno in (errno.ELOOP, errno.ENOTDIR) else error.strerror
+    return None
+
+
+def _as_planned(entry: Entry, folder: int, name: str, meter: Meter) -> bool:
+    """The bytes are hashed again, since times can be set, or missed by a volume or a memory map."""
+    status = os.lstat(name, dir_fd=folder)
+    if entry["kind"] == "link":
+        return stat.S_ISLNK(status.st_mode) and os.readlink(name, dir_fd=folder) == entry["target"]
+    if not entries.unchanged(entry, status):
+        return False
+    if "sha256" not in entry:
+        return entry["fate"] == "discard"
+    descriptor = hashing.open_file(name, folder)
+    try:
+        if hashing.hash_open(descriptor, meter) != entry["sha256"]:
+            return False
+        status = os.lstat(name, dir_fd=folder)
+        return entries.unchanged(entry, status) and os.path.samestat(status, os.fstat(descriptor))
+    finally:
+        os.close(descriptor)
+
+
+def _remove_folder(path: str, known: set[str]) -> dict[str, str]:
+    try:
+        with nofollow.folder_at(os.path.dirname(path)) as parent:
+            os.rmdir(os.path.basename(path), dir_fd=parent)
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            return {path: str(error.strerror)}
+        new = {f"{path}/{name}" for name in os.listdir(path)} - known
+        return dict.fromkeys(sorted(new), "appeared since the plan")
+    return {}
+
+
+@contextlib.contextmanager
+def _writable(folders: list[Entry]) -> Iterator[None]:
+    """Only root can empty a read-only folder as it is. One that stays gets its mode back."""
+
+    def set_modes(extra: int) -> None:
+        for entry in folders:
+            if not entry["mode"] & stat.S_IWUSR:
+                with contextlib.suppress(OSError), nofollow.folder_at(entry["path"]) as folder:
+                    os.chmod(".", entry["mode"] | extra, dir_fd=folder)
+
+    set_modes(stat.S_IWUSR)
+    try:
+        yield
+    finally:
+        set_modes(0)

@@ -1,0 +1,114 @@
+"""What may be deleted with no copy: bytecode, what the user names, and what an index can install again."""
+
+from __future__ import annotations
+
+import base64
+import fnmatch
+import os
+import re
+
+from podgate.agent import files, packages
+from podgate.agent.archive.entries import Entry, decide, undecided
+from podgate.agent.archive.hashing import hash_entries
+
+SCAFFOLDING = re.compile(
+    r"pyvenv\.cfg|\.gitignore|\.lock|CACHEDIR\.TAG|lib64|bin/(?:python[\d.]*|[Aa]ctivate(?:\.\w+|_this\.py)?|deactivate\.bat|pydoc\.bat)"
+    r"|include(?:/python[^/]+)?|lib/python[^/]+/site-packages(?:/_virtualenv\.(?:py|pth))?"
+)
+# Scaffolding that is this much newer than the venv has been edited, as `activate` often is.
+EDITED_AFTER_NS = 60 * 10**9
+
+
+def named(entries: list[Entry], globs: list[str]) -> set[str]:
+    """Discard what the globs name, with all below it. `entries` are one root's. Returns the globs that matched."""
+    start = len(os.path.dirname(entries[0]["path"]).rstrip("/"))
+    used = set()
+    for glob in globs:
+        # From a slash it is a whole path. Otherwise it is the last names of one, from the root's own on.
+        parts = [re.compile(fnmatch.translate(part)) for part in _plain(glob).split("/") if part != "."]
+        below = None
+        for entry in entries if glob.strip("./") else ():
+            path = entry["path"]
+            if below is None or not files.within(path, below):
+                names = (
+                    path.split("/") if glob.startswith("/") else path[start + 1 :].split("/")[-len(parts) :]
+                )
+                below = path if len(names) == len(parts) and all(map(re.match, parts, names)) else None
+            if below:
+                used.add(glob)
+                if entry["fate"] == "archive":
+                    decide(entry, "discard", "named")
+    return used
+
+
+def bytecode(entries: list[Entry]) -> None:
+    """Outside __pycache__, a .pyc with no source beside it may be the only form of a program."""
+    paths = {entry["path"] for entry in entries}
+    for entry in undecided(entries):
+        path = entry["path"]
+        if path.endswith((".pyc", ".pyo")) and (
+            os.path.dirname(path).endswith("/__pycache__") or path[:-1] in paths
+        ):
+            decide(entry, "discard", "bytecode")
+
+
+def venvs(entries: list[Entry]) -> dict[str, list[str]]:
+    """Returns each venv's list of packages. A package is discarded whole or not at all."""
+    by_path = {entry["path"]: entry for entry in entries}
+    lists = {}
+    for config in [
+        entry for entry in entries if entry["path"].endswith("/pyvenv.cfg") and entry["kind"] == "file"
+    ]:
+        venv = os.path.dirname(config["path"])
+        found = list(packages.records(venv))
+        if venv not in by_path or not packages.site_packages(venv):
+            continue
+        lists[venv] = [
+            "==".join(os.path.basename(info)[: -len(".dist-info")].split("-", 1)) for _, info, _ in found
+        ]
+        candidates = [
+            [
+                (by_path[path], digest)
+                for path, digest in rows
+                if by_path.get(path, {}).get("fate") == "archive"
+            ]
+            for _, info, rows in found
+            if _from_an_index(info)
+        ]
+        hash_entries(
+            [entry for rows in candidates for entry, _ in rows if entry["kind"] == "file"],
+            "checking packages",
+        )
+        for rows in candidates:
+            if all(_as_installed(entry, digest) for entry, digest in rows):
+                for entry, _ in rows:
+                    if files.within(entry["path"], venv):
+                        decide(entry, "discard", "venv")
+        for entry in entries:
+            is_scaffolding = entry["path"].startswith(venv + "/") and SCAFFOLDING.fullmatch(
+                entry["path"], len(venv) + 1
+            )
+            untouched = entry["kind"] != "file" or entry["mtime"] < config["mtime"] + EDITED_AFTER_NS
+            if is_scaffolding and untouched and entry["fate"] == "archive":
+                decide(entry, "discard", "venv")
+    return lists
+
+
+def _plain(glob: str) -> str:
+    """`**/x` and `x/**` say no more than `x` does here."""
+    return re.sub(r"^(?:\*\*/)+|(?:/\*\*)+$", "", glob.rstrip("/"))
+
+
+def _from_an_index(info: str) -> bool:
+    """Not if it came from a path or URL, has a build label, or was compiled here: no index takes a plain linux tag."""
+    wheel = files.read_text(os.path.join(info, "WHEEL")) or ""
+    local_build = "+" in os.path.basename(info) or re.search(r"^Tag: .*-linux_\w+\s*$", wheel, re.M)
+    return bool(wheel) and not local_build and not os.path.exists(os.path.join(info, "direct_url.json"))
+
+
+def _as_installed(entry: Entry, listed: str) -> bool:
+    if entry["kind"] != "file" or "sha256" not in entry:
+        return False
+    if not listed:
+        return entry["path"].endswith(".dist-info/RECORD")
+    return listed == "sha256=" + base64.urlsafe_b64encode(bytes.fromhex(entry["sha256"])).decode().rstrip("=")

@@ -1,0 +1,236 @@
+"""Take a pod's inventory and give every entry its fate."""
+
+from __future__ import annotations
+
+import collections
+import os
+from typing import Iterator, TypedDict
+
+from podgate.agent.archive import cautions, discards, entries, placing, targets
+from podgate.agent.archive.catalog import Catalog
+from podgate.agent.archive.entries import Entry, decide, stored, undecided
+from podgate.agent.archive.folder import MARKER, machine
+from podgate.agent.archive.store import About, Spec
+from podgate.agent.files import within
+from podgate.agent.findings import Finding, Refusal, examples
+from podgate.agent.site import Site
+from podgate.agent.work import Meter
+
+
+class Wish(TypedDict):
+    retire: bool  # Or else an upload, which takes one path as it is and deletes nothing.
+    patterns: list[str]
+    discard: list[str]
+    to: str
+    secrets_to: str | None
+    base: str | None  # An upload's own choice of place.
+    protected: dict[str, str]
+    others: list[str]  # Folders that another pod plans for.
+
+
+class Root(TypedDict):
+    path: str
+    base: str
+    fates: dict[str, list[int]]  # Files and bytes.
+
+
+class Inventory(TypedDict):
+    workspace: str
+    roots: list[Root]
+    packages: dict[str, list[str]]
+    entries: list[Entry]
+
+
+class Summary(TypedDict):
+    digest: str
+    roots: list[Root]
+    discarded: dict[str, int]
+    freed: int
+    sends: dict[str, int]
+    archives: dict[str, About]
+    same_volume: list[str]
+    globs_used: list[str]
+    changed: list[str]
+    findings: list[dict[str, str]]
+
+
+def plan(site: Site, wish: Wish, specs: dict[str, Spec], folder: str, earlier: str | None) -> Summary:
+    """The inventory stays on the pod, in `folder` under its digest. `earlier` is that of a plan to compare with."""
+    Meter("taking the inventory")
+    before = (
+        {e["path"]: e for e in entries.load(inventory_file(folder, earlier))["entries"]} if earlier else {}
+    )
+    paths = [
+        p
+        for p in targets.expand(site, wish["patterns"])
+        if not any(within(p, other) for other in wish["others"])
+    ]
+    findings = [
+        f for path in paths if wish["retire"] for f in targets.refusals(site, path, wish["protected"])
+    ]
+    resolve = targets.real if wish["retire"] else os.path.realpath
+    trees = [] if findings else [entries.walk(resolve(path)) for path in paths]
+    everything = [entry for tree in trees for entry in tree]
+    for entry in everything:
+        if entry["path"].endswith("/" + MARKER):
+            message = f"{os.path.dirname(entry['path'])} is an archive, and lies in what was named"
+            findings.append(Finding("retire.refused", "error", message, "Name only what is beside it."))
+        old = before.get(entry["path"], {})
+        if (
+            "sha256" in old
+            and entry["ctime"]
+            and all(old[key] == entry[key] for key in ("size", "mtime", "ctime"))
+        ):
+            entry["sha256"] = old["sha256"]
+
+    catalogs = {name: Catalog(spec) for name, spec in specs.items()} if trees and not findings else {}
+    inventory = Inventory(
+        workspace=os.path.realpath(site["workspace"]), roots=[], packages={}, entries=everything
+    )
+    used: set[str] = set()
+    try:
+        for tree in trees if catalogs else ():
+            if wish["retire"]:
+                used |= discards.named(tree, wish["discard"])
+                discards.bytecode(tree)
+                inventory["packages"].update(discards.venvs(tree))
+            inventory["roots"].append(_settle(tree, site, wish, catalogs))
+    except Refusal as refusal:
+        findings.append(refusal.finding)
+    if wish["retire"]:
+        for name, catalog in catalogs.items():
+            placing.find_elsewhere([entry for entry in everything if entry.get("store") == name], catalog)
+    for root, tree in zip(inventory["roots"], trees):
+        root["fates"] = _fates(tree)
+
+    digest = entries.digest(everything)
+    entries.save(inventory_file(folder, digest), inventory)
+    device = os.lstat(everything[0]["path"]).st_dev if everything else None
+    return Summary(
+        digest=digest,
+        roots=inventory["roots"],
+        discarded=collections.Counter(
+            e["why"] for e in everything if e["fate"] == "discard" and e["kind"] != "dir"
+        ),
+        freed=_freed(everything),
+        sends={
+            name: sum(e["size"] for e in undecided(everything) if e.get("store") == name) for name in catalogs
+        },
+        archives={name: catalog.about for name, catalog in catalogs.items()},
+        same_volume=[
+            n for n, c in catalogs.items() if (c.about["machine"], c.about["device"]) == (machine(), device)
+        ],
+        globs_used=sorted(used),
+        changed=_changes(before, everything)[:1000] if earlier and earlier != digest else [],
+        findings=[finding.as_json() for finding in findings or _warnings(everything, wish)],
+    )
+
+
+def inventory_file(folder: str, digest: str) -> str:
+    return os.path.join(folder, f"inventory-{digest[:16]}.json.gz")
+
+
+def _settle(tree: list[Entry], site: Site, wish: Wish, catalogs: dict[str, Catalog]) -> Root:
+    """Set the secrets apart, let each folder follow its contents, and place the rest."""
+    root, to_hub = tree[0]["path"], catalogs[wish["to"]].store.choosy
+    for entry in undecided(tree):
+        if cautions.is_secret(entry, read=to_hub):
+            decide(entry, "keep" if to_hub and not wish["secrets_to"] else "archive", "secret")
+    holding = _follow_contents(tree)
+    for entry in stored(tree):
+        entry["store"] = (
+            wish["secrets_to"] if wish["secrets_to"] and entry.get("why") == "secret" else wish["to"]
+        )
+    bases = {}
+    for name, catalog in catalogs.items():
+        # A folder with archived contents is implied by their names.
+        named = [e for e in stored(tree) if e["store"] == name and e["path"] not in holding]
+        fixed = wish["base"] and os.path.join(catalog.store.prefix, wish["base"])
+        bases[name] = placing.place(named, root, catalog, site["name"], fixed)
+    return Root(path=root, base=bases[wish["to"]], fates={})
+
+
+def _follow_contents(tree: list[Entry]) -> set[str]:
+    """Discard a folder with its contents, if all are discarded. Returns the folders that hold anything else."""
+    holding: set[str] = set()
+    emptied: set[str] = set()
+    for entry in reversed(tree):
+        path = entry["path"]
+        if path in holding:
+            entry["fate"] = "archive"  # For its mode and time. It is removed only once it is empty.
+        elif path in emptied and entry is not tree[0]:
+            decide(entry, "discard", "emptied")
+        (emptied if entry["fate"] == "discard" else holding).add(path.rpartition("/")[0])
+    return holding - {tree[0]["path"].rpartition("/")[0]}
+
+
+def _fates(tree: list[Entry]) -> dict[str, list[int]]:
+    totals: dict[str, list[int]] = {fate: [0, 0] for fate in entries.FATES}
+    for entry in tree:
+        if entry["kind"] != "dir":
+            totals[entry["fate"]][0] += 1
+            totals[entry["fate"]][1] += entry["size"]
+    return totals
+
+
+def _freed(everything: list[Entry]) -> int:
+    """A file frees its blocks only when its last link goes."""
+    going = [entry for entry in everything if entry["fate"] != "keep" and entry["kind"] == "file"]
+    names = collections.Counter(entry["inode"] for entry in going)
+    return sum({e["inode"]: 512 * e["blocks"] for e in going if names[e["inode"]] >= e["links"]}.values())
+
+
+def _changes(before: dict[str, Entry], everything: list[Entry]) -> list[str]:
+    now = {entry["path"]: entry for entry in everything}
+    return [
+        path
+        for path in sorted({*before, *now})
+        if path not in before
+        or path not in now
+        or entries.approved_part(before[path]) != entries.approved_part(now[path])
+    ]
+
+
+def _warnings(everything: list[Entry], wish: Wish) -> Iterator[Finding]:
+    def warn(code: str, lines: list[str], heading: str, fix: str) -> Iterator[Finding]:
+        if lines:
+            yield Finding(code, "warning", examples(heading, lines), fix)
+
+    secrets = [entry for entry in everything if entry.get("why") == "secret"]
+    kept = [entry["path"] for entry in secrets if entry["fate"] == "keep"]
+    fix = (
+        "To move them, name a folder archive with --secrets-to."
+        + " To drop them, use --discard." * wish["retire"]
+    )
+    yield from warn(
+        "archive.secrets", kept, "These look like secrets. They stay on the pod, and never go to the Hub", fix
+    )
+    moved = [entry["path"] for entry in secrets if entry["fate"] != "keep"]
+    heading = f"These look like secrets, and go to the folder archive {wish['secrets_to'] or wish['to']}"
+    yield from warn("archive.secrets", moved, heading, "Check who can read it.")
+    others = [f"{e['path']} ({e['why']})" for e in everything if e["fate"] == "keep" and e["why"] != "secret"]
+    yield from warn(
+        "archive.kept",
+        others,
+        "These cannot be archived, and stay with their folders",
+        "Deal with them by hand.",
+    )
+    broken = list(cautions.broken_models(everything))
+    yield from warn(
+        "model.broken",
+        broken,
+        "A model is incomplete, and is archived as it is",
+        "Look for a whole copy first.",
+    )
+    paths = {entry["path"] for entry in everything}
+    outward = [
+        f"{e['path']} -> {e['target']}"
+        for e in stored(everything)
+        if e["kind"] == "link"
+        and os.path.normpath(os.path.join(os.path.dirname(e["path"]), e["target"])) not in paths
+    ]
+    heading = "These links point outside. The link is archived, and what it points to is not"
+    yield from warn("archive.links", outward, heading, "Name their targets too, if you want those.")
+    for name, size in cautions.caches(everything).items() if wish["retire"] else ():
+        message = f"{size / 1e6:,.1f} MB to be archived are in folders named {name}, which is usually a cache"
+        yield Finding("archive.cache", "warning", message, f"If it is one, add --discard {name}")

@@ -1,0 +1,84 @@
+"""From patterns to the roots that they name, and the roots that may never be retired."""
+
+from __future__ import annotations
+
+import glob
+import os
+from typing import Iterator
+
+from podgate.agent import venvs
+from podgate.agent.archive.entries import ancestors
+from podgate.agent.archive.folder import MARKER
+from podgate.agent.environment import interpreter
+from podgate.agent.files import within
+from podgate.agent.findings import Finding
+from podgate.agent.site import Site, own_path
+
+
+def expand(site: Site, patterns: list[str]) -> list[str]:
+    """The matches as they are spelt, without those that lie inside another."""
+    found: set[str] = set()
+    for pattern in patterns:
+        pattern = os.path.expanduser(pattern.replace("{workspace}", site["workspace"]))
+        literal = os.path.join(site["workspace"], pattern)
+        wild = os.path.join(glob.escape(site["workspace"]), pattern)
+        matches = [literal] if os.path.lexists(literal) else glob.glob(wild, recursive=True)
+        found.update("/" + os.path.normpath(match).lstrip("/") for match in matches)
+    return sorted(path for path in found if found.isdisjoint(ancestors(path)))
+
+
+def real(path: str) -> str:
+    """The path with its folders resolved. If it is itself a link, it stays one."""
+    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+
+
+def refusals(site: Site, path: str, protected: dict[str, str]) -> Iterator[Finding]:
+    """`protected` adds what the controller knows of: a description for each path."""
+    for reason in _reasons(site, path, protected):
+        fix = "Name only what is to go. Outside the workspace, list the folder under policy.stale first."
+        yield Finding("retire.refused", "error", f"{path} {reason}", fix)
+        return
+
+
+def _reasons(site: Site, path: str, protected: dict[str, str]) -> Iterator[str]:
+    root = real(path)
+    sealed = {site["venv"]: "the canonical venv", own_path(site): "podgate's own folder"}
+    sealed[os.path.expanduser("~/.cache/podgate")] = "podgate's own folder"
+    held = {
+        "/": "the root",
+        site["workspace"]: "the workspace",
+        **dict.fromkeys(_homes(), "a home"),
+        **protected,
+    }
+    if site["project"]:
+        held[site["project"]] = "the project"
+        sealed[os.path.join(site["project"], ".git")] = "the project's history"
+    held[os.path.realpath(interpreter(site["venv"]))] = "the canonical venv's interpreter"
+    for other, what in {**held, **sealed}.items():
+        forms = {other, real(other), os.path.realpath(other)}
+        if forms & {path, root}:
+            yield f"is {what}"
+        elif any(within(form, root) or within(form, path) for form in forms):
+            yield f"holds {what}, {other}"
+        elif other in sealed and any(within(root, form) for form in forms):
+            yield f"is inside {what}"
+    for folder in ancestors(root):
+        if os.path.exists(os.path.join(folder, MARKER)):
+            yield f"is inside the archive {folder}"
+    # The workspace may itself be reached through a link. Nothing below it may.
+    areas = {
+        site["workspace"]: os.path.realpath(site["workspace"]),
+        **{s: real(s) for s in venvs.stale_paths(site)},
+    }
+    areas.update({resolved: resolved for resolved in list(areas.values())})
+    inside = {area: resolved for area, resolved in areas.items() if within(path, area)}
+    if not inside:
+        yield "is outside the workspace and policy.stale"
+    elif not any(
+        os.path.normpath(os.path.join(r, os.path.relpath(path, a))) == root for a, r in inside.items()
+    ):
+        yield f"is reached through a link, and is really {root}"
+
+
+def _homes() -> list[str]:
+    return [os.path.expanduser("~"), "/root", *filter(os.path.isdir, glob.glob("/home/*"))]

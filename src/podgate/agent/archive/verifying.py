@@ -1,0 +1,89 @@
+"""Compare a folder on the pod with a place in an archive, by content."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from typing import TypedDict
+
+from podgate.agent.archive import discards, entries, hashing, placing
+from podgate.agent.archive.catalog import Catalog
+from podgate.agent.archive.entries import Entry
+from podgate.agent.archive.store import Spec
+from podgate.agent.files import within
+from podgate.agent.protocol import AgentError
+from podgate.agent.site import Site
+
+
+class Compared(TypedDict):
+    base: str
+    revision: str | None
+    held: int  # How many files the archive has there.
+    same: int
+    bytes: int
+    missing: list[str]  # Only on the pod.
+    different: list[str]
+    extra: list[str]  # Only in the archive.
+
+
+def verify(
+    site: Site, spec: Spec, path: str, base: str | None, ignore: list[str], by_listing: bool
+) -> Compared:
+    """With no `base`, the place is the latest that the path has under this pod's name."""
+    root = resolve(site, path)
+    tree, catalog = entries.walk(root), Catalog(spec)
+    if not catalog.about["exists"]:
+        raise AgentError(f"{spec.get('repo') or 'the archive'} does not exist, or is not open to this token")
+    if base is None:
+        places = itertools.islice(placing.generations(catalog.store.prefix, site["name"], root), 100)
+        first = next(places)
+        base = [first, *(place for place in places if any(within(name, place) for name in catalog.held))][-1]
+    else:
+        base = os.path.join(catalog.store.prefix, base).strip("/")
+    if tree[0]["kind"] != "dir" and base not in catalog.held:
+        base = os.path.join(base, os.path.basename(root))
+    discards.named(tree, ignore)
+
+    def relative(name: str) -> str:
+        return name[len(base or "") :].lstrip("/") or os.path.basename(root)
+
+    local = {}
+    for entry in tree:
+        if entry["kind"] != "other" and (entry["kind"] != "dir" or entry["fate"] == "keep"):
+            entry["name"] = (base + entry["path"][len(root) :]).lstrip("/")
+            local[entry["name"]] = entry
+    there = {n for n, held in catalog.held.items() if held["kind"] != "dir" and (not base or within(n, base))}
+    compared = {name: entry for name, entry in local.items() if entry["fate"] != "discard"}
+    shared = [_through_link(entry, catalog) for name, entry in compared.items() if name in there]
+    content = [entry for entry in shared if entry["kind"] == "file"]
+    hashing.hash_entries(content)
+    wrong = [
+        e for e in shared if ("sha256" not in e if e["kind"] == "file" else not catalog.claims(e["name"], e))
+    ]
+    wrong += catalog.unproven([entry for entry in content if "sha256" in entry], by_listing)
+    return Compared(
+        base=base,
+        revision=catalog.store.revision,
+        held=len(there),
+        same=len(shared) - len(wrong),
+        bytes=sum(entry["size"] for entry in shared) - sum(entry["size"] for entry in wrong),
+        missing=sorted(relative(name) for name in compared if name not in there),
+        different=sorted(relative(entry["name"]) for entry in wrong),
+        extra=sorted(relative(name) for name in there if name not in local),
+    )
+
+
+def resolve(site: Site, path: str) -> str:
+    return os.path.realpath(os.path.join(site["workspace"], os.path.expanduser(path)))
+
+
+def _through_link(entry: Entry, catalog: Catalog) -> Entry:
+    """A snapshot in the Hugging Face cache is all links, so one that the archive has as a file is read through."""
+    if (
+        entry["kind"] != "link"
+        or catalog.held[entry["name"]]["kind"] != "file"
+        or not os.path.isfile(entry["path"])
+    ):
+        return entry
+    target = os.path.realpath(entry["path"])
+    return Entry(**entries.entry_of(target, os.lstat(target)), name=entry["name"])

@@ -1,0 +1,80 @@
+"""Tools that podgate installs on a pod for its own use, and room for its own files."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from podgate.agent import commands, disk, locks, uv
+from podgate.agent.environment import job_environment
+from podgate.agent.site import Site, own_path
+
+SCRATCH_BYTES = 200 << 20
+
+
+def cache(*parts: str) -> str:
+    """On the pod's own disk, which is seldom the volume that is full."""
+    return os.path.join(os.path.expanduser("~/.cache/podgate"), *parts)
+
+
+def scratch(site: Site) -> str:
+    """Where archive jobs keep their records: in the workspace, unless it is full or absent."""
+    roomy = os.path.isdir(site["workspace"]) and disk.measure(site["workspace"])["free_bytes"] > SCRATCH_BYTES
+    return own_path(site) if roomy and disk.try_write(site) is None else cache()
+
+
+def provide_uv(site: Site, version: str) -> str | None:
+    """See that the pod has a uv that reports in JSON, by pip if need be. Failing that, returns where a copy should go."""
+    env = job_environment(site)
+    program = uv.find(env)
+    if program and "--output-format" in commands.run([program, "sync", "--help"], env, 60).out:
+        return None
+    target = os.path.dirname(os.path.dirname(uv.own_uv()))
+    pip = [
+        *_pip("install"),
+        "--retries=0",
+        "--only-binary=:all:",
+        "--upgrade",
+        "--target",
+        target,
+        f"uv=={version}",
+    ]
+    return None if commands.run(pip, env, 600).status == 0 else uv.own_uv()
+
+
+def platform() -> str:
+    return f"{sys.platform} {os.uname().machine}"
+
+
+def uploader_folder(version: str) -> str:
+    return cache(f"uploader-{version}")
+
+
+def has_uploader(version: str) -> bool:
+    folder = uploader_folder(version)
+    return os.path.exists(os.path.join(folder, "ready")) and os.path.exists(
+        os.path.join(folder, "bin", "python")
+    )
+
+
+def provide_uploader(site: Site, version: str) -> None:
+    """A venv with huggingface_hub and nothing of the lab's."""
+    locks.take("uploader:" + cache(), wait=True)  # Held until this call ends.
+    if has_uploader(version):
+        return
+    folder, env = uploader_folder(version), job_environment(site)
+    python, wanted = os.path.join(folder, "bin", "python"), f"huggingface_hub=={version}"
+    tool = uv.Uv(site, {**env, "UV_SYSTEM_CERTS": "1"}, 900)
+    own = os.path.realpath(sys.executable) if sys.version_info >= (3, 10) else ">=3.10"
+    made = tool.attempt("/", "venv", "--clear", "--no-project", "--python", own, folder)
+    if made.status:
+        raise uv.failure(made)
+    installed = tool.attempt("/", "pip", "install", "--python", python, wanted)
+    # uv does not read pip's settings, and those may be where the pod's mirror is named.
+    if installed.status and commands.run([*_pip("--python", python, "install"), wanted], env, 900).status:
+        raise uv.failure(installed)
+    open(os.path.join(folder, "ready"), "w").close()
+
+
+def _pip(*arguments: str) -> list[str]:
+    return [sys.executable, "-m", "pip", *arguments, "--quiet"]

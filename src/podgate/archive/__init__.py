@@ -1,0 +1,1 @@
+"""Retiring, restoring, uploading and verifying, as the controller plans and records them."""

@@ -1,0 +1,211 @@
+"""From the pods' inventories to the plan of a retirement or an upload."""
+
+import posixpath
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel
+
+from podgate.agent.archive.planning import Summary, Wish
+from podgate.agent.files import within
+from podgate.agent.findings import Finding, as_text, examples
+from podgate.archive import tables
+from podgate.archive.access import described, label
+from podgate.errors import Blocked, UsageError
+from podgate.fleet.inventory import Fleet, Pod
+from podgate.fleet.lab import Lab
+from podgate.fleet.volumes import Volumes
+from podgate.ledger.plan import Plan
+from podgate.workspace.config import Archive
+
+DELETE, KEEP = "archive-then-delete", "archive-only"
+Proof = Literal["read", "listing"]
+FREE_PRIVATE_BYTES = 100e9
+
+
+class Request(BaseModel):
+    retire: bool
+    patterns: list[str]
+    to: str
+    secrets_to: str | None = None
+    discard: list[str] = []
+    base: str | None = None
+    proof: Proof = "read"
+
+    def archives(self, fleet: Fleet) -> dict[str, Archive]:
+        found = {name: fleet.archive(name) for name in (self.to, self.secrets_to) if name}
+        if self.secrets_to and found[self.secrets_to].repo:
+            message = f"--secrets-to names {self.secrets_to}, and secrets never go to the Hub"
+            raise UsageError("call.invalid", message, "Name an archive that is a folder.")
+        if not self.patterns or not all(pattern.strip() for pattern in [*self.patterns, *self.discard]):
+            raise UsageError("call.invalid", "A pattern is empty", "Check the variable that it came from.")
+        if self.base is not None and {"", ".", ".."} & set(self.base.split("/")):
+            raise UsageError(
+                "call.invalid", f"`{self.base}` is no path inside an archive", "Write it like models/v1."
+            )
+        return found
+
+
+@dataclass(frozen=True)
+class Part:
+    pod: Pod
+    folder: str  # Where the pod keeps this run's inventory and receipt.
+    summary: Summary
+
+    @property
+    def roots(self) -> list[str]:
+        return [root["path"] for root in self.summary["roots"]]
+
+
+def wish_for(lab: Lab, request: Request, pod: Pod, selected: Sequence[Pod], volumes: Volumes | None) -> Wish:
+    peers = volumes.of(pod).pods + volumes.of(pod).silent if volumes else []
+    protected = {}
+    for peer in peers:
+        for path, what in ((peer.project, "project"), (peer.venv, "canonical venv")):
+            if path and peer != pod and within(path, peer.workspace):
+                protected[pod.workspace + path[len(peer.workspace) :]] = f"{peer.name}'s {what}"
+    for name, archive in lab.fleet.archives.items():
+        if archive.folder and archive.pod in (None, pod.name, *(peer.name for peer in peers)):
+            protected[lab.fleet.path_on(pod, archive.folder, f"archives.{name}.folder")] = (
+                f"the archive {name}"
+            )
+    if pod.address is None:
+        protected[str(lab.fleet.config)] = "podgate's configuration"
+        protected[str(lab.fleet.root / ".podgate")] = "podgate's own folder"
+    # One volume is planned by the first of its pods, which takes on the patterns as the others spell them.
+    sharing = [peer for peer in selected if volumes and peer in volumes.of(pod).pods] or [pod]
+    others = [] if sharing[0] == pod else [pod.workspace]
+    respelt = [
+        pod.workspace + p[len(s.workspace) :]
+        for p in request.patterns
+        for s in sharing
+        if within(p, s.workspace)
+    ]
+    for other in selected:  # Two pods on one box each plan their own workspace.
+        nested = within(other.workspace, pod.workspace) or within(pod.workspace, other.workspace)
+        others += [other.workspace] if _box(other) == _box(pod) and not nested else []
+    return Wish(
+        retire=request.retire,
+        patterns=list(dict.fromkeys([*request.patterns, *respelt])),
+        discard=request.discard,
+        to=request.to,
+        secrets_to=request.secrets_to,
+        base=request.base,
+        protected=protected,
+        others=others,
+    )
+
+
+def _box(pod: Pod) -> str:
+    return pod.address.name if pod.address and pod.address.name != "localhost" else "127.0.0.1"
+
+
+def in_use(lab: Lab, volumes: Volumes, pod: Pod, roots: Sequence[str], run_id: str) -> list[Finding]:
+    """A run can depend on files that none of its processes has open, such as its base model."""
+    found = volumes.in_use(pod, roots, "retire.in_use")
+    peers = {peer.name: peer for peer in volumes.of(pod).pods}
+    for operation in lab.ledger.gates.under_way():
+        for name, paths in operation.plan.uses.items() if operation.run_id != run_id else ():
+            for path in paths if name in peers else ():
+                if within(path, peers[name].workspace):
+                    path = posixpath.normpath(
+                        f"{volumes.real_workspace(pod)}/{path[len(peers[name].workspace) :]}"
+                    )
+                if any(within(path, root) or within(root, path) for root in roots):
+                    fix = f"Let it finish, or run `podgate cancel {operation.run_id}`."
+                    found.append(
+                        Finding(
+                            "retire.in_use", "error", f"{operation.run_id} is using {path}", fix, pod.name
+                        )
+                    )
+    return found
+
+
+def archive_plan(lab: Lab, request: Request, parts: Sequence[Part], findings: Sequence[Finding]) -> Plan:
+    archives = request.archives(lab.fleet)
+    warnings = [*findings, *_about_archives(request, parts, archives)]
+    used = {glob for part in parts for glob in part.summary["globs_used"]}
+    for glob in request.discard if parts else ():
+        if glob not in used:
+            warnings.append(
+                Finding(
+                    "retire.no_match", "warning", f"--discard {glob} matches nothing", "Check its spelling."
+                )
+            )
+    if not parts:
+        message = f"Nothing on the pods matches {' '.join(request.patterns)}"
+        warnings.append(
+            Finding("retire.no_match", "warning", message, "A relative pattern starts at the workspace.")
+        )
+    # An upload needs no approval, unless it would publish files that were meant to be private.
+    surprising = any(f.code == "archive.public" for f in warnings) and archives[request.to].private
+    names = ", ".join(part.pod.name for part in parts)
+    return Plan(
+        title=f"{'Retire from' if request.retire else 'Upload from'} {names or 'no pod'} to {request.to}",
+        choices=[DELETE, KEEP] if request.retire else ["approve"],
+        inputs={
+            "request": request.model_dump(),
+            "archives": described(archives),
+            "public": any(finding.code == "archive.public" for finding in warnings),
+            "inventories": {part.pod.name: part.summary["digest"] for part in parts},
+        },
+        context={"folders": {part.pod.name: part.folder for part in parts}},
+        uses={part.pod.name: [as_text(root) for root in part.roots] for part in parts},
+        sections=tables.plan_sections(
+            request.retire,
+            {part.pod.name: part.summary for part in parts},
+            label(archives[request.to]),
+            request.proof,
+        ),
+        findings=warnings,
+        only_adds=not parts or not (request.retire or surprising),
+    )
+
+
+def refuse_changes(parts: Sequence[Part]) -> None:
+    """After an approval: name what has changed, which the digest alone cannot."""
+    changed = [
+        Finding(
+            "retire.changed",
+            "error",
+            examples("These changed, appeared or went since the plan", part.summary["changed"]),
+            "",
+            part.pod.name,
+        )
+        for part in parts
+        if part.summary["changed"]
+    ]
+    if changed:
+        raise Blocked.by(changed)
+
+
+def _about_archives(
+    request: Request, parts: Sequence[Part], archives: Mapping[str, Archive]
+) -> list[Finding]:
+    found = []
+    for name, archive in archives.items():
+        total = sum(part.summary["sends"][name] for part in parts)
+        for part in parts:
+            about, pod = part.summary["archives"][name], part.pod.name
+            needed = total if archive.pod else part.summary["sends"][name]
+            if about["public"]:
+                fix = "If that is not meant, reject this and make the repo private."
+                found.append(
+                    Finding("archive.public", "warning", f"{archive.repo} is PUBLIC: anyone can read it", fix)
+                )
+            if about["free_bytes"] is not None and about["free_bytes"] < needed:
+                free = tables.size(about["free_bytes"])
+                message = f"{label(archive, pod)} has {free} free, and needs {tables.size(needed)}"
+                found.append(
+                    Finding("archive.no_room", "warning", message, "Make room, or the copy will fail.")
+                )
+            if request.retire and needed and name in part.summary["same_volume"]:
+                message = f"The archive {name} is on the same disk, so what goes there frees no space and shares its fate"
+                found.append(
+                    Finding("archive.same_disk", "warning", message, "Prefer another pod, or the Hub.", pod)
+                )
+        if archive.repo and archive.private and total > FREE_PRIVATE_BYTES:
+            message = f"{tables.size(total)} is more than a free Hub account may keep private"
+            found.append(Finding("archive.no_room", "warning", message, "Check the account's storage first."))
+    return list(dict.fromkeys(found))

@@ -1,0 +1,44 @@
+"""Receipts: for each pod of a run, where every archived file is."""
+
+import gzip
+import hashlib
+import time
+from typing import Any
+
+import sqlalchemy as sa
+
+from podgate.errors import PodgateError
+from podgate.ledger.database import Database
+from podgate.ledger.tables import receipts
+
+
+class Receipts:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def store(self, run_id: str, pod: str, text: bytes, summary: dict[str, Any]) -> str:
+        """Returns the hash of the receipt as it was read back. One that is stored is never replaced."""
+        content = gzip.compress(text, 3)
+        self._database.insert_once(
+            receipts, run_id=run_id, pod=pod, content=content, summary=summary, created_at=time.time()
+        )
+        if self.of_run(run_id, pod)[pod] != text:
+            message = f"The ledger has another receipt of {run_id} for {pod}"
+            raise PodgateError("retire.failed", message, "Nothing more was deleted. Start a new run.", pod)
+        return hashlib.sha256(text).hexdigest()
+
+    def of_run(self, run_id: str, pod: str | None = None) -> dict[str, bytes]:
+        query = receipts.select().where(
+            receipts.c.run_id == run_id, sa.true() if pod is None else receipts.c.pod == pod
+        )
+        return {
+            row["pod"]: gzip.decompress(row["content"])
+            for row in self._database.rows(query.order_by(receipts.c.pod))
+        }
+
+    def summaries(self, pod: str) -> list[dict[str, Any]]:
+        """Newest first."""
+        query = (
+            sa.select(receipts.c.summary).where(receipts.c.pod == pod).order_by(receipts.c.created_at.desc())
+        )
+        return [row["summary"] for row in self._database.rows(query)]

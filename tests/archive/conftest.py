@@ -1,0 +1,89 @@
+import pytest
+
+from podgate.agent import locks
+from podgate.agent.archive import catalog, deleting, entries, planning, restoring, sending, verifying
+from podgate.uploader.hub import HubStore
+from support.hub import REPO, TOKEN
+
+
+class Pod:
+    """The pod's side of the work, called in this process on real files."""
+
+    def __init__(self, site, root, spec):
+        self.site, self.root, self.specs, self.runs = site, root, {"to": spec}, 0
+
+    def plan(self, *patterns, **wish):
+        self.runs += 1
+        self.folder = str(self.root / f".podgate/runs/{self.runs}")
+        defaults = {
+            "retire": True,
+            "discard": [],
+            "to": "to",
+            "secrets_to": None,
+            "base": None,
+            "protected": {},
+            "others": [],
+        }
+        self.summary = planning.plan(
+            self.site, {**defaults, "patterns": list(patterns), **wish}, self.specs, self.folder, None
+        )
+        self.findings = {finding["code"]: finding["message"] for finding in self.summary["findings"]}
+        inventory = entries.load(planning.inventory_file(self.folder, self.summary["digest"]))
+        start = len(str(self.root)) + 1
+        return {
+            entry["path"][start:]: entry["fate"] for entry in inventory["entries"] if entry["kind"] != "dir"
+        }
+
+    def send(self, proof="read"):
+        archives = {name: {} for name in self.specs}
+        heading = {
+            "run": f"run-{self.runs}",
+            "to": "to",
+            "proof": proof,
+            "approved_by": "ada",
+            "archives": archives,
+        }
+        self.sent = sending.send(self.site, self.specs, self.folder, self.summary["digest"], heading)
+        return self.sent
+
+    def delete(self):
+        return deleting.delete(self.site, self.specs, self.folder, self.sent["receipt_sha256"])
+
+    def retire(self, *patterns, **wish):
+        self.plan(*patterns, **wish)
+        self.send()
+        return self.delete()
+
+    def restore(self, into=None):
+        return restoring.restore(self.site, self.specs, self.folder, into)
+
+    def verify(self, path, base=None, by_listing=False):
+        return verifying.verify(self.site, self.specs["to"], path, base, [], by_listing)
+
+
+@pytest.fixture
+def make_pod(workspace, tmp_path, monkeypatch):
+    monkeypatch.setitem(catalog.KINDS, "hub", HubStore)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    # A job keeps its lock until its process ends, and here all jobs share one process.
+    monkeypatch.setattr(locks, "take", lambda *_, **__: None)
+    root = tmp_path / "workspace"
+    root.mkdir()
+    entry = {"local": True, "workspace": str(root), "project": str(root / "code/lab")}
+    fleet = workspace.configure({"pod1": entry}, policy={"stale": [str(tmp_path / "old-home")]}).lab().fleet
+    return lambda spec: Pod(fleet.site(fleet.pod("pod1")), root, spec)
+
+
+@pytest.fixture
+def on_hub(make_pod, hub):
+    return make_pod({"kind": "hub", "repo": REPO, "endpoint": hub.url, "token": TOKEN, "prefix": "legacy"})
+
+
+@pytest.fixture
+def on_shelf(make_pod, tmp_path):
+    return make_pod({"kind": "folder", "folder": str(tmp_path / "shelf"), "prefix": ""})
+
+
+@pytest.fixture(params=["on_hub", "on_shelf"])
+def pod(request):
+    return request.getfixturevalue(request.param)
