@@ -29,7 +29,7 @@ def restore(
     """Bring back what a retirement or an upload archived. Nothing is overwritten."""
 
     def steps(run: ActiveRun) -> None:
-        restore_all(run, find_receipts(run, retired, source, pods, onto), source, onto, into)
+        restore_all(run, find_receipts(run, retired, source, pods, onto), onto, into)
         run.fail_on_findings()
 
     return recorded(retired, fleet, steps)

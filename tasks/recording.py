@@ -83,7 +83,7 @@ class ActiveRun:
 
         def progress(status: jobs.Status) -> Progress:
             check()
-            self._under_way[pod.name] = Progress(**(status["files"].get(PROGRESS) or {"doing": "starting"}))
+            self._under_way[pod.name] = Progress(**(status["files"].get(PROGRESS) or {"doing": "working"}))
             return Progress.of_all(dict(self._under_way))
 
         def call(*args: P.args, **kwargs: P.kwargs) -> R:

@@ -1,9 +1,11 @@
 """The tasks of a restore."""
 
+import dataclasses
 import hashlib
 import json
 import posixpath
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from podgate.agent import files
@@ -11,7 +13,7 @@ from podgate.agent.archive import restoring, sending
 from podgate.agent.findings import Finding, as_text, examples
 from podgate.archive import tables
 from podgate.archive.access import reach
-from podgate.errors import PodgateError, UsageError
+from podgate.errors import PodgateError, PodLost, UsageError
 from podgate.fleet.inventory import Pod
 from podgate.report.document import Section, count
 from podgate.tasks.archiving import archive_job, scratch_folder
@@ -20,19 +22,21 @@ from podgate.tasks.step import step
 from podgate.workspace.config import Archive
 
 
+@dataclass(frozen=True)
+class Receipts:
+    by_pod: dict[str, bytes]
+    source: str | None  # The archive that they came from, which may have another name than it had then.
+
+
 @step("find the receipts")
 def find_receipts(
     run: ActiveRun, retired: str, source: str | None, pods: Sequence[str] | None, onto: str | None
-) -> dict[str, bytes]:
+) -> Receipts:
     """From the ledger, or else from the archives."""
-    fleet = run.lab.fleet
     found = {} if source else run.lab.ledger.receipts.of_run(retired)
-    for name in [source] if source else fleet.archives:
-        archive = fleet.archive(name)
-        on_each_pod = archive.folder and not archive.pod
-        readers = [fleet.pod(onto or archive.pod)] if onto or archive.pod else fleet.select(None)  # type: ignore[arg-type]
-        for pod in () if found else readers if on_each_pod else readers[:1]:
-            found.update(_fetch(run, pod, name, archive, retired))
+    for name in [source] if source else run.lab.fleet.archives:
+        if not found:
+            source, found = name, _search(run, name, retired, onto)
     if not found:
         fix = "`podgate runs` lists the runs. In an archive, they are the folders in podgate-receipts."
         raise UsageError("run.unknown", f"There is no receipt of `{retired}`", fix)
@@ -42,7 +46,26 @@ def find_receipts(
             f"{retired} has no receipt for {', '.join(unknown)}",
             f"It has: {', '.join(found)}.",
         )
-    return {pod: text for pod, text in found.items() if not pods or pod in pods}
+    return Receipts({pod: text for pod, text in found.items() if not pods or pod in pods}, source)
+
+
+def _search(run: ActiveRun, name: str, retired: str, onto: str | None) -> dict[str, bytes]:
+    """A folder with no pod of its own is a different one on each pod. Any other archive needs one reader."""
+    fleet, found = run.lab.fleet, {}
+    archive = fleet.archive(name)
+    on_each_pod, reader = archive.folder and not archive.pod, archive.pod or onto
+    for pod in [fleet.pod(reader)] if reader and not on_each_pod else fleet.select(None):
+        try:
+            found.update(_fetch(run, pod, name, archive, retired))
+        except PodLost as lost:
+            run.findings += [
+                dataclasses.replace(f, severity="unknown" if on_each_pod else "warning")
+                for f in lost.findings
+            ]
+            continue
+        if not on_each_pod:
+            break
+    return found
 
 
 def _fetch(run: ActiveRun, pod: Pod, name: str, archive: Archive, retired: str) -> dict[str, bytes]:
@@ -53,9 +76,8 @@ def _fetch(run: ActiveRun, pod: Pod, name: str, archive: Archive, retired: str) 
     return {owner: b"".join(run.lab.link(pod).remote(files.read)(path)) for owner, path in paths.items()}
 
 
-def restore_all(
-    run: ActiveRun, receipts: dict[str, bytes], source: str | None, onto: str | None, into: str | None
-) -> None:
+def restore_all(run: ActiveRun, found: Receipts, onto: str | None, into: str | None) -> None:
+    receipts, source = found.by_pod, found.source
     if onto and len(receipts) > 1 and not into:
         fix = "Choose one with --pods, or give --into, which gets a folder for each."
         raise UsageError("call.invalid", f"The files of {len(receipts)} pods would mix on {onto}", fix)

@@ -188,9 +188,8 @@ def test_a_swarm_is_packed_and_a_model_stays_loadable(on_hub, hub, model, tmp_pa
 
     assert hub.private is True
     (pack,) = [content for path, content in hub.files.items() if path.endswith(".tar")]
-    assert (
-        tarfile.open(fileobj=io.BytesIO(pack)).extractfile(f"legacy/pod1{old}/logs/499.txt").read() == b"499"
-    )
+    with tarfile.open(fileobj=io.BytesIO(pack)) as tar:
+        assert tar.extractfile(f"legacy/pod1{old}/logs/499.txt").read() == b"499"
     assert len(hub.commits) == 4  # The repo's first, two for the files, and the receipt's.
     place = f"legacy/pod1{old}/model/"
     copy = write(

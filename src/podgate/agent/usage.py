@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
 import shutil
@@ -70,7 +71,8 @@ class Process:
         if self._agent:
             return
         yield from (self.cwd, self._link("exe"), self.venv() or "", *self.mapped())
-        for argument in self.argv:
+        # On a local pod the command that asks names the folder too.
+        for argument in itertools.takewhile(lambda word: os.path.basename(word) != "podgate", self.argv):
             named = argument.partition("=")[2] if argument.startswith("-") else argument
             if named and (named.startswith("/") or self.cwd):
                 yield os.path.realpath(os.path.join(self.cwd, named))
