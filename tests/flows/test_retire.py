@@ -200,7 +200,8 @@ def test_a_copy_between_pods_survives_a_restart_of_either(served, ssh_pod):
 def test_verify_against_a_real_model_on_the_hub(served):
     served.configure().env.pop("HF_HUB_OFFLINE")
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    download = f"import huggingface_hub as h; print(h.snapshot_download({name!r}, allow_patterns=['*.json', '*.txt', 'model.safetensors']))"
+    wanted = ["*.json", "*.txt", "model.safetensors"]
+    download = f"import huggingface_hub as h; print(h.snapshot_download({name!r}, allow_patterns={wanted}))"
     snapshot = subprocess.check_output([sys.executable, "-c", download], env=served.env, text=True).strip()
     copy = shutil.copytree(snapshot, served.root / "model")
     assert served("verify", "here:model", "--against", f"hf://{name}")["counts"]["same"] == len(
