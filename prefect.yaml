@@ -40,3 +40,11 @@ deployments:
   - <<: *usual
     name: verify
     entrypoint: podgate.flows.verify.verify
+
+  - <<: *usual
+    name: check
+    entrypoint: podgate.flows.check.check
+
+  - <<: *usual
+    name: export
+    entrypoint: podgate.flows.export.export

@@ -17,3 +17,7 @@ SecretsArchive = Annotated[
     str | None, Field(description="A folder archive for secrets, which never go to the Hub.")
 ]
 ProofKind = Annotated[Proof, Field(description="Read every byte back, or trust the Hub's listed hashes.")]
+ToolsFile = Annotated[str | None, Field(description="The frozen tool inventory.")]
+Benchmarks = Annotated[
+    list[str] | None, Field(description="Files of held-out questions that must not be in training.")
+]

@@ -16,7 +16,7 @@ from podgate.workspace.folder import resolve
 @step("check recipe and data")
 def check_recipe(run: ActiveRun, recipe: str, overrides: list[str]) -> planning.CheckedRecipe:
     run.report("checking the recipe and its data")
-    return planning.check_recipe(run.lab.fleet, resolve(recipe, run.lab.fleet.config), overrides)
+    return planning.check_recipe(run.lab, resolve(recipe, run.lab.fleet.config), overrides)
 
 
 @step("check venv and model on {health.pod.name}")

@@ -13,7 +13,7 @@ from podgate.cli.gated import interactive
 from podgate.cli.main import run_command
 from podgate.cli.output import Outcome, err, out
 from podgate.errors import PodgateError, UsageError
-from podgate.practice import demo_lab
+from podgate.practice import captures, demo_lab
 from podgate.practice.demo_lab import ARCHIVE, CLEAN, DRIFTED, STALE
 from podgate.practice.starter import RECIPE
 from podgate.report import terminal
@@ -78,8 +78,16 @@ def demo(arguments: Namespace) -> Outcome:
 
     _retire_and_restore(tour, root)
 
+    tour.stop("Export a dataset from captures, one of which leaks an eval request")
+    captures.write_captures(root)
+    export = f"data export {captures.FOLDER} --as sft --name toolcaller --tools {captures.TOOLS}"
+    export += f" --system-template {captures.TEMPLATE}"
+    tour.type(export, expect="split.conflict")
+    tour.type(f"data review {captures.FOLDER} --reject leak --by demo")
+    dataset = tour.type(export).data["dataset"]
+
     tour.stop("Training on a clean pod waits for approval")
-    trained = tour.type(f"train {RECIPE} --pod {CLEAN}")
+    trained = tour.type(f"train {RECIPE} --pod {CLEAN} --set data= --set data.dataset={dataset}")
 
     tour.stop("Measure it on phrasings that training never saw")
     outcome = _accuracy(trained.data["run"], trained.data["checkpoint"])

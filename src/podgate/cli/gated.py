@@ -35,7 +35,7 @@ def through_gate(driver: "Driver", run: Run, arguments: Namespace, scripted: str
         return outcome_of(driver.ledger, run, driver.link(run))
     gate = driver.ledger.gates.get(run.id)
     terminal.show(err if arguments.json else out, plan_sections(gate), gate.plan.findings)
-    by = getattr(arguments, "by", None) or _login_name()
+    by = getattr(arguments, "by", None) or login_name()
     choice = gate.choices[0] if scripted else _prompt(gate, by)
     if choice is None:
         outcome = outcome_of(driver.ledger, run, driver.link(run))
@@ -70,10 +70,8 @@ def _prompt(gate: Gate, by: str) -> str | None:
             return answers[typed]
 
 
-def _login_name() -> str:
+def login_name() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):
-        raise UsageError(
-            "call.invalid", "This user has no login name", "Use `podgate approve --by NAME`."
-        ) from None
+        raise UsageError("call.invalid", "This user has no login name", "Give a name with --by.") from None

@@ -1,51 +1,10 @@
 """Every command and flag. This imports nothing slow, since `--help` ends here."""
 
-import argparse
 from pathlib import Path
-from typing import Any, NoReturn
 
-from podgate.errors import UsageError
+from podgate.cli.arguments import Parser, names_list, person
 
 EPILOG = "Exit status: 0 done, 1 failed or refused, 2 bad call or configuration, 3 waiting at a gate."
-
-
-class Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        # An abbreviation that works today could mean another flag tomorrow.
-        super().__init__(**options, allow_abbrev=False)
-        # Suppressed defaults let these stand before or after the command.
-        self.add_argument(
-            "--config", type=Path, metavar="FILE", default=argparse.SUPPRESS, help="the podgate.yaml to use"
-        )
-        self.add_argument(
-            "--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object"
-        )
-
-    def error(self, message: str) -> NoReturn:
-        raise UsageError("call.invalid", message, f"See `{self.prog} --help`.")
-
-    def add_commands(self) -> None:
-        self._commands = self.add_subparsers(title="commands", metavar="COMMAND", required=True)
-
-    def command(self, name: str, handler: str, summary: str) -> "Parser":
-        """`handler` is module:function in this package."""
-        parser = self._commands.add_parser(name, help=summary, description=summary)
-        parser.set_defaults(handler=handler)
-        return parser
-
-    def flag(self, name: str, summary: str) -> None:
-        self.add_argument(name, action="store_true", help=summary)
-
-    def add_pods(self) -> None:
-        summary = "names or tags of pods (default: all)"
-        self.add_argument("--pods", "--tag", type=_names, action="extend", metavar="A,B", help=summary)
-
-    def add_allow(self) -> None:
-        summary = "only warn of this finding, on the record"
-        self.add_argument("--allow", type=_names, action="extend", default=[], metavar="CODE", help=summary)
-
-    def add_detach(self) -> None:
-        self.flag("--detach", "after the approval, leave the run to the worker and return")
 
 
 def build_parser() -> Parser:
@@ -54,7 +13,7 @@ def build_parser() -> Parser:
     )
     root.set_defaults(config=None, json=False, detach=False)
     root.add_commands()
-    for add in (_workspace, _fleet, _archive, _training, _gates, _runs):
+    for add in (_workspace, _fleet, _archive, _data, _training, _gates, _runs):
         add(root)
     return root
 
@@ -117,7 +76,9 @@ def _archive(root: Parser) -> None:
     restore.add_argument(
         "--from", dest="source", metavar="ARCHIVE", help="take the receipt from there, not the ledger"
     )
-    restore.add_argument("--pods", type=_names, metavar="A,B", help="whose files (default: all of the run's)")
+    restore.add_argument(
+        "--pods", type=names_list, metavar="A,B", help="whose files (default: all of the run's)"
+    )
     restore.add_argument("--onto", metavar="POD", help="put them on another pod")
     restore.add_argument(
         "--into", metavar="FOLDER", help="put them below this folder, in place of the workspace"
@@ -145,6 +106,67 @@ def _archive(root: Parser) -> None:
         parser.add_argument("--proof", choices=("read", "listing"), default="read", help=summary)
 
 
+def _data(root: Parser) -> None:
+    data = root.command("data", "datasets:list_datasets", "check, review, export and list training data")
+    data.add_commands()
+    check = data.command("check", "data_check:check", "put a file, a dataset or captures through the gates")
+    check.add_argument("data", metavar="FILE", help="a file, POD:PATH, NAME@VERSION, or a folder of captures")
+    check.add_argument("--eval", metavar="FILE", help="held-out rows to check for leaks")
+    check.add_argument("--near", choices=("warning", "error"), help="how much a paraphrase in eval matters")
+    for split in ("train", "eval"):
+        check.add_argument(f"--min-{split}", type=int, metavar="N", help=f"the fewest {split} rows")
+    check.add_argument("--model", help="also check the rows with this model's tokenizer, on a pod")
+    check.add_argument("--pod", help="where (default: the first)")
+    check.add_argument(
+        "--max-length", type=int, default=1024, metavar="N", help="in tokens (default: %(default)s)"
+    )
+
+    export = data.command("export", "datasets:export", "make a split, checked and versioned dataset")
+    export.add_argument(
+        "sources", nargs="+", metavar="SOURCE", help="a folder of captures, rollouts, or a data file"
+    )
+    export.add_argument("--as", dest="method", required=True, choices=("sft", "dpo", "ppo"))
+    export.add_argument(
+        "--name", required=True, help="the dataset; a new version inherits the last one's split"
+    )
+    export.add_argument("--system-template", metavar="FILE", help="the system prompt for captures")
+    export.flag("--attested", "count a verified branch of a rollout only if a verifier signed it")
+    export.flag("--redact", "remove credentials and personal data")
+    export.add_argument("--eval-share", type=float, default=0.2, metavar="X", help="default: %(default)s")
+    export.flag("--job-manifest", "also write a job manifest in jobs/")
+    export.add_argument(
+        "--base-model", default="Qwen/Qwen2.5-1.5B-Instruct", help="for it (default: %(default)s)"
+    )
+    for parser in (check, export):
+        parser.add_argument(
+            "--benchmark", action="append", default=[], metavar="FILE", help="must not be in training"
+        )
+        summary = "prompts this alike are near (default: %(default)s)"
+        parser.add_argument("--similarity", type=float, default=0.6, metavar="X", help=summary)
+        parser.add_allow()
+
+    review = data.command("review", "review:review", "accept or reject pending captures")
+    review.add_argument("sources", nargs="+", type=Path, metavar="FOLDER")
+    rest = review.add_mutually_exclusive_group()
+    for verb, status in (("accept", "accepted"), ("reject", "rejected")):
+        review.add_argument(
+            f"--{verb}", type=names_list, action="extend", default=[], metavar="ID", help=f"{verb} this one"
+        )
+        rest.add_argument(
+            f"--{verb}-all", dest="rest", action="store_const", const=status, help="all other pending ones"
+        )
+    review.add_argument("--by", type=person, metavar="NAME", help="who reviews (default: the login name)")
+    for parser in (check, export, review):
+        parser.add_argument("--tools", type=Path, metavar="FILE", help="the frozen tool inventory")
+
+    data.command("list", "datasets:list_datasets", "list the exported versions")
+    show = data.command("show", "datasets:show", "show a version, and check its hashes")
+    upload = data.command("upload", "datasets:upload", "copy a version to an archive, and prove the copy")
+    upload.add_argument("--to", required=True, metavar="ARCHIVE")
+    for parser in (show, upload):
+        parser.add_argument("dataset", metavar="NAME[@VERSION]")
+
+
 def _training(root: Parser) -> None:
     train = root.command("train", "training:train", "check a recipe, wait for approval, and train it")
     train.add_argument("recipe", type=Path)
@@ -153,7 +175,7 @@ def _training(root: Parser) -> None:
         "--set", action="append", default=[], metavar="KEY=VALUE", help="change a key of the recipe"
     )
     train.flag("--confirm-experiment", "approve the plan that is printed; no check is skipped")
-    train.add_argument("--by", type=_person, metavar="NAME", help="who approves (default: the login name)")
+    train.add_argument("--by", type=person, metavar="NAME", help="who approves (default: the login name)")
     train.add_allow()
     train.add_detach()
     root.command("models", "training:models", "list the registered models")
@@ -165,7 +187,7 @@ def _gates(root: Parser) -> None:
     reject = root.command("reject", "gates:reject", "reject a gate's plan")
     for parser in (approve, reject):
         parser.add_argument("gate", help="the gate's id, or its run's")
-        parser.add_argument("--by", type=_person, metavar="NAME", required=True, help="who decides")
+        parser.add_argument("--by", type=person, metavar="NAME", required=True, help="who decides")
         parser.add_argument("--note", default="", help="a reason, for the record")
     approve.add_argument("--choice", help="one of the gate's choices (default: the first)")
     approve.add_detach()
@@ -178,16 +200,3 @@ def _runs(root: Parser) -> None:
     root.command("logs", "runs:logs", "print the end of a run's log from the pod").add_argument("run")
     root.command("attach", "runs:attach", "follow a run, and pick it up if its flow died").add_argument("run")
     root.command("cancel", "runs:cancel", "stop a run and its work on the pods").add_argument("run")
-
-
-def _names(text: str) -> list[str]:
-    names = [name.strip() for name in text.split(",") if name.strip()]
-    if not names:  # An empty shell variable must not come to mean every pod.
-        raise argparse.ArgumentTypeError("name at least one")
-    return names
-
-
-def _person(text: str) -> str:
-    if not text.strip():
-        raise argparse.ArgumentTypeError("the name is empty")
-    return text.strip()

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from podgate.ledger.checkpoints import Checkpoints
 from podgate.ledger.database import Database
+from podgate.ledger.datasets import Datasets
 from podgate.ledger.gates import Gates
 from podgate.ledger.host_keys import HostKeys
 from podgate.ledger.pods import Pods
@@ -22,6 +23,7 @@ class Ledger:
         self.checkpoints = Checkpoints(database)
         self.pods = Pods(database)
         self.receipts = Receipts(database)
+        self.datasets = Datasets(database)
         self.host_keys = HostKeys(database)
 
 

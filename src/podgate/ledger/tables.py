@@ -97,3 +97,12 @@ receipts = Table(
     Column("summary", JSON, nullable=False),
     Column("created_at", Float, nullable=False),
 )
+
+datasets = Table(
+    "datasets",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("version", String, primary_key=True),
+    Column("inventory", Text),
+    Column("exported_at", Float, nullable=False),
+)

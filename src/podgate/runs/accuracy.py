@@ -4,7 +4,7 @@ from typing import Any
 
 from podgate.fleet.lab import Lab
 from podgate.ledger.checkpoints import Checkpoint
-from podgate.runs.planning import data_store
+from podgate.runs.inputs import data_store
 from podgate.runs.probe import ask_trainer, send_data
 
 

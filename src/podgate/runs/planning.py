@@ -6,19 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from podgate.agent import files
-from podgate.agent.findings import Finding, demote, errors
-from podgate.data import splits
+from podgate.agent.findings import Finding
+from podgate.data.checking import Report
 from podgate.errors import Blocked, UsageError
 from podgate.fleet.health import PodHealth
-from podgate.fleet.inventory import Fleet
+from podgate.fleet.lab import Lab
 from podgate.fleet.link import Link
 from podgate.ledger.plan import Plan
 from podgate.report.document import Section, count, facts
 from podgate.runs import placement
+from podgate.runs.inputs import check_data
 from podgate.runs.manifest import DataFile, Inputs, git_state
 from podgate.runs.probe import probe, trainer_bundle
 from podgate.runs.recipe import Recipe, load_recipe
-from podgate.workspace.folder import resolve, state_folder
+from podgate.runs.tokens import problems_of, sample_section
+from podgate.workspace.folder import resolve
 
 
 @dataclass(frozen=True)
@@ -26,15 +28,10 @@ class CheckedRecipe:
     path: Path
     sha256: str
     recipe: Recipe
-    splits: dict[str, splits.Split]
-    findings: list[Finding]
+    data: Report
 
 
-def data_store(fleet: Fleet) -> Path:
-    return state_folder(fleet.root) / "data"
-
-
-def check_recipe(fleet: Fleet, path: Path, overrides: list[str]) -> CheckedRecipe:
+def check_recipe(lab: Lab, path: Path, overrides: list[str]) -> CheckedRecipe:
     recipe = load_recipe(path, overrides)
     if recipe.status == "template":
         message = f"{recipe.name} is a template: {recipe.blocked_reason or 'no reason is given'}"
@@ -42,23 +39,27 @@ def check_recipe(fleet: Fleet, path: Path, overrides: list[str]) -> CheckedRecip
     if (recipe.resources.gpus or 0) > 1:
         message = f"{path}: resources.gpus is {recipe.resources.gpus}, and a run can use one GPU at most"
         raise UsageError("config.invalid", message, "Set it to 1.")
-    named = recipe.data.model_dump(exclude_none=True)
-    frozen = {name: splits.freeze(resolve(file, path), data_store(fleet)) for name, file in named.items()}
-    findings = splits.judge(frozen, {"train": recipe.gates.min_train, "eval": recipe.gates.min_eval})
-    if not any(split.bad for split in frozen.values()) and frozen["train"].rows:
-        findings = demote(findings, fleet.policy.allow)
-    if errors(findings):
-        raise Blocked.by(findings)
-    return CheckedRecipe(path, files.sha256_of(str(path)), recipe, frozen, findings)
+    report = check_data(lab, recipe.data, recipe.gates, path, freeze=True)
+    for split in report.splits.values():
+        if other := set(split.scan.kinds) - {"chat"}:
+            message = (
+                f"{split.source} has {' and '.join(sorted(other))} rows, and SFT takes chats with an answer"
+            )
+            report.findings.append(Finding("data.wrong_kind", "error", message, "Name other data."))
+    if any(finding.severity != "warning" for finding in report.findings):
+        raise Blocked.by(report.findings)
+    return CheckedRecipe(path, files.sha256_of(str(path)), recipe, report)
 
 
 def plan_training(link: Link, checked: CheckedRecipe, health: PodHealth) -> Plan:
     recipe, pod = checked.recipe, link.pod
-    answer = probe(
-        link, _model_name(checked, local=pod.address is None), recipe.train.max_length, checked.splits
-    )
+    # The eval split is sealed, so it does not travel.
+    frozen = {
+        name: split.frozen for name, split in checked.data.splits.items() if name != "eval" and split.frozen
+    }
+    answer = probe(link, _model_name(checked, local=pod.address is None), recipe.train.max_length, frozen)
     gpus = placement.gpus_to_use(recipe, health)
-    problems = [Finding(p["code"], "error", p["message"], p["fix"], pod.name) for p in answer["problems"]]
+    problems = problems_of(answer, pod.name)
     if gpus and answer["cuda"] and not answer["cuda"]["devices"]:
         problems.append(
             placement.no_cuda(pod.name, f"has torch {answer['libraries']['torch']}, which sees none")
@@ -69,7 +70,10 @@ def plan_training(link: Link, checked: CheckedRecipe, health: PodHealth) -> Plan
     inputs = Inputs(
         recipe=recipe.model_dump(),
         recipe_sha256=checked.sha256,
-        data={name: DataFile(sha256=split.sha256, rows=split.rows) for name, split in checked.splits.items()},
+        data={
+            name: DataFile(sha256=split.sha256, rows=split.scan.rows)
+            for name, split in checked.data.splits.items()
+        },
         base_model=answer["model"],
         pod=pod.name,
         workspace=pod.workspace,
@@ -81,7 +85,7 @@ def plan_training(link: Link, checked: CheckedRecipe, health: PodHealth) -> Plan
         dtype="bfloat16" if gpus and answer["cuda"]["bf16"] else "float32",
         allowed=link.site["policy"]["allow"],
     )
-    sources = {name: str(split.source) for name, split in checked.splits.items()}
+    sources = {name: str(split.source) for name, split in checked.data.splits.items()}
     return Plan(
         title=f"Train {recipe.name} on {pod.name}",
         choices=["approve"],
@@ -89,11 +93,19 @@ def plan_training(link: Link, checked: CheckedRecipe, health: PodHealth) -> Plan
         context={
             "recipe_file": str(checked.path),
             "data_files": sources,
+            "dataset": checked.data.dataset,
             "git": git_state(checked.path.parent),
         },
         uses={pod.name: [answer["model"]["name"]] if answer["model"]["digest"] else []},
-        sections=[_summary(recipe, inputs, health), _data_table(checked, answer["tokens"])],
-        findings=[*checked.findings, *(finding for finding in health.findings if finding.code != "pod.idle")],
+        sections=[
+            _summary(recipe, inputs, health),
+            _data_table(checked, answer["tokens"]),
+            *sample_section(answer["sample"]),
+        ],
+        findings=[
+            *checked.data.findings,
+            *(finding for finding in health.findings if finding.code != "pod.idle"),
+        ],
     )
 
 
@@ -134,9 +146,11 @@ def _data_table(checked: CheckedRecipe, tokens: dict[str, Any]) -> Section:
         [
             name,
             split.source.name,
-            f"{split.rows:,}",
+            f"{split.scan.rows:,}",
             f"{tokens[name]['trained']:,}" if name in tokens else "sealed",
         ]
-        for name, split in checked.splits.items()
+        for name, split in checked.data.splits.items()
     ]
-    return Section(columns=["Data", "File", "Rows", "Answer tokens"], rows=rows)
+    return Section(
+        heading=checked.data.dataset or "", columns=["Data", "File", "Rows", "Answer tokens"], rows=rows
+    )

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 from podgate.agent import files, venv_call
-from podgate.data.splits import Split
 from podgate.fleet.bundles import Bundle, bundle
 from podgate.fleet.inventory import Pod
 from podgate.fleet.link import Link
@@ -39,10 +38,7 @@ def ask_trainer(link: Link, command: str, request: dict[str, Any], seconds: floa
     return link.remote(venv_call.ask, seconds + 30)(link.site, [path, command], request, seconds)
 
 
-def probe(link: Link, base_model: str, max_length: int, splits: dict[str, Split]) -> dict[str, Any]:
-    """The eval split is sealed, so it does not travel."""
-    data = {
-        name: send_data(link, split.frozen, split.sha256) for name, split in splits.items() if name != "eval"
-    }
+def probe(link: Link, base_model: str, max_length: int, frozen: dict[str, Path]) -> dict[str, Any]:
+    data = {name: send_data(link, path, path.stem) for name, path in frozen.items()}
     request = {"base_model": base_model, "revision": None, "max_length": max_length, "data": data}
     return dict(ask_trainer(link, "probe", request))

@@ -1,20 +1,37 @@
 """A recipe: what to train, on what, and how."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from podgate.data.settings import DataGates
 from podgate.errors import UsageError
-from podgate.workspace.config import Lower, Name, Text, Words
+from podgate.workspace.config import NAME, Lower, Name, Text, Words
 from podgate.workspace.documents import Section, parse_yaml, read_yaml, validate
 
 
 class Data(Section):
-    train: Text
+    train: Text | None = None
     dev: Text | None = None
     eval: Text | None = None
+    meta: Text | None = None
+    dataset: Text | None = None
+
+    @model_validator(mode="after")
+    def _files_or_a_dataset(self) -> Self:
+        if any((self.train, self.dev, self.eval, self.meta)) if self.dataset else not self.train:
+            raise ValueError("give either `train`, with `dev` and `eval` if you have them, or `dataset`")
+        return self
+
+    @classmethod
+    def named(cls, data: str, eval_file: str | None, folder: Path) -> Self:
+        """For a command or form that takes a file and a dataset in the same place."""
+        if re.fullmatch(rf"{NAME}@\w+", data) and not eval_file and not (folder / data).exists():
+            return cls(dataset=data)
+        return cls(train=data, eval=eval_file)
 
 
 class Adapter(Section):
@@ -44,11 +61,6 @@ class Train(Section):
         return self
 
 
-class Gates(Section):
-    min_train: int = Field(1, ge=1)
-    min_eval: int = Field(0, ge=0)
-
-
 class Resources(Section):
     gpus: int | None = Field(None, ge=0)
 
@@ -70,7 +82,7 @@ class Recipe(Section):
     data: Data
     adapter: Adapter | None = Adapter()
     train: Train = Train()
-    gates: Gates = Gates()
+    gates: DataGates = DataGates()
     resources: Resources = Resources()
     promotion: Promotion | None = None
 

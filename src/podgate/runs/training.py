@@ -14,8 +14,8 @@ from podgate.ledger.checkpoints import Checkpoint
 from podgate.ledger.gates import Operation
 from podgate.ledger.runs import Progress
 from podgate.runs import placement
+from podgate.runs.inputs import data_store
 from podgate.runs.manifest import Inputs, manifest_of, run_folder
-from podgate.runs.planning import data_store
 from podgate.runs.probe import bundle_path, send_data
 
 PROGRESS = "progress.json"

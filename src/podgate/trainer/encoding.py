@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import json
 from collections import defaultdict
 from collections.abc import Iterator
@@ -44,6 +46,14 @@ class Encoder:
         )
         if "offset_mapping" not in tokens:
             raise Unencodable("the tokenizer cannot say where its tokens lie in the text")
+        start = self._tokenizer.bos_token_id
+        written = self._tokenizer.bos_token and row["messages"][0]["content"].startswith(
+            self._tokenizer.bos_token
+        )
+        if tokens["input_ids"][:2] == [start, start] or (written and tokens["input_ids"][0] == start):
+            raise Unencodable(
+                "the start token is doubled, by the template or by the row's own text", "data.double_start"
+            )
         labels = [
             token if any(first < end and last > start for start, end in spans) else IGNORED
             for token, (first, last) in zip(tokens["input_ids"], tokens["offset_mapping"], strict=True)
@@ -56,29 +66,42 @@ class Encoder:
         texts = [conversation.last_prompt(), conversation.text[start:end]]
         return Question(*self._tokenizer(texts, add_special_tokens=False)["input_ids"])
 
+    def sample(self, path: str) -> dict[str, Any] | None:
+        """The first row that can be encoded, as stretches of text that are trained or not."""
+        for row in read_rows(path):
+            with contextlib.suppress(Unencodable):
+                example = self.example(row)
+                runs = itertools.groupby(
+                    zip(example.input_ids, example.labels, strict=True), lambda pair: pair[1] != IGNORED
+                )
+                parts = [
+                    [self._tokenizer.decode([token for token, _ in run]), trained] for trained, run in runs
+                ]
+                return {"line": row["line"], "parts": parts}
+        return None
+
     def split(self, name: str, path: str, max_length: int) -> tuple[list[Example], list[Problem]]:
         """A file's examples, never truncated, and the problems that forbid training on it."""
         examples = []
-        too_long = []
+        too_long: dict[str, list[int]] = defaultdict(list)
         refused = defaultdict(list)
         for row in read_rows(path):
             try:
                 example = self.example(row)
             except Unencodable as reason:
-                refused[str(reason)].append(row["line"])
+                refused[str(reason), reason.code].append(row["line"])
                 continue
             examples.append(example)
             if len(example.input_ids) > max_length:
-                too_long.append(row["line"])
-        problems = [unencodable(name, lines, reason) for reason, lines in refused.items()]
-        if too_long:
-            problems.append(
-                Problem(
-                    "data.cut_off",
-                    f"max_length {max_length} cuts off the answer in {_rows(name, too_long)}.",
-                    f"Raise train.max_length to {longest(examples)}, or shorten those rows.",
+                trains = any(label != IGNORED for label in example.labels[:max_length])
+                too_long["cuts off the answer" if trains else "leaves nothing of the answer"].append(
+                    row["line"]
                 )
-            )
+        problems = [unencodable(name, lines, reason, code) for (reason, code), lines in refused.items()]
+        for effect, lines in too_long.items():
+            message = f"max_length {max_length} {effect} in {_rows(name, lines)}."
+            fix = f"Raise train.max_length to {longest(examples)}, or shorten those rows."
+            problems.append(Problem("data.cut_off", message, fix))
         return examples, problems
 
 
@@ -91,9 +114,9 @@ def longest(examples: list[Example]) -> int:
     return max((len(example.input_ids) for example in examples), default=0)
 
 
-def unencodable(split: str, lines: list[int], reason: str) -> Problem:
+def unencodable(split: str, lines: list[int], reason: str, code: str = "data.unencodable") -> Problem:
     return Problem(
-        "data.unencodable",
+        code,
         f"{_rows(split, lines)} cannot be encoded: {reason}.",
         "Change those rows, or choose a base model whose chat template can express them.",
     )

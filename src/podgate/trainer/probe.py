@@ -26,6 +26,7 @@ def probe(request: dict[str, Any]) -> dict[str, Any]:
         "cuda": None,
         "model": None,
         "tokens": None,
+        "sample": None,
     }
     problems = []
     try:
@@ -37,6 +38,7 @@ def probe(request: dict[str, Any]) -> dict[str, Any]:
         for split, path in request["data"].items():
             examples, found = encoder.split(split, path, request["max_length"])
             result["tokens"][split] = _counts(examples)
+            result["sample"] = result["sample"] or encoder.sample(path)
             problems += found
     except Problem as problem:
         problems.append(problem)

@@ -20,6 +20,10 @@ MARK = "podgate7f3a9c1emark"
 class Unencodable(Exception):
     """The chat template cannot express a row. The text is the reason."""
 
+    def __init__(self, reason: str, code: str = "data.unencodable") -> None:
+        super().__init__(reason)
+        self.code = code
+
 
 class Template:
     def __init__(self, tokenizer: Any) -> None:
@@ -77,7 +81,9 @@ class Conversation:
             text = self.text
         closer = self._template.end_token.match(after)
         if closer is None:
-            raise Unencodable("the chat template puts no end token after the assistant's turn")
+            raise Unencodable(
+                "the chat template puts no end token after the assistant's turn", "data.no_end_token"
+            )
         rest = after[closer.end() :]
         start, end = self._start(at, before), len(text) - len(rest)
         if start is None or start >= end or not text.endswith(rest) or not self.text.startswith(text[:end]):

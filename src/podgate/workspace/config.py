@@ -7,9 +7,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from podgate.workspace.documents import Section
 
+NAME = r"\w[\w.-]{0,62}"
+
 
 def _check_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,62}", name):
+    if not re.fullmatch(NAME, name):
         raise ValueError(
             f"{name!r} will not do: a name has up to 63 letters, digits, dots, hyphens and underscores"
         )

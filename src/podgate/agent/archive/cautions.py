@@ -9,7 +9,7 @@ import re
 import struct
 from typing import Iterator
 
-from podgate.agent import files
+from podgate.agent import credentials, files
 from podgate.agent.archive.entries import Entry, ancestors, stored
 from podgate.agent.archive.hashing import open_file
 
@@ -18,17 +18,6 @@ SECRET_NAME = re.compile(
     r"|\.git-credentials|\.?huggingface/(?:token|stored_tokens)|\.aws/credentials|\.kube/config|[^/]+\.(?:p12|pfx|ppk))",
     re.DOTALL,
 )
-# Each pattern runs only on files that have its plain start, which is many times faster.
-SECRET_CONTENT = {
-    b"PRIVATE KEY": re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY(?: BLOCK)?-----(?:\\n|\s)+[\w+/:-]{8}"),
-    b"hf_": re.compile(rb"hf_[A-Za-z0-9]{34}\b"),
-    b"ghp_": re.compile(rb"ghp_[A-Za-z0-9]{36}\b"),
-    b"github_pat_": re.compile(rb"github_pat_\w{60}"),
-    b"AKIA": re.compile(rb"AKIA[0-9A-Z]{16}\b"),
-    b"sk-": re.compile(rb"\bsk-(?:ant-|proj-)[\w-]{40}|\bsk-[A-Za-z0-9]{48}\b"),
-    b"WANDB_API_KEY": re.compile(rb"WANDB_API_KEY\W{1,4}\w{40}"),
-    b"url = http": re.compile(rb"url = https?://[^/\s:]+:[^/\s@]+@"),
-}
 SEARCHED_BYTES = 256 << 10
 WEIGHTS = (".safetensors", ".bin", ".gguf", ".pt", ".pth", ".onnx", ".msgpack", ".h5")
 SHARD = re.compile(r"(.*-)\d{5}(-of-(\d{5})\.\w+)", re.DOTALL)
@@ -54,7 +43,7 @@ def is_secret(entry: Entry, read: bool) -> bool:
         content = os.read(descriptor, entry["size"])
     finally:
         os.close(descriptor)
-    return any(start in content and pattern.search(content) for start, pattern in SECRET_CONTENT.items())
+    return next(credentials.find(content.decode("latin-1")), None) is not None
 
 
 def model_folders(entries: list[Entry]) -> set[str]:

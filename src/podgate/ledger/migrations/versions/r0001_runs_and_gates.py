@@ -1,4 +1,4 @@
-"""Runs, gates, decisions, operations, jobs, checkpoints, host keys, pods and receipts."""
+"""The first schema."""
 
 from alembic import op
 from sqlalchemy import JSON, Column, Float, ForeignKey, LargeBinary, String, Text
@@ -81,4 +81,11 @@ def upgrade() -> None:
         Column("content", LargeBinary, nullable=False),
         Column("summary", JSON, nullable=False),
         Column("created_at", Float, nullable=False),
+    )
+    op.create_table(
+        "datasets",
+        Column("name", String, primary_key=True),
+        Column("version", String, primary_key=True),
+        Column("inventory", Text),
+        Column("exported_at", Float, nullable=False),
     )

@@ -1,0 +1,43 @@
+"""The check flow."""
+
+from typing import Annotated, Any
+
+from prefect import flow
+from prefect.client.schemas.objects import State
+from pydantic import Field
+
+from podgate.data.settings import DataGates
+from podgate.flows.parameters import AllowedCodes, Benchmarks, FleetName, ToolsFile
+from podgate.runs.recipe import Data
+from podgate.tasks.data import check_rows, check_tokens
+from podgate.tasks.recording import ActiveRun, recorded
+
+
+@flow(name="check", persist_result=False)
+def check(
+    data: Annotated[
+        str, Field(description="A file from the workspace's folder, POD:PATH, or a dataset's NAME@VERSION.")
+    ],
+    eval_file: Annotated[str | None, Field(description="Held-out rows to check for leaks.")] = None,
+    benchmarks: Benchmarks = None,
+    tools: ToolsFile = None,
+    model: Annotated[
+        str | None, Field(description="Also check the rows with this model's tokenizer.")
+    ] = None,
+    pod: Annotated[
+        str | None, Field(description="Where the tokenizer runs. With none, the first pod.")
+    ] = None,
+    max_length: Annotated[int, Field(description="In tokens, as in the recipe.", ge=2)] = 1024,
+    allow: AllowedCodes = None,
+    fleet: FleetName = "",
+) -> State[Any]:
+    """Put data through the gates that training would. Changes nothing."""
+
+    def steps(run: ActiveRun) -> None:
+        rules = DataGates(benchmarks=benchmarks or [], tool_schema_path=tools)
+        report = check_rows(run, Data.named(data, eval_file, run.lab.fleet.root), rules, freeze=bool(model))
+        if model:
+            check_tokens(run, report, model, pod, max_length)
+        run.fail_on_findings()
+
+    return recorded(data, fleet, steps, allow)

@@ -1,0 +1,61 @@
+"""`data check`."""
+
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from podgate.cli.output import Outcome
+from podgate.data import captures, checking, reviewing, tables
+from podgate.data.settings import DataGates
+from podgate.report.document import facts
+from podgate.workspace.documents import validate
+
+
+def check(arguments: Namespace) -> Outcome:
+    """Files on this machine need neither podgate.yaml nor Prefect."""
+    source = Path(arguments.data)
+    if source.is_dir() or captures.is_capture_file(source):
+        counts, findings = reviewing.check_captures(source, arguments.tools)
+        told = {key.capitalize(): tables.counted(counts[key]) for key in ("review", "split", "decision")}
+        section = facts(
+            f"{counts['valid']:,} of {counts['total']:,} captures are valid",
+            {**told, "Inventory": counts["tool_schema_hash"]},
+        )
+        return _verdict(Outcome({"captures": counts}, [section], findings))
+    given = {"benchmarks": arguments.benchmark, "tool_schema_path": arguments.tools and str(arguments.tools)}
+    given |= {key: getattr(arguments, key) for key in ("near", "similarity", "min_train", "min_eval")}
+    rules = validate(DataGates, given, Path("the flags"))
+    places = [arguments.data, *filter(None, [arguments.eval]), *arguments.benchmark]
+    if arguments.model or any(not os.path.exists(place) and {":", "@"} & set(place) for place in places):
+        return _verdict(_check_in_workspace(arguments, rules))
+    paths = {"train": source, **({"eval": Path(arguments.eval)} if arguments.eval else {})}
+    return _verdict(_of_report(checking.check(paths, rules, arguments.allow)))
+
+
+def _check_in_workspace(arguments: Namespace, rules: DataGates) -> Outcome:
+    from podgate.cli.context import lab_of
+    from podgate.runs import inputs, tokens
+    from podgate.runs.recipe import Data
+
+    with lab_of(arguments) as lab:
+        data = Data.named(arguments.data, arguments.eval, Path.cwd())
+        report = inputs.check_data(lab, data, rules, Path.cwd() / "here", freeze=bool(arguments.model))
+        outcome = _of_report(report)
+        if arguments.model:
+            model = os.path.abspath(arguments.model) if os.path.isdir(arguments.model) else arguments.model
+            found, findings = tokens.check_tokens(lab, arguments.pod, report, model, arguments.max_length)
+            outcome.data.update(found)
+            outcome.sections += tokens.sample_section(found.get("sample"))
+            outcome.findings += findings
+    return outcome
+
+
+def _of_report(report: checking.Report) -> Outcome:
+    data = report.as_json()
+    return Outcome(data, tables.check_sections(data), report.findings)
+
+
+def _verdict(outcome: Outcome) -> Outcome:
+    outcome.exit_status = int(any(finding.severity != "warning" for finding in outcome.findings))
+    outcome.closing = ["The data does not pass." if outcome.exit_status else "The data passes."]
+    return outcome

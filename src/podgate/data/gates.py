@@ -1,0 +1,149 @@
+"""The rules by which scanned data is judged."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from podgate.agent.findings import Finding, Severity
+from podgate.data.scanning import EXAMPLES, Scan, Tally
+from podgate.report.document import count
+
+MEND = "Mend or remove them."
+# For each code: its severity, what is said of the rows, and the fix.
+ROW_PROBLEMS: dict[str, tuple[Severity, str, str]] = {
+    "data.unreadable": ("error", "The file cannot be read to its end", "Save or copy it again."),
+    "data.malformed": ("error", "{rows} cannot be read", MEND),
+    "data.empty_answer": ("error", "An answer is empty in {rows}", MEND),
+    "data.same_sides": ("error", "Chosen equals rejected in {rows}", MEND),
+    "data.bad_reward": ("error", "The reward is no finite number in {rows}", MEND),
+    "data.wrong_kind": (
+        "error",
+        "{rows} cannot be used for this method",
+        "Leave that source out, or change the method.",
+    ),
+    "capture.invalid": (
+        "error",
+        "{rows} failed validation",
+        "Correct those captures, or reject them with `podgate data review`.",
+    ),
+    "data.pending": (
+        "error",
+        "No review has accepted {rows}",
+        "Run `podgate data review`, and export again.",
+    ),
+    "data.credential": ("error", "There is a credential in {rows}", "Revoke it, and export with --redact."),
+    "data.personal": (
+        "warning",
+        "There is personal data in {rows}",
+        "`podgate data export --redact` removes it.",
+    ),
+}
+LEAKS = {
+    "exact": "Training has the whole prompt of {rows}",
+    "near": "Training has a paraphrase, or the same request, of {rows}",
+    "lineage": "Training shares a lineage group with {rows}",
+}
+IMBALANCE = 5
+
+
+def row_findings(problems: Tally) -> Iterator[Finding]:
+    for code, number in problems.counts.items():
+        severity, heading, fix = ROW_PROBLEMS[code]
+        yield Finding(
+            code,
+            severity,
+            listed(heading.format(rows=count(number, "row")), problems.examples[code], number),
+            fix,
+        )
+
+
+def listed(heading: str, examples: list[str], total: int) -> str:
+    more = [f"and {total - len(examples):,} more"] if total > len(examples) else []
+    return "\n".join([heading, *examples, *more])
+
+
+def distinct(scan: Scan) -> int:
+    return len(np.unique(_hashes(scan)[:, 0]))
+
+
+def file_findings(name: str, scan: Scan) -> Iterator[Finding]:
+    yield from row_findings(scan.problems)
+    if len(scan.kinds) > 1:
+        kinds = ", ".join(f"{number:,} {kind}" for kind, number in scan.kinds.items())
+        yield Finding(
+            "data.mixed",
+            "error",
+            f"{name} mixes kinds of row: {kinds}",
+            "Put each kind in a file of its own.",
+        )
+    content, prompt, answer, rejected = _hashes(scan).T
+    yield from _pairs(name, scan, "data.duplicates", "{rows} repeat an earlier one", *_repeats(content))
+    if set(scan.kinds) == {"chat"}:
+        later, first = _repeats(prompt)
+        differs = answer[later] != answer[first]
+        yield from _pairs(
+            name,
+            scan,
+            "data.contradictory",
+            "{rows} answer an earlier prompt differently",
+            later[differs],
+            first[differs],
+        )
+    elif set(scan.kinds) == {"preference"}:
+        # The products wrap, and only have to differ where the order of the sides does.
+        _, one, other = np.intersect1d(
+            prompt + 3 * answer + 5 * rejected, prompt + 3 * rejected + 5 * answer, return_indices=True
+        )
+        once = one > other
+        yield from _pairs(
+            name, scan, "data.contradictory", "{rows} reverse an earlier preference", one[once], other[once]
+        )
+    yield from _imbalance(name, scan.labels)
+
+
+def leak_findings(
+    name: str, lines: list[int], leaks: dict[str, dict[int, str]], prefix: str, near: Severity
+) -> Iterator[Finding]:
+    for how, rows in leaks.items():
+        if rows:
+            heading = LEAKS[how].format(rows=f"{len(rows):,} of the {count(len(lines), 'row')} of {name}")
+            examples = [f"{name}:{lines[row]} and {place}" for row, place in list(rows.items())[:EXAMPLES]]
+            fix = "Remove them from one side, or let `podgate data export` split all the rows."
+            yield Finding(
+                f"{prefix}.{how}",
+                near if how == "near" else "error",
+                listed(heading, examples, len(rows)),
+                fix,
+            )
+
+
+def _hashes(scan: Scan) -> np.ndarray:
+    return np.frombuffer(scan.hashes, np.uint64).reshape(-1, 4)
+
+
+def _repeats(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows whose value came before, and for each the row that first had it."""
+    _, first, where = np.unique(values, return_index=True, return_inverse=True)
+    later = np.flatnonzero(first[where] != np.arange(len(values)))
+    return later, first[where][later]
+
+
+def _pairs(
+    name: str, scan: Scan, code: str, heading: str, later: np.ndarray, first: np.ndarray
+) -> Iterator[Finding]:
+    if len(later):
+        examples = [
+            f"{name}:{scan.lines[a]} and line {scan.lines[b]}"
+            for a, b in zip(later[:EXAMPLES], first, strict=False)
+        ]
+        message = listed(heading.format(rows=count(len(later), "row")), examples, len(later))
+        yield Finding(code, "warning", message, "Keep the ones that you mean.")
+
+
+def _imbalance(name: str, labels: Counter[str]) -> Iterator[Finding]:
+    if labels and max(labels.values()) > IMBALANCE * (min(labels.values()) if len(labels) > 1 else 2):
+        shares = ", ".join(f"{number:,} {label}" for label, number in labels.most_common()[:8])
+        yield Finding(
+            "data.imbalance", "warning", f"{name} is lopsided: {shares}", "Add rows of the rarer classes."
+        )

@@ -1,0 +1,56 @@
+"""A held-out set as an index, against which training rows are streamed."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from podgate.data.prompts import Prompt
+from podgate.data.similarity import Index
+
+# How it was hit (lineage, exact, request or near) and by which key: a group, a prompt's hash or a request's number.
+Hit = tuple[str, Hashable]
+
+
+class HeldRow(NamedTuple):
+    line: int
+    group: str | None
+    prompt: Prompt
+
+
+class HeldOut:
+    def __init__(self, rows: list[HeldRow], threshold: float, benchmark: bool) -> None:
+        self.benchmark = benchmark
+        self._numbers: dict[str, int] = {}
+        self._rows: dict[Hit, list[int]] = defaultdict(list)
+        self.lines = [row.line for row in rows]
+        for position, row in enumerate(rows):
+            number = self._numbers.setdefault(row.prompt.request, len(self._numbers))
+            for hit in (("exact", row.prompt.whole), ("request", number), ("near", number)):
+                self._rows[hit].append(position)
+            if row.group:
+                self._rows["lineage", row.group].append(position)
+        self._index = Index(list(self._numbers), threshold, contained=benchmark)
+        self._found: set[int] = set()
+
+    def hits(self, group: str | None, prompt: Prompt) -> Iterator[Hit]:
+        """A paraphrase is reported once by each process, which is enough to count it."""
+        keys = [("lineage", group), *(("exact", digest) for digest in (prompt.whole, *prompt.earlier))]
+        yield from filter(self._rows.__contains__, keys)
+        if prompt.request in self._numbers:
+            yield "request", self._numbers[prompt.request]
+        for number in self._index.near(prompt.request, self._found.__contains__):
+            self._found.add(number)
+            yield "near", number
+
+    def leaks(self, hits: dict[Hit, str]) -> dict[str, dict[int, str]]:
+        """For lineage, exact and near: the held-out rows' positions, each with a training row that caused it.
+
+        A benchmark has no system prompt of ours, so there the same request is exact.
+        """
+        found: dict[str, dict[int, str]] = {"exact": {}, "near": {}, "lineage": {}}
+        for hit, place in hits.items():
+            how = hit[0] if hit[0] != "request" else "exact" if self.benchmark else "near"
+            for row in self._rows[hit]:
+                found[how].setdefault(row, place)
+        found["near"] = {row: place for row, place in found["near"].items() if row not in found["exact"]}
+        return {how: dict(sorted(rows.items())) for how, rows in found.items()}

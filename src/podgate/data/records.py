@@ -1,0 +1,72 @@
+"""The one record that every shape of row becomes."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Message = dict[str, Any]
+Kind = Literal["chat", "preference", "reward", "prompt", "text"]
+
+_ENCODER = json.JSONEncoder(
+    sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False, default=str
+)
+
+
+class BadRow(Exception):
+    """A row that cannot be used. The message is the cause, without the place."""
+
+    def __init__(self, cause: str, code: str = "data.malformed") -> None:
+        super().__init__(cause, code)
+        self.cause, self.code = cause, code
+
+
+class NotARow(Exception):
+    """Something that a file may hold beside its rows. The message is what it is."""
+
+
+@dataclass(slots=True)
+class Record:
+    kind: Kind
+    shape: str  # As it was written.
+    messages: list[Message]  # A whole chat, or for a preference, its prompt. A text is one user message.
+    chosen: list[Message] = field(default_factory=list)
+    rejected: list[Message] = field(default_factory=list)
+    reward: float | None = None
+    tools: list[Any] | None = None
+    extra: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def group(self) -> str | None:
+        provenance = self.extra.get("provenance")
+        rollout = provenance.get("rollout_id") if isinstance(provenance, dict) else None
+        names = (self.extra.get("lineage_group_id"), self.extra.get("group_id"), rollout)
+        return next((str(name).strip() for name in names if name is not None), None)
+
+    def content(self) -> dict[str, Any]:
+        """What is trained on, in a form that reads back as the same record."""
+        row: dict[str, Any] = {"messages": self.messages}
+        if self.kind == "text":
+            row = {"text": self.messages[0]["content"]}
+        elif self.kind == "prompt":
+            row = {"prompt": self.messages}
+        elif self.kind == "preference":
+            sides = {"chosen": self.chosen, "rejected": self.rejected}
+            row = {"messages": self.messages + self.chosen, "prompt_messages": self.messages, **sides}
+        elif self.kind == "reward":
+            row["reward"] = self.reward
+        if self.tools:
+            row["tools"] = self.tools
+        return row
+
+    def line(self) -> bytes:
+        return canonical({**self.extra, **self.content()})
+
+
+def canonical(value: Any) -> bytes:
+    """Compact, key-sorted, unescaped JSON and a newline. A digest is over these."""
+    try:
+        return f"{_ENCODER.encode(value)}\n".encode()
+    except UnicodeEncodeError:
+        raise BadRow("the text is not UTF-8, or has half of a character; save the file as UTF-8") from None
+    except ValueError:
+        raise BadRow("a number is not finite") from None

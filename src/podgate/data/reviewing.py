@@ -1,0 +1,49 @@
+"""Look over folders of captures, without exporting them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from podgate.agent.findings import Finding
+from podgate.data import captures, gates, tools
+from podgate.data.captures import Capture
+from podgate.data.scanning import Tally
+from podgate.errors import UsageError
+from podgate.workspace.text import unreadable
+
+
+def validated(sources: Sequence[Path], inventory: Path | None) -> list[Capture]:
+    for source in sources:
+        if not source.exists():
+            raise unreadable(source, "folder", FileNotFoundError())
+    found = captures.find_captures(sources, inventory)
+    if not found:
+        raise UsageError(
+            "file.missing", f"There is no .json capture in {', '.join(map(str, sources))}", "Check the path."
+        )
+    if inventory:
+        captures.validate(found, tools.load_inventory(inventory))
+    return found
+
+
+def check_captures(source: Path, inventory: Path | None) -> tuple[dict[str, Any], list[Finding]]:
+    if inventory is None:
+        raise UsageError(
+            "call.invalid", f"{source} holds captures, which need their inventory", "Add --tools FILE."
+        )
+    found, problems = validated([source], inventory), Tally()
+    for capture in found:
+        if capture.faults and capture.word("review_status") != "rejected":
+            problems.add("capture.invalid", f"{capture.path}: {'; '.join(capture.faults)}")
+    valid = [capture for capture in found if not capture.faults]
+    of_group = {capture.group: capture.word("split") for capture in valid if capture.word("split")}
+    counts = {
+        "total": len(found),
+        "valid": len(valid),
+        "review": dict(Counter(capture.word("review_status") for capture in found if capture.fields)),
+        "split": dict(Counter(of_group.get(capture.group, "none") for capture in valid)),
+        "decision": dict(Counter(capture.decision for capture in valid)),
+        "tool_schema_hash": tools.load_inventory(inventory).hashes[0],
+    }
+    return counts, list(gates.row_findings(problems))

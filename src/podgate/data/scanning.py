@@ -1,0 +1,185 @@
+"""Stream a file through every row-by-row check, on all cores."""
+
+import collections
+import hashlib
+import itertools
+import multiprocessing
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO
+
+from podgate.agent.archive.hashing import cores
+from podgate.data import sensitive, shapes
+from podgate.data.leakage import HeldOut, HeldRow, Hit
+from podgate.data.prompts import answer_of, prompt_of
+from podgate.data.reading import Raw, rows_of
+from podgate.data.records import BadRow, NotARow, Record, canonical
+
+BATCH_CHARACTERS = 1 << 20
+# Fewer batches than this are done sooner than a pool has started.
+POOL_FROM = 12
+WORKERS = 16
+EXAMPLES = 5
+
+
+@dataclass
+class Tally:
+    """Rows with a problem: how many for each code, and the first few with line and cause."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, list[str]] = field(default_factory=dict)
+
+    def add(self, code: str, example: str) -> None:
+        self.counts[code] += 1
+        if self.counts[code] <= EXAMPLES:
+            self.examples.setdefault(code, []).append(example)
+
+    def merge(self, other: "Tally") -> None:
+        self.counts += other.counts
+        for code, examples in other.examples.items():
+            self.examples[code] = (self.examples.get(code, []) + examples)[:EXAMPLES]
+
+
+@dataclass
+class Scan:
+    """What was found in some rows, or with `merge`, in a whole file."""
+
+    set_aside: Counter[str] = field(default_factory=Counter)
+    problems: Tally = field(default_factory=Tally)
+    shapes: Counter[str] = field(default_factory=Counter)
+    kinds: Counter[str] = field(default_factory=Counter)
+    labels: Counter[str] = field(default_factory=Counter)
+    ungrouped: int = 0
+    lines: "array[int]" = field(default_factory=lambda: array("q"))
+    # For each row, eight bytes each of its content's, its prompt's, its answer's and its rejected answer's hash.
+    hashes: bytearray = field(default_factory=bytearray)
+    hits: dict[tuple[int, Hit], str] = field(default_factory=dict)
+    held: list[HeldRow] = field(default_factory=list)
+    digest: str = ""
+
+    @property
+    def rows(self) -> int:
+        return len(self.lines)
+
+    def merge(self, other: "Scan") -> None:
+        self.problems.merge(other.problems)
+        for name in ("set_aside", "shapes", "kinds", "labels", "ungrouped", "lines", "hashes", "held"):
+            mine = getattr(self, name)
+            mine += getattr(other, name)
+            setattr(self, name, mine)
+        for hit, place in other.hits.items():
+            self.hits.setdefault(hit, place)
+
+
+@dataclass(frozen=True)
+class Scanner:
+    name: str
+    against: Sequence[HeldOut] = ()
+    hold: bool = False  # Keep each row's prompt, to index the file as a held-out set.
+    as_questions: bool = False
+
+    def batch(self, rows: list[Raw]) -> tuple[Scan, list[bytes]]:
+        scan, lines = Scan(), []
+        for number, raw in rows:
+            try:
+                record = shapes.parse(raw, self.as_questions)
+                lines.append(record.line())
+            except NotARow as other:
+                scan.set_aside[str(other)] += 1
+            except BadRow as bad:
+                scan.set_aside[bad.code] += 1
+                scan.problems.add(bad.code, f"{self.name}:{number}: {bad.cause}")
+            else:
+                self._note(scan, number, record, lines[-1])
+        return scan, lines
+
+    def _note(self, scan: Scan, number: int, record: Record, line: bytes) -> None:
+        prompt, group, extra, content = prompt_of(record), record.group, record.extra, record.content()
+        scan.lines.append(number)
+        scan.shapes[record.shape] += 1
+        scan.kinds[record.kind] += 1
+        scan.ungrouped += group is None
+        if "decision" in extra or record.reward in (0, 1):
+            scan.labels[
+                str(extra["decision"])[:40] if "decision" in extra else f"reward {record.reward:g}"
+            ] += 1
+        scan.hashes += hashlib.sha256(canonical(content) if extra else line).digest()[:8] + prompt.whole
+        scan.hashes += answer_of(record.chosen or record.messages[prompt.turns :]) + answer_of(
+            record.rejected
+        )
+        if str(extra.get("review_status")).strip().lower() in ("pending", "rejected"):
+            scan.problems.add("data.pending", f"{self.name}:{number}: its review is {extra['review_status']}")
+        if kinds := sensitive.kinds_in(line, [content, extra]):
+            for code, found in (
+                ("data.personal", kinds & {*sensitive.PERSONAL}),
+                ("data.credential", kinds - {*sensitive.PERSONAL}),
+            ):
+                if found:
+                    scan.problems.add(code, f"{self.name}:{number}: {', '.join(sorted(found))}")
+        if self.hold:
+            scan.held.append(HeldRow(number, group, prompt))
+        for which, held in enumerate(self.against):
+            for hit in held.hits(group, prompt):
+                scan.hits.setdefault((which, hit), f"{self.name}:{number}")
+
+
+def scan_file(path: Path, scanner: Scanner, copy: IO[bytes] | None = None) -> Scan:
+    """`copy` gets each good row in the one form, with the line that it came from."""
+    whole, digest = Scan(), hashlib.sha256()
+    for scan, lines in _scanned(_batches(rows_of(path)), scanner):
+        whole.merge(scan)
+        digest.update(b"".join(lines))
+        if copy:
+            copy.writelines(
+                b'%s,"line":%d}\n' % (line[:-2], n) for n, line in zip(scan.lines, lines, strict=True)
+            )
+    whole.digest = digest.hexdigest()
+    return whole
+
+
+def _batches(rows: Iterable[Raw]) -> Iterator[list[Raw]]:
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        size += 100 + (
+            len(row[1])
+            if isinstance(row[1], str)
+            else sum(map(len, row[1].values()))
+            if isinstance(row[1], dict)
+            else 0
+        )
+        if size >= BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def _scanned(batches: Iterator[list[Raw]], scanner: Scanner) -> Iterator[tuple[Scan, list[bytes]]]:
+    """In order, with only a few batches in memory."""
+    first, workers = list(itertools.islice(batches, POOL_FROM)), min(cores(), WORKERS)
+    if len(first) < POOL_FROM or workers == 1:
+        yield from map(scanner.batch, itertools.chain(first, batches))
+        return
+    # Spawned, since a flow has threads that a fork would catch holding locks.
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _keep, (scanner,)) as pool:
+        waiting = collections.deque(pool.submit(_work, batch) for batch in first)
+        for batch in batches:
+            waiting.append(pool.submit(_work, batch))
+            if len(waiting) > 3 * workers:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
+
+
+_in_this_worker: list[Scanner] = []
+
+
+def _keep(scanner: Scanner) -> None:
+    _in_this_worker.append(scanner)
+
+
+def _work(batch: list[Raw]) -> tuple[Scan, list[bytes]]:
+    return _in_this_worker[0].batch(batch)

@@ -1,0 +1,255 @@
+"""Recognise a row's shape by its keys, and make it a record."""
+
+import contextlib
+import json
+import math
+import os
+import re
+from typing import Any
+
+from podgate.data import rollouts
+from podgate.data.messages import check_order, lower_keys, read_message, read_messages, structured, text_of
+from podgate.data.records import BadRow, Message, NotARow, Record
+
+MAX_DEPTH = 64
+# A table's header has one of these.
+KEYS = {"messages", "conversations", "prompt", "prompt_messages", "instruction", "chosen", "text"}
+# Benchmarks have no common shape. Of theirs, only the question is needed.
+QUESTIONS = ("question", "problem", "query", "input")
+SPEAKER = re.compile(r"(?:^|\n\n)(Human|Assistant): ?")
+
+
+def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise BadRow(f"the key {next(key for key in found if keys.count(key) > 1)[:30]!r} is given twice")
+    return found
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_no_repeats)
+
+
+def decode(raw: Any) -> dict[str, Any]:
+    """`raw` is a row's JSON, a table's row, or the reason why there is none."""
+    if isinstance(raw, Exception):
+        raise raw
+    row = raw
+    if isinstance(raw, str):
+        try:
+            row = _DECODER.decode(raw)
+        except RecursionError:
+            row = None
+        except ValueError as error:
+            where = f", at column {error.colno}" if isinstance(error, json.JSONDecodeError) else ""
+            raise BadRow(f"not JSON ({getattr(error, 'msg', 'a number is too long')}{where})") from None
+        if raw.count("[") + raw.count("{") > MAX_DEPTH and (row is None or _too_deep([row])):
+            raise BadRow(f"nested more than {MAX_DEPTH} deep")
+    if not isinstance(row, dict):
+        raise BadRow("not an object")
+    return lower_keys(row)
+
+
+def parse(raw: Any, as_question: bool = False) -> Record:
+    row = decode(raw)
+    if rollouts.is_rollout(row):
+        return rollouts.record_of(rollouts.branch_of(row))
+    if as_question:
+        return _question(row)
+    tools = structured(row.pop("tools", None) or row.pop("functions", None), "`tools`") or None
+    if not isinstance(tools, list | None):
+        raise BadRow("`tools` is not a list")
+    shape, messages = _conversation(row)
+    if "chosen" in row or "rejected" in row:
+        record = _preference(row, messages, whole=shape in ("chat", "sharegpt"))
+    elif shape == "text":
+        record = Record("text", shape, messages)
+    elif not messages:
+        raise _unknown(row)
+    elif (reward := _reward(row)) is not None:
+        check_order(messages, answered=False)
+        record = Record("reward", "reward", messages, reward=reward)
+    else:
+        check_order(messages, answered=shape != "prompt")
+        record = Record("prompt" if shape == "prompt" else "chat", shape, messages)
+    record.tools = tools
+    record.extra = {key: value for key, value in row.items() if value != "" and value == value}  # Not NaN.
+    return record
+
+
+def _conversation(row: dict[str, Any]) -> tuple[str, list[Message]]:
+    """Takes the keys that it reads out of the row."""
+    pairs = "chosen" in row or "rejected" in row
+    if "prompt_messages" in row and pairs:
+        row.pop("messages", None)  # The prompt and the chosen side once more.
+        return "prompt", _with_system(row, read_messages(row.pop("prompt_messages"), "prompt_messages"))
+    for key, shape in (("messages", "chat"), ("conversations", "sharegpt")):
+        if key in row:
+            return shape, _with_system(row, read_messages(row.pop(key), key))
+    if "instruction" in row:
+        asked = "\n\n".join(filter(None, (text_of(row.pop(key, "")) for key in ("instruction", "input"))))
+        answer = (
+            []
+            if pairs or ("output" not in row and "reward" in row)
+            else [_said("assistant", row.pop("output", ""))]
+        )
+        return "alpaca", _with_system(
+            row, [*_history(row.pop("history", None)), _said("user", asked), *answer]
+        )
+    if "prompt" in row:
+        messages = _with_system(row, _turns(row.pop("prompt"), "user"))
+        if "completion" in row:
+            return "prompt-completion", messages + _turns(row.pop("completion"), "assistant")
+        if not pairs and (other := next((key for key in ("response", "output") if key in row), None)):
+            raise BadRow(
+                f"`prompt` is followed by `{other}`; name that `completion` if it is the answer to train on"
+            )
+        return "prompt", messages
+    if "text" in row and not pairs:
+        text = text_of(row.pop("text"))
+        if not text.strip():
+            raise BadRow("the text is empty", "data.empty_answer")
+        return "text", [_said("user", text)]
+    return "", []
+
+
+def _preference(row: dict[str, Any], prompt: list[Message], whole: bool) -> Record:
+    if not {"chosen", "rejected"} <= row.keys():
+        raise BadRow("a preference needs both `chosen` and `rejected`")
+    chosen, rejected = (
+        _turns(row.pop(side), "assistant", dialogue=not prompt) for side in ("chosen", "rejected")
+    )
+    if _flat(chosen) == _flat(rejected):
+        raise BadRow("chosen and rejected are the same", "data.same_sides")
+    if not prompt and len(chosen) == len(rejected) == 1:  # Two texts that begin alike.
+        start = _whole_words(os.path.commonprefix([chosen[0]["content"], rejected[0]["content"]]))  # noqa: RUF071
+        prompt = [_said("user", start)]
+        chosen, rejected = (
+            [_said("assistant", side[0]["content"][len(start) :].lstrip())] for side in (chosen, rejected)
+        )
+    elif not prompt or chosen[0]["role"] in ("system", "user"):  # Each side is a whole chat.
+        shared = next(
+            (n for n, (a, b) in enumerate(zip(chosen, rejected, strict=False)) if a != b),
+            min(len(chosen), len(rejected)) - 1,
+        )
+        if not any(message["role"] == "user" for message in chosen[:shared]):
+            raise BadRow("chosen and rejected do not begin with the same prompt")
+        system = [message for message in prompt[:1] if message["role"] == "system" != chosen[0]["role"]]
+        prompt, chosen, rejected = system + chosen[:shared], chosen[shared:], rejected[shared:]
+    elif whole and prompt[-len(chosen) :] == chosen:
+        prompt = prompt[: -len(chosen)]
+    for side in (chosen, rejected):
+        check_order(prompt + side, answered=True)
+    return Record("preference", "preference", prompt, chosen, rejected)
+
+
+def _reward(row: dict[str, Any]) -> float | None:
+    if "reward" not in row:
+        label = str(row.get("label")).strip().lower()
+        if label in ("0", "1"):
+            raise BadRow(
+                "`label` is 0 or 1, which may be a class; write true or false for a reward, or rename it"
+            )
+        if label not in ("true", "false"):
+            return None
+        del row["label"]
+        return float(label == "true")
+    given = row.pop("reward")
+    if isinstance(given, str) and re.fullmatch(r"\s*-?(?:0,\d+|\d+,(?:\d{1,2}|\d{4,}))\s*", given):
+        given = given.replace(",", ".")
+    try:
+        reward = float(given)
+    except (TypeError, ValueError, OverflowError):
+        raise BadRow(f"the reward {str(given)[:20]!r} is not a plain number", "data.bad_reward") from None
+    if not math.isfinite(reward):
+        raise BadRow(f"the reward is {reward}", "data.bad_reward")
+    return reward
+
+
+def _turns(given: Any, role: str, dialogue: bool = False) -> list[Message]:
+    """Text, one message or several. In a table's cell, messages are JSON."""
+    if isinstance(given, str) and re.match(r'\s*\[?\s*\{\s*"(?:role|content|from|value)"', given, re.I):
+        with contextlib.suppress(BadRow):
+            return _turns(structured(given, ""), role)
+    if isinstance(given, dict):
+        return [read_message(given)]
+    if isinstance(given, list):
+        return read_messages(given, "a prompt or an answer")
+    parts = SPEAKER.split(text_of(given)) if dialogue else []
+    if len(parts) > 3 and not parts[0].strip():
+        return [
+            _said("user" if who == "Human" else "assistant", text)
+            for who, text in zip(parts[1::2], parts[2::2], strict=True)
+        ]
+    return [_said(role, given)]
+
+
+def _history(given: Any) -> list[Message]:
+    pairs = structured(given or [], "`history`")
+    if not isinstance(pairs, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
+        raise BadRow("`history` is not a list of [question, answer] pairs")
+    return [
+        _said(role, text) for pair in pairs for role, text in zip(("user", "assistant"), pair, strict=True)
+    ]
+
+
+def _with_system(row: dict[str, Any], messages: list[Message]) -> list[Message]:
+    if "system" not in row or not (system := text_of(row.pop("system"))):
+        return messages
+    if messages[0]["role"] != "system":
+        return [_said("system", system), *messages]
+    if messages[0]["content"] != system:
+        raise BadRow("`system` and the first message are two different system prompts")
+    return messages
+
+
+def _question(row: dict[str, Any]) -> Record:
+    """Whatever is wrong with a benchmark's answers, its prompts can still have leaked."""
+    asked = row.get("prompt") or next(
+        (row[key] for key in QUESTIONS if key in row and "instruction" not in row), None
+    )
+    messages = (
+        _turns(asked, "user")
+        if asked and KEYS.isdisjoint(row.keys() - {"prompt", "chosen"})
+        else _conversation(row)[1]
+    )
+    if not messages:
+        return parse(row)
+    return Record("prompt", "prompt", messages)
+
+
+def _unknown(row: dict[str, Any]) -> Exception:
+    if str(row.get("schema_version")).startswith("toolcaller"):
+        return BadRow("this is a capture; check its folder, with --tools")
+    if not any(value != "" for value in row.values()):
+        return NotARow("empty row")
+    inner = next(
+        (
+            key
+            for key, value in row.items()
+            if isinstance(value, list) and value and isinstance(value[0], dict)
+        ),
+        None,
+    )
+    hint = f"; if the rows are in `{inner}`, save that list alone" if inner else ""
+    return BadRow(f"no known shape has the keys {', '.join(list(row)[:6])[:100]}{hint}")
+
+
+def _said(role: str, content: Any) -> Message:
+    return {"role": role, "content": text_of(content)}
+
+
+def _whole_words(text: str) -> str:
+    return text[: max(0, *map(text.rfind, " \n"))].rstrip()
+
+
+def _flat(messages: list[Message]) -> list[Message]:
+    return [{**message, "content": message["content"].strip()} for message in messages]
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        inner = (child for item in level for child in (item.values() if isinstance(item, dict) else item))
+        level = [child for child in inner if isinstance(child, dict | list)]
+    return bool(level)

@@ -1,0 +1,149 @@
+"""Gather the rows of an export from captures, rollouts and files, accounting for every one."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from podgate.data import captures, rollouts, sensitive, shapes, tools
+from podgate.data.reading import rows_of
+from podgate.data.records import BadRow, NotARow, Record, canonical
+from podgate.data.scanning import Tally
+from podgate.data.splitting import Row, Side
+from podgate.errors import UsageError
+
+KINDS = {"sft": ("chat", "text"), "dpo": ("preference",), "ppo": ("reward", "prompt")}
+EXPLICIT: dict[str, Side] = {"train": "train", "eval": "eval", "test": "eval"}
+# A place, and a record or the reason why there is none.
+Item = tuple[str, Record | Exception]
+
+
+@dataclass
+class Gathered:
+    rows: list[Row] = field(default_factory=list)
+    set_aside: Counter[str] = field(default_factory=Counter)
+    problems: Tally = field(default_factory=Tally)
+    redacted: Counter[str] = field(default_factory=Counter)
+    sources: list[dict[str, Any]] = field(default_factory=list)
+    inventory: tools.Inventory | None = None
+
+
+@dataclass(frozen=True)
+class Sources:
+    paths: list[Path]
+    method: rollouts.Method
+    tools: Path | None = None
+    template: Path | None = None
+    attested: bool = False
+    redact: bool = False
+
+    def gather(self) -> Gathered:
+        paths = list({path.resolve(): path for path in self.paths}.values())
+        of_captures = [path for path in paths if path.is_dir() or captures.is_capture_file(path)]
+        if of_captures and self.tools is None:
+            raise UsageError(
+                "call.invalid",
+                f"{of_captures[0]} holds captures, which need their inventory",
+                "Add --tools FILE.",
+            )
+        gathered = Gathered(inventory=tools.load_inventory(self.tools) if self.tools else None)
+        found = captures.find_captures(of_captures, self.tools)
+        template = tools.load_template(self.template)
+        if gathered.inventory:
+            captures.validate(found, gathered.inventory)
+        for path in paths:
+            if gathered.inventory and path in of_captures:
+                own = [capture for capture in found if capture.path.is_relative_to(path)]
+                found = [capture for capture in found if not capture.path.is_relative_to(path)]
+                self._take(gathered, path, _captured(own, gathered.inventory, template))
+            else:
+                self._take(gathered, path, self._read(path))
+        return gathered
+
+    def _read(self, path: Path) -> Iterator[Item]:
+        by_rollout: dict[str, dict[int, tuple[str, rollouts.Branch]]] = {}
+        for line, raw in rows_of(path):
+            place = f"{path}:{line}"
+            try:
+                row = shapes.decode(raw)
+                if not rollouts.is_rollout(row):
+                    yield place, shapes.parse(row)
+                    continue
+                branch = rollouts.branch_of(row)
+                siblings = by_rollout.setdefault(branch.rollout, {})
+                if branch.index in siblings or any(
+                    other.task != branch.task for _, other in list(siblings.values())[:1]
+                ):
+                    raise BadRow(
+                        f"the rollout {branch.rollout[:40]} already has this branch, or another task"
+                    )
+                siblings[branch.index] = place, branch
+            except (BadRow, NotARow) as reason:
+                yield place, reason
+        for siblings in by_rollout.values():
+            for branch, made in rollouts.select(
+                [branch for _, branch in siblings.values()], self.method, self.attested
+            ):
+                yield siblings[branch.index][0], NotARow(made) if isinstance(made, str) else made
+
+    def _take(self, gathered: Gathered, path: Path, items: Iterator[Item]) -> None:
+        rows, seen = [], 0
+        for place, item in items:
+            seen += 1
+            try:
+                rows.append(self._row(place, item, gathered.redacted))
+            except NotARow as other:
+                gathered.set_aside[str(other)] += 1
+            except BadRow as bad:
+                gathered.set_aside[bad.code] += 1
+                gathered.problems.add(bad.code, f"{place}: {bad.cause}")
+        # Named by content, since a file's name and line ends differ between systems.
+        digest = hashlib.sha256(b"".join(sorted(row.identity for row in rows))).hexdigest()[:12]
+        for row in rows:
+            given = row.record.extra.get("provenance", {})
+            row.record.extra["provenance"] = {
+                **(given if isinstance(given, dict) else {"source": given}),
+                "source_digest": digest,
+            }
+        gathered.rows += rows
+        gathered.sources.append(
+            {"name": path.resolve().name, "digest": digest, "rows_in": seen, "rows": len(rows)}
+        )
+
+    def _row(self, place: str, item: Record | Exception, redacted: Counter[str]) -> Row:
+        if isinstance(item, Exception):
+            raise item
+        if (status := str(item.extra.get("review_status")).strip().lower()) in ("pending", "rejected"):
+            raise NotARow(status)
+        if item.kind not in KINDS[self.method]:
+            raise BadRow(
+                f"it is a {item.kind} row, and {self.method} takes {' or '.join(KINDS[self.method])}",
+                "data.wrong_kind",
+            )
+        written = str(item.extra.pop("split", "")).strip().lower()
+        if written and written not in EXPLICIT:
+            raise BadRow(f"`split` is {written[:20]!r}; write train or eval, or leave it out")
+        canonical(item.extra)  # Refuses here, with its place, what could not be written later.
+        if self.redact:
+            parts = (item.messages, item.chosen, item.rejected, item.tools, item.extra)
+            item.messages, item.chosen, item.rejected, item.tools, item.extra = sensitive.redact(
+                list(parts), redacted
+            )
+        shapes.parse(item.content())  # Rollouts and redaction can each leave a row that is not valid.
+        return Row(item, place, EXPLICIT.get(written))
+
+
+def _captured(found: list[captures.Capture], inventory: tools.Inventory, template: str) -> Iterator[Item]:
+    """A fault matters only in a capture that would train, or one that cannot be read at all."""
+    for capture in found:
+        place, status = str(capture.path), capture.word("review_status")
+        if capture.fields and status in ("pending", "rejected"):
+            yield place, NotARow(status)
+        elif capture.part("governance").get("candidate_vs_incumbent") == "self_incumbent":
+            yield place, NotARow("self_incumbent")
+        elif capture.faults:
+            yield place, BadRow("; ".join(capture.faults), "capture.invalid")
+        else:
+            yield place, captures.to_record(capture, inventory, template)

@@ -1,0 +1,52 @@
+"""The generated tool-calling rows as captures, for the demo to export."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from podgate.practice import toolcalls
+
+FOLDER, TOOLS, TEMPLATE = "captures", "tools.json", "system.txt"
+INVENTORY = [
+    {
+        "name": name,
+        "description": description,
+        "parameters": {toolcalls.ARGUMENTS[name]: {"type": kind, "description": about}},
+        "required": [toolcalls.ARGUMENTS[name]],
+    }
+    for name, description, kind, about in (
+        ("weather", "Look up the weather.", "string", "Where."),
+        ("timer", "Start a timer.", "integer", "For how long."),
+    )
+]
+
+
+def write_captures(root: Path) -> None:
+    """With one leak: an eval request, marked for training under another id and group."""
+    inventory = json.dumps(INVENTORY, indent=2) + "\n"
+    (root / FOLDER).mkdir(exist_ok=True)
+    (root / TOOLS).write_text(inventory)
+    (root / TEMPLATE).write_text(toolcalls.SYSTEM.replace("{", "{{").replace("}", "}}"))
+    frozen = hashlib.sha256(inventory.encode()).hexdigest()
+    made = [_capture(row, split, frozen) for split, rows in toolcalls.generate().items() for row in rows]
+    made.append({**made[-1], "example_id": "leak", "lineage_group_id": "leak", "split": "train"})
+    for capture in made:
+        (root / FOLDER / f"{capture['example_id']}.json").write_text(json.dumps(capture, indent=2) + "\n")
+
+
+def _capture(row: dict[str, Any], split: str, inventory_hash: str) -> dict[str, Any]:
+    _, asked, answer = row["messages"]
+    return {
+        "schema_version": "toolcaller-v0",
+        "tool_schema_hash": inventory_hash,
+        **{key: row[key] for key in ("example_id", "lineage_group_id", "family", "provenance")},
+        "role": "assistant",
+        "request": asked["content"],
+        "available_tools": list(toolcalls.ARGUMENTS),
+        "approval_state": "n/a",
+        "expected": json.loads(answer["content"]),
+        "policy_outcome": {"evaluated": True},
+        "review_status": "accepted",
+        "split": split,
+    }
