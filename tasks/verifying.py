@@ -4,6 +4,7 @@ import posixpath
 import secrets
 
 from podgate.agent.archive import verifying
+from podgate.agent.archive.cautions import WEIGHTS
 from podgate.agent.files import within
 from podgate.agent.findings import Finding, Severity, as_text, examples
 from podgate.archive import tables
@@ -31,7 +32,7 @@ def compare(
         spec = access.specs[place.name]
         spec["revision"] = place.revision
         job = archive_job(run, pod, access, f"{folder}/verify-{secrets.token_hex(3)}", verifying.verify)
-        return job(run.lab.fleet.site(pod), spec, path, base, ignore, proof == "listing")
+        return job(run.lab.fleet.site(pod), spec, path, base, ignore, proof == "listing", place.path is None)
 
 
 def report_comparison(
@@ -73,6 +74,17 @@ def report_comparison(
         )
     if found["different"]:
         add("different", "error", "Not the same in the archive", found["different"], "Keep the pod's copy.")
+    if found["links"]:
+        # A snapshot in the Hugging Face cache is all such links.
+        hollow = not found["bytes"] or any(path.endswith(WEIGHTS) for path in found["links"])
+        heading = "The archive has only these links, and not the files outside that they point to"
+        add(
+            "links",
+            "error" if hollow else "warning",
+            heading,
+            found["links"],
+            "Upload a copy made by `cp -rL`.",
+        )
     if found["extra"]:
         add("extra", "warning", "Only in the archive", found["extra"], "")
 

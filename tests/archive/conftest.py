@@ -58,7 +58,7 @@ class Pod:
         return restoring.restore(self.site, self.specs, self.folder, into)
 
     def verify(self, path, base=None, by_listing=False):
-        return verifying.verify(self.site, self.specs["to"], path, base, [], by_listing)
+        return verifying.verify(self.site, self.specs["to"], path, base, [], by_listing, base is None)
 
 
 @pytest.fixture

@@ -2,14 +2,16 @@ import json
 import os
 import shutil
 import struct
+import subprocess
 
 import pytest
 
-from podgate.agent import disk
+from podgate.agent import disk, usage
 from podgate.agent.archive import folder
 from podgate.practice.pods import make_venv, write_key
 from podgate.practice.project import uv
 from support.trees import write
+from support.workspace import until
 
 
 @pytest.mark.parametrize(
@@ -26,6 +28,7 @@ from support.trees import write
         ("code/lab/.venv/bin", "is inside the canonical venv"),
         ("code/lab/.git", "is the project's history"),
         ("pythons", "holds the canonical venv's interpreter"),
+        ("mylib", "holds a folder that the canonical venv imports from"),
         (".pod*", "is podgate's own folder"),
         ("../elsewhere", "is outside the workspace and policy.stale"),
         ("link/file", "is reached through a link"),
@@ -43,6 +46,10 @@ def test_what_is_refused_outright(on_shelf, pattern, says):
     write(root.parent, {"elsewhere/file": "x"})
     (root / "code/lab/.venv/bin").mkdir(parents=True)
     (root / "code/lab/.venv/bin/python").symlink_to(root / "pythons/python")
+    write(
+        root,
+        {"mylib/src/a.py": "", "code/lab/.venv/lib/python3/site-packages/mylib.pth": f"{root}/mylib/src\n"},
+    )
     (root / "link").symlink_to(root.parent / "elsewhere")
     folder.mark(str(root / "kept/shelf"), writing=True)
     on_shelf.plan("old", pattern)
@@ -82,7 +89,7 @@ def test_only_bytecode_and_what_is_named_is_discarded_and_caches_are_suggested(o
     }
     write(on_shelf.root, dict.fromkeys(fates, "x"))
     assert on_shelf.plan("old", discard=["wandb/", "logs/*.tmp", "workspace", "typo"]) == fates
-    assert on_shelf.summary["globs_used"] == ["logs/*.tmp", "wandb/"]
+    assert list(on_shelf.summary["named"]) == ["wandb/", "logs/*.tmp"]
     assert "named .cache" in on_shelf.findings["archive.cache"]
 
 
@@ -109,6 +116,7 @@ def test_of_a_venv_only_what_an_index_can_give_again_is_discarded(on_shelf, proj
     (packages / "alpha/my_kernel.py").write_text("mine")
     (packages / "compiled-1.0.dist-info/WHEEL").write_text("Tag: cp311-cp311-linux_x86_64\n")
     os.utime(venv / "bin/activate.csh", (2e9, 2e9))
+    (venv / ".gitignore").write_text("mine\n")
 
     fates = on_shelf.plan("old")
 
@@ -130,6 +138,7 @@ def test_of_a_venv_only_what_an_index_can_give_again_is_discarded(on_shelf, proj
         == of("by_hand")
         == of("my_kernel")
         == of("activate.csh")
+        == of(".gitignore")
         == {"archive"}
     )
     on_shelf.send()
@@ -196,3 +205,35 @@ def test_secrets_never_reach_the_hub(on_hub, hub, tmp_path, way):
     assert left == ({*secrets, "deploy"} if way == "kept" else set())
     on_hub.restore()
     assert (old / ".env").exists() is (way != "dropped")
+
+
+def test_a_wildcard_never_discards_the_folder_that_is_retired(on_shelf):
+    fates = {"checkpoints/checkpoint-10/a": "discard", "checkpoints/final/a": "archive"}
+    write(on_shelf.root, dict.fromkeys(fates, "x"))
+    assert on_shelf.plan("checkpoints", discard=["checkpoint*"]) == fates
+    assert set(on_shelf.plan("checkpoints", discard=["checkpoints"]).values()) == {"discard"}
+
+
+@pytest.mark.parametrize("by_uv", [False, True])
+@pytest.mark.parametrize(
+    ("added", "fate"), [("", "discard"), ("export PATH=/usr/local/cuda/bin:$PATH\n", "archive")]
+)
+def test_an_edited_activate_is_archived_whatever_its_time(on_shelf, by_uv, added, fate):
+    uv(on_shelf.root, "venv", "old") if by_uv else make_venv(on_shelf.root / "old")
+    with open(on_shelf.root / "old/bin/activate", "a") as activate:
+        activate.write(added)
+    fates = on_shelf.plan("old")
+    assert (fates.pop("old/bin/activate"), set(fates.values())) == (fate, {"discard"})
+
+
+def test_files_that_git_tracks_are_warned_of(on_shelf, project):
+    project.check_out(on_shelf.root / "code/lab")
+    on_shelf.plan("code/lab/scripts")
+    assert on_shelf.findings["retire.tracked"].endswith("scripts/train.sh")
+
+
+def test_a_launcher_between_two_steps_is_using_its_venv(tmp_path):
+    env = {"PATH": f"{tmp_path}/old/.venv/bin:/usr/bin:/bin"}
+    with subprocess.Popen(["cat"], env=env, stdin=subprocess.PIPE) as process:
+        until(lambda: usage.Process(process.pid).argv == ["cat"])
+        assert f"{tmp_path}/old/.venv/bin" in usage.Process(process.pid).paths()

@@ -293,3 +293,13 @@ def test_a_wrong_token_and_a_hub_that_stays_down_are_named(on_hub, hub, monkeypa
     hub.faults = [("/commit/", 500)] * 9
     with pytest.raises(AgentError, match="500 Try later"):
         on_hub.send()
+
+
+def test_verify_names_links_whose_files_are_not_archived_and_finds_a_file_elsewhere(pod):
+    write(pod.root, {"blob": "weights", "first/shared": "same", "second/shared": "same"})
+    (pod.root / "second/model.bin").symlink_to(pod.root / "blob")
+    for name in ("first", "second"):
+        pod.plan(name)
+        pod.send()
+    found = pod.verify("second")
+    assert (found["links"], found["missing"], found["different"]) == (["model.bin"], [], [])

@@ -1,9 +1,5 @@
 """What passes a gate and what does not, on a real server with a real worker."""
 
-import os
-import pty
-import select
-
 import pytest
 
 from support.workspace import finish, flow_run_of
@@ -89,15 +85,7 @@ def test_forcing_the_state_past_the_form_passes_nothing(lab, server):
     [("what\nreject\n", "rejected", 1), ("\n", "waiting", 3), ("approve\n", "done", 0)],
 )
 def test_a_terminal_shows_the_plan_and_asks(lab, typed, status, exit_status):
-    ours, theirs = pty.openpty()
-    process = lab.spawn("train", "recipe.yaml", stdin=theirs, stdout=theirs, stderr=theirs)
-    os.write(ours, typed.encode())
-    screen = b""
-    while process.poll() is None or select.select([ours], [], [], 0)[0]:
-        if select.select([ours], [], [], 0.1)[0]:
-            screen += os.read(ours, 65536)
-    os.close(ours)
-    os.close(theirs)
-    assert b"LoRA rank 16" in screen
-    assert b"type approve, reject or later" in screen
-    assert (process.returncode, lab("runs")["runs"][0]["status"]) == (exit_status, status)
+    reply = lab.at_terminal(typed, "train", "recipe.yaml")
+    assert "LoRA rank 16" in reply.out
+    assert "type approve, reject or later" in reply.out
+    assert (reply.status, lab("runs")["runs"][0]["status"]) == (exit_status, status)

@@ -207,12 +207,16 @@ def test_named_refs(syncer, pod, project):
     project.push()
     git(project.author, "push", "--tags")
     assert syncer.refusals(ref="typo") == ["git.no_ref"]
-    syncer.apply(*syncer.parts(ref="feature"))
+    (onward,) = syncer.parts(ref="feature")
+    assert syncer.gated(onward)
+    syncer.apply(onward)
     assert git(pod.project, "status", "--porcelain", "--branch") == "## feature...origin/feature"
     (back,) = syncer.parts(ref="v1")
     assert (back.plan["code"]["action"], syncer.gated(back)) == ("switch", True)
     syncer.apply(back)
     assert git(pod.project, "rev-parse", "HEAD") == git(project.author, "rev-parse", "v1")
+    git(pod.project, "commit", "--allow-empty", "-m", "On no branch")
+    assert syncer.refusals(ref="main") == ["git.detached"]
 
 
 def test_an_ignored_file_is_not_overwritten(syncer, pod, project):
@@ -220,7 +224,7 @@ def test_an_ignored_file_is_not_overwritten(syncer, pod, project):
     (pod.project / "results.json").write_text("the only copy")
     (project.author / "results.json").write_text("{}")
     project.push()
-    with pytest.raises(PodError, match="would be overwritten"):
+    with pytest.raises(PodError, match=r"would be overwritten.*results\.json"):
         syncer.apply(*syncer.parts())
     assert (pod.project / "results.json").read_text() == "the only copy"
 
@@ -260,3 +264,11 @@ def test_pods_on_one_volume(syncer, pod, project, ssh_pod):
     peer.stop()
     assert syncer.refusals(only=["pod1"]) == ["volume.unknown"]
     assert syncer.parts(only=["pod1"], allow=["volume.unknown"])[0].plan
+
+
+@pytest.mark.parametrize("own_work", [False, True])
+def test_a_replaced_venv_is_deleted_only_if_the_lock_rebuilds_all_of_it(syncer, pod, project, own_work):
+    if own_work:
+        install(project, pod, "beta==1.0", source="built_by_hand = True")
+    break_interpreter(pod)
+    assert (syncer.apply(*syncer.parts()) is not None) is own_work

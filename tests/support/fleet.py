@@ -15,4 +15,4 @@ def entry(pod, **more):
 
 def install(project, pod, *requirements, **options):
     wheels = (str(project.wheel(requirement, folder=pod.home, **options)) for requirement in requirements)
-    uv(pod.home, "pip", "install", "--python", str(pod.venv), *wheels)
+    uv(pod.home, "pip", "install", "--reinstall", "--python", str(pod.venv), *wheels)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import pty
+import select
 import subprocess
 import sys
 import time
@@ -66,6 +68,18 @@ class Workspace:
 
     def text(self, *words):
         return finish(self.spawn(*words))
+
+    def at_terminal(self, typed, *words):
+        ours, theirs = pty.openpty()
+        process = self.spawn(*words, stdin=theirs, stdout=theirs, stderr=theirs)
+        os.write(ours, typed.encode())
+        screen = b""
+        while process.poll() is None or select.select([ours], [], [], 0)[0]:
+            if select.select([ours], [], [], 0.1)[0]:
+                screen += os.read(ours, 65536)
+        os.close(ours)
+        os.close(theirs)
+        return Reply(process.returncode, screen.decode(), "")
 
     def __call__(self, *words, expect=0):
         reply = self.text(*words, "--json")

@@ -1,3 +1,4 @@
+import json
 import socket
 import sys
 
@@ -113,3 +114,19 @@ def test_a_library_that_does_not_import_is_a_problem(bench, monkeypatch):
     result = ask(bench)
     assert "torch does not import" in only_problem(result, "lib.missing")
     assert result["cuda"] is None
+
+
+def test_a_missing_end_token_and_a_doubled_start_token(bench):
+    folder = bench.own_model()
+    (folder / "chat_template.jinja").write_text(
+        "{% for m in messages %}{{ m.role }}:{{ m.content }}\n{% endfor %}"
+    )
+    only_problem(ask(bench, [chat()]), "data.no_end_token")
+
+    settings = json.loads((folder / "tokenizer_config.json").read_text())
+    (folder / "tokenizer_config.json").write_text(json.dumps({**settings, "bos_token": "<|im_start|>"}))
+    turns = "{% for m in messages %}{{ m.role }}:{{ m.content }}<|im_end|>{% endfor %}"
+    (folder / "chat_template.jinja").write_text("{{ bos_token }}" + turns)
+    assert ask(bench, [chat()])["problems"] == []
+    (folder / "chat_template.jinja").write_text("{{ bos_token }}{{ bos_token }}" + turns)
+    only_problem(ask(bench, [chat()]), "data.double_start")

@@ -50,6 +50,7 @@ def test_defaults_apply_and_paths_start_at_the_file(tmp_path, text, encoding):
         ("pods: {'a b': {host: x}}", "a name has"),
         ("pods: {a: {host: x, venv: .venv}}", "must start with /"),
         ("pods: {a: {host: x}}\npolicy: {stale: [old]}", "must start with /"),
+        ("archives: {oops: {folder: .}}", "would hold the workspace"),
         ("policy: {min_free_gb: .nan}", "finite"),
     ],
 )

@@ -39,10 +39,14 @@ class Git:
     def __call__(self, *arguments: str) -> str:
         output = self.attempt(*arguments)
         if output.status:
-            causes = [line for line in output.err.splitlines() if line.startswith(("fatal:", "error:"))]
-            raise AgentError(
-                f"git {arguments[0]}: {commands.without_passwords((causes or [output.complaint])[0])}"
-            )
+            # The files that git means are on indented lines of their own.
+            causes = [
+                line.strip()
+                for line in output.err.splitlines()
+                if line.startswith(("fatal:", "error:", "	"))
+            ]
+            cause = commands.without_passwords(" ".join(causes[:6]) or output.complaint)
+            raise AgentError(f"git {arguments[0]}: {cause}")
         return output.out.rstrip("\n")
 
     def commit(self, name: str) -> str | None:

@@ -6,6 +6,7 @@ import csv
 import glob
 import os
 import re
+import urllib.parse
 from typing import Iterable, Iterator, TypedDict
 
 from podgate.agent import files
@@ -73,6 +74,21 @@ def direct_dependencies(project: str) -> list[str]:
     entries = (files.read_text(os.path.join(project, "uv.lock")) or "").split("[[package]]")
     own = next((entry for entry in entries if re.search(r'^source = \{ \w+ = "\." \}', entry, re.M)), "")
     return [normal(name) for name in re.findall(r'\{ name = "([^"]+)"', own)]
+
+
+def imported_from(venv: str) -> list[str]:
+    """The folders outside a venv that its .pth files and editable installs put on the import path."""
+    found = []
+    for folder in map(glob.escape, site_packages(venv)):
+        for path in glob.glob(f"{folder}/*.pth"):
+            found += [
+                line.strip() for line in (files.read_text(path) or "").splitlines() if line.startswith("/")
+            ]
+        for path in glob.glob(f"{folder}/*.dist-info/direct_url.json"):
+            text = files.read_text(path) or ""
+            if re.search(r'"editable": *true', text):
+                found += map(urllib.parse.unquote, re.findall(r'"file://(/[^"]*)"', text))
+    return [os.path.normpath(path) for path in found]
 
 
 def has_module(folder: str, module: str) -> bool:

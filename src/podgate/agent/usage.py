@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
 import re
@@ -14,6 +15,7 @@ from podgate.agent.protocol import AgentError
 from podgate.agent.site import Site, own_path
 
 AGENT = "import sys;exec(sys.stdin.buffer.read("
+WAITING = ("bash", "zsh", "fish", "sh", "screen", "SCREEN", "ssh-agent")
 
 
 class User(TypedDict):
@@ -71,11 +73,27 @@ class Process:
         if self._agent:
             return
         yield from (self.cwd, self._link("exe"), self.venv() or "", *self.mapped())
+        yield from self._activated()
         # On a local pod the command that asks names the folder too.
         for argument in itertools.takewhile(lambda word: os.path.basename(word) != "podgate", self.argv):
             named = argument.partition("=")[2] if argument.startswith("-") else argument
             if named and (named.startswith("/") or self.cwd):
                 yield os.path.realpath(os.path.join(self.cwd, named))
+
+    def _activated(self) -> Iterator[str]:
+        """A launcher between two steps has nothing open. An idle prompt, or the image's own PATH, is no use."""
+        names = [os.path.basename(word).lstrip("-") for word in self.argv]
+        if (
+            (names[0] in WAITING and all(word.startswith("-") for word in self.argv[1:]))
+            or names[0].startswith("tmux")
+            or "podgate" in names
+        ):
+            return
+        yield from map(os.path.realpath, self._search_paths() - _inherited_by_all())
+
+    def _search_paths(self) -> set[str]:
+        values = re.findall(r"(?:^|\0)(?:VIRTUAL_ENV|PATH|PYTHONPATH)=([^\0]*)", self._read("environ"))
+        return {path for value in values for path in value.split(":") if path.startswith("/")}
 
     def _resolve(self, program: str) -> str | None:
         if "/" in program:
@@ -92,6 +110,11 @@ class Process:
         with contextlib.suppress(OSError):
             return os.readlink(f"/proc/{self.pid}/{name}")
         return ""
+
+
+@functools.lru_cache(None)
+def _inherited_by_all() -> set[str]:
+    return Process(1)._search_paths()
 
 
 def running() -> list[Process]:

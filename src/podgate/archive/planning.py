@@ -40,6 +40,11 @@ class Request(BaseModel):
             raise UsageError("call.invalid", message, "Name an archive that is a folder.")
         if not self.patterns or not all(pattern.strip() for pattern in [*self.patterns, *self.discard]):
             raise UsageError("call.invalid", "A pattern is empty", "Check the variable that it came from.")
+        for pod, colon, path in (pattern.partition(":") for pattern in self.patterns if self.retire):
+            if colon and pod in fleet.pods:
+                raise UsageError(
+                    "call.invalid", "retire takes paths, not POD:PATH", f"Write: {path} --pods {pod}"
+                )
         if self.base is not None and {"", ".", ".."} & set(self.base.split("/")):
             raise UsageError(
                 "call.invalid", f"`{self.base}` is no path inside an archive", "Write it like models/v1."
@@ -125,19 +130,19 @@ def in_use(lab: Lab, volumes: Volumes, pod: Pod, roots: Sequence[str], run_id: s
 def archive_plan(lab: Lab, request: Request, parts: Sequence[Part], findings: Sequence[Finding]) -> Plan:
     archives = request.archives(lab.fleet)
     warnings = [*findings, *_about_archives(request, parts, archives)]
-    used = {glob for part in parts for glob in part.summary["globs_used"]}
     for glob in request.discard if parts else ():
-        if glob not in used:
+        if not any(glob in part.summary["named"] for part in parts):
             warnings.append(
                 Finding(
                     "retire.no_match", "warning", f"--discard {glob} matches nothing", "Check its spelling."
                 )
             )
-    if not parts:
-        message = f"Nothing on the pods matches {' '.join(request.patterns)}"
-        warnings.append(
-            Finding("retire.no_match", "warning", message, "A relative pattern starts at the workspace.")
-        )
+    for pattern in request.patterns:
+        if not any(pattern in part.summary["matched"] for part in parts):
+            fix = "A relative pattern starts at the workspace."
+            warnings.append(
+                Finding("retire.no_match", "warning", f"Nothing on the pods matches {pattern}", fix)
+            )
     # An upload needs no approval, unless it would publish files that were meant to be private.
     surprising = any(f.code == "archive.public" for f in warnings) and archives[request.to].private
     names = ", ".join(part.pod.name for part in parts)

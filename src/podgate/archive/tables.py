@@ -36,6 +36,7 @@ def plan_sections(retire: bool, summaries: Mapping[str, Summary], archive: str, 
         if summary["discarded"]:
             kinds = ", ".join(f"{number:,} {DISCARDED[why]}" for why, number in summary["discarded"].items())
             lines.insert(0, f"Files deleted with no copy: {kinds}.")
+        lines[:0] = [f"--discard {glob} names {', '.join(paths)}" for glob, paths in summary["named"].items()]
         copied = sum(summary["sends"][name] for name in summary["same_volume"])
         heading = f"{pod}: frees {size(max(0, summary['freed'] - copied))}" if retire else pod
         rows = [

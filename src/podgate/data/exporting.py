@@ -69,7 +69,7 @@ def export(
             for side in SIDES
         }
         for side, rows in by_side.items():
-            files.write_atomically(str(draft.file(side)), (row.record.line() for row in rows), mode=0o444)
+            files.write_atomically(str(draft.file(side)), (row.record.stored() for row in rows), mode=0o444)
         paths: dict[str, Path] = {
             side: draft.file(side) for side in SIDES if by_side[side] or side == "train"
         }
@@ -78,7 +78,10 @@ def export(
         account = {**_account(gathered), "leakage": report.leakage, "splits": report.as_json()["splits"]}
         if _block(findings):
             return Export(None, _account(gathered), findings)
-        version = versions.publish(draft, _sidecar(draft, sources, gathered, by_side, findings))
+        digests = {f"{side}_digest": split.scan.digest for side, split in report.splits.items()}
+        version = versions.publish(
+            draft, {**digests, **_sidecar(draft, sources, gathered, by_side, findings)}
+        )
         ledger.datasets.add(name, version.id, str(sources.tools) if sources.tools else None)
     for side, split in account["splits"].items():
         split["file"] = str(version.file(side))

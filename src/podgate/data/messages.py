@@ -1,6 +1,9 @@
 """Messages, in whichever dialect they were written."""
 
 import json
+import math
+import re
+import unicodedata
 from typing import Any
 
 from podgate.data.records import BadRow, Message
@@ -76,6 +79,20 @@ def text_of(content: Any) -> str:
     if isinstance(content, list):
         return "".join(part["text"] for part in content)
     return "" if content is None else str(content)
+
+
+def number_of(given: Any, what: str) -> float:
+    """Also as a spreadsheet writes it. `1,234` could be either of two numbers, and is refused."""
+    text = unicodedata.normalize("NFKC", given).replace("\u2212", "-") if isinstance(given, str) else given
+    if isinstance(text, str) and re.fullmatch(r"\s*-?(?:0,\d+|\d+,(?:\d{1,2}|\d{4,}))\s*", text):
+        text = text.replace(",", ".")
+    try:
+        number = float(text)
+    except (TypeError, ValueError, OverflowError):
+        raise BadRow(f"{what} {str(given)[:20]!r} is not a plain number", "data.bad_reward") from None
+    if not math.isfinite(number):
+        raise BadRow(f"{what} is {number}", "data.bad_reward")
+    return number
 
 
 def check_order(messages: list[Message], answered: bool) -> None:

@@ -18,8 +18,11 @@ from podgate.workspace.text import encoding_of, unreadable
 
 MAX_ROW = 16 << 20  # In characters.
 HEADER_WITHIN = 30
+COMMENTS = ("#", "//", "```")
+# Left empty, these must be seen as empty, or the row would pass for another shape.
+NEVER_ABSENT = ("prompt", "instruction", "completion", "output", "reward", "text")
 UNREADABLE = "data.unreadable"
-BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]|```\w*|#[^\n]*\n)*")
+BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]|```\w*|(?:#|//)[^\n]*\n)*")
 # A line's number, and a row's JSON, a table's row, or the reason why there is none.
 Raw = tuple[int, Any]
 
@@ -62,7 +65,7 @@ def _text(text: IO[str]) -> Iterator[Raw]:
     head = text.read(1 << 16).split("\n")[:200]
     text.seek(0)
     first, second = [
-        *(line for line in head if line.strip() and not line.lstrip().startswith(("#", "```"))),
+        *(line for line in head if line.strip() and not line.lstrip().startswith(COMMENTS)),
         "",
         "",
     ][:2]
@@ -86,7 +89,7 @@ def _lines(text: IO[str]) -> Iterator[str]:
 def _json_lines(text: IO[str]) -> Iterator[Raw]:
     for number, line in enumerate(_lines(text), 1):
         line = line if line[0] == "{" else line.strip().lstrip("\ufeff")
-        if line and not line.startswith(("#", "```")):
+        if line and not line.startswith(COMMENTS):
             yield number, line
 
 
@@ -146,7 +149,9 @@ def _table(text: IO[str], head: list[str]) -> Iterator[Raw]:
         )
     delimiter, skipped = found
     csv.field_size_limit(MAX_ROW)
-    reader = csv.reader(itertools.islice(_lines(text), skipped, None), delimiter=delimiter, strict=True)
+    spaced = f"{delimiter} " in head[skipped]  # Then the space after each delimiter is not part of a cell.
+    lines = itertools.islice(_lines(text), skipped, None)
+    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=spaced)
     at = skipped + 1
     try:
         names = [name.strip(' "\xa0').lower() for name in next(reader)]
@@ -154,7 +159,7 @@ def _table(text: IO[str], head: list[str]) -> Iterator[Raw]:
             raise Unreadable(at, f"the header has two columns named {twice.pop()!r}")
         at = skipped + reader.line_num + 1
         for cells in reader:
-            if any(cell.strip() for cell in cells):
+            if any(cell.strip() for cell in cells) and cells != ["```"]:
                 yield at, _table_row(names, cells)
             at = skipped + reader.line_num + 1
     except csv.Error as error:
@@ -172,12 +177,7 @@ def _table_row(names: list[str], cells: list[str]) -> dict[str, str] | Exception
         return BadRow(
             f"the row has {len(cells)} cells, and the header {sum(map(bool, names))}; is a quote missing?"
         )
-    # An empty answer must still be seen as an answer.
-    return {
-        name: cell or ""
-        for name, cell in pairs
-        if name and (cell or name in ("completion", "output", "reward", "text"))
-    }
+    return {name: cell or "" for name, cell in pairs if name and (cell or name in NEVER_ABSENT)}
 
 
 def _parquet(binary: IO[bytes]) -> Iterator[Raw]:

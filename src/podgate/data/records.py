@@ -61,6 +61,23 @@ class Record:
     def line(self) -> bytes:
         return canonical({**self.extra, **self.content()})
 
+    def stored(self) -> bytes:
+        """Like `line`, but tools and arguments keep their key order: a chat template writes them out as they are."""
+        if not self.tools and not any(
+            "tool_calls" in turn for turn in (*self.messages, *self.chosen, *self.rejected)
+        ):
+            return self.line()
+        row = _sorted({**self.extra, **self.content()})
+        return f"{json.dumps(row, separators=(',', ':'), ensure_ascii=False, default=str)}\n".encode()
+
+
+def _sorted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: value[key] if key in ("tools", "arguments") else _sorted(value[key]) for key in sorted(value)
+        }
+    return [_sorted(inner) for inner in value] if isinstance(value, list) else value
+
 
 def canonical(value: Any) -> bytes:
     """Compact, key-sorted, unescaped JSON and a newline. A digest is over these."""

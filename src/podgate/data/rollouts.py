@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from podgate.data.messages import check_order, read_message, text_of
+from podgate.data.messages import check_order, number_of, read_message, text_of
 from podgate.data.records import BadRow, Message, NotARow, Record
 
 Method = Literal["sft", "dpo", "ppo"]
@@ -51,22 +51,20 @@ def branch_of(row: dict[str, Any]) -> Branch:
     for key in ("rollout_id", "task", "branch_index"):
         if row.get(key, "") == "":
             raise BadRow(f"a rollout's branch has no `{key}`")
-    total, provenance = row.get("total_score", 0), row.get("provenance")
-    if type(row["branch_index"]) is not int:
+    index, provenance = str(row["branch_index"]).strip().removesuffix(".0"), row.get("provenance")
+    if not re.fullmatch(r"-?[0-9]{1,18}", index):
         raise BadRow("`branch_index` is not a whole number")
-    if type(total) not in (int, float) or not -math.inf < total < math.inf:
-        raise BadRow("`total_score` is not a finite number", "data.bad_reward")
     verdicts = row.get("verifier_results")
     return Branch(
         rollout=str(row["rollout_id"]),
-        index=row["branch_index"],
+        index=int(index),
         task=text_of(row["task"]),
         turns=[
             *_tool_turns(row.get("tool_call_sequence", [])),
             {"role": "assistant", "content": text_of(row.get("final_answer"))},
         ],
         outcome=_outcome(row),
-        total=total,
+        total=number_of(row.get("total_score", 0), "`total_score`"),
         attested=not verdicts or (isinstance(verdicts, list) and any(map(_is_attested, verdicts))),
         source=str(provenance.get("source") or "rollout") if isinstance(provenance, dict) else "rollout",
         split=row.get("split"),
@@ -115,7 +113,8 @@ def _score(branch: Branch) -> tuple[int | None, float]:
 
 
 def _outcome(row: dict[str, Any]) -> int | None:
-    score, status = row.get("objective_score"), str(row.get("objective_status", "")).strip().lower()
+    score = number_of(row["objective_score"], "`objective_score`") if "objective_score" in row else None
+    status = str(row.get("objective_status", "")).strip().lower()
     if score not in (0, 1, None):
         raise BadRow(f"`objective_score` is {str(score)[:20]!r}, not 0 or 1", "data.bad_reward")
     if status and status not in OUTCOMES:
@@ -143,7 +142,9 @@ def _tool_turns(sequence: Any) -> Iterator[Message]:
         result = step.get("result")
         if step.get("error"):
             result = {"error": step["error"], **({} if result is None else {"result": result})}
-        content = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+        content = (
+            result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, sort_keys=True)
+        )
         yield {"role": "tool", "tool_call_id": identity, "name": step["name"], "content": content}
 
 

@@ -8,7 +8,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
 
@@ -75,15 +75,20 @@ class Scan:
             self.hits.setdefault(hit, place)
 
 
+# What was found, the rows as they are digested, and the rows as they are copied.
+Batch = tuple[Scan, bytes, bytes]
+
+
 @dataclass(frozen=True)
 class Scanner:
     name: str
     against: Sequence[HeldOut] = ()
     hold: bool = False  # Keep each row's prompt, to index the file as a held-out set.
     as_questions: bool = False
+    copy: bool = False  # Keep each row as it is stored, with the line that it came from.
 
-    def batch(self, rows: list[Raw]) -> tuple[Scan, list[bytes]]:
-        scan, lines = Scan(), []
+    def batch(self, rows: list[Raw]) -> Batch:
+        scan, lines, copied = Scan(), [], []
         for number, raw in rows:
             try:
                 record = shapes.parse(raw, self.as_questions)
@@ -95,7 +100,8 @@ class Scanner:
                 scan.problems.add(bad.code, f"{self.name}:{number}: {bad.cause}")
             else:
                 self._note(scan, number, record, lines[-1])
-        return scan, lines
+                copied += [b'%s,"line":%d}\n' % (record.stored()[:-2], number)] if self.copy else []
+        return scan, b"".join(lines), b"".join(copied)
 
     def _note(self, scan: Scan, number: int, record: Record, line: bytes) -> None:
         prompt, group, extra, content = prompt_of(record), record.group, record.extra, record.content()
@@ -130,13 +136,11 @@ class Scanner:
 def scan_file(path: Path, scanner: Scanner, copy: IO[bytes] | None = None) -> Scan:
     """`copy` gets each good row in the one form, with the line that it came from."""
     whole, digest = Scan(), hashlib.sha256()
-    for scan, lines in _scanned(_batches(rows_of(path)), scanner):
+    for scan, lines, copied in _scanned(_batches(rows_of(path)), replace(scanner, copy=copy is not None)):
         whole.merge(scan)
-        digest.update(b"".join(lines))
+        digest.update(lines)
         if copy:
-            copy.writelines(
-                b'%s,"line":%d}\n' % (line[:-2], n) for n, line in zip(scan.lines, lines, strict=True)
-            )
+            copy.write(copied)
     whole.digest = digest.hexdigest()
     return whole
 
@@ -158,7 +162,7 @@ def _batches(rows: Iterable[Raw]) -> Iterator[list[Raw]]:
     yield batch
 
 
-def _scanned(batches: Iterator[list[Raw]], scanner: Scanner) -> Iterator[tuple[Scan, list[bytes]]]:
+def _scanned(batches: Iterator[list[Raw]], scanner: Scanner) -> Iterator[Batch]:
     """In order, with only a few batches in memory."""
     first, workers = list(itertools.islice(batches, POOL_FROM)), min(cores(), WORKERS)
     if len(first) < POOL_FROM or workers == 1:
@@ -181,5 +185,5 @@ def _keep(scanner: Scanner) -> None:
     _in_this_worker.append(scanner)
 
 
-def _work(batch: list[Raw]) -> tuple[Scan, list[bytes]]:
+def _work(batch: list[Raw]) -> Batch:
     return _in_this_worker[0].batch(batch)

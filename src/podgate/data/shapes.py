@@ -2,13 +2,20 @@
 
 import contextlib
 import json
-import math
 import os
 import re
 from typing import Any
 
 from podgate.data import rollouts
-from podgate.data.messages import check_order, lower_keys, read_message, read_messages, structured, text_of
+from podgate.data.messages import (
+    check_order,
+    lower_keys,
+    number_of,
+    read_message,
+    read_messages,
+    structured,
+    text_of,
+)
 from podgate.data.records import BadRow, Message, NotARow, Record
 
 MAX_DEPTH = 64
@@ -41,7 +48,9 @@ def decode(raw: Any) -> dict[str, Any]:
         except RecursionError:
             row = None
         except ValueError as error:
-            where = f", at column {error.colno}" if isinstance(error, json.JSONDecodeError) else ""
+            where = ""
+            if isinstance(error, json.JSONDecodeError):
+                where = f", at line {error.lineno}" if "\n" in raw.strip() else f", at column {error.colno}"
             raise BadRow(f"not JSON ({getattr(error, 'msg', 'a number is too long')}{where})") from None
         if raw.count("[") + raw.count("{") > MAX_DEPTH and (row is None or _too_deep([row])):
             raise BadRow(f"nested more than {MAX_DEPTH} deep")
@@ -154,16 +163,7 @@ def _reward(row: dict[str, Any]) -> float | None:
             return None
         del row["label"]
         return float(label == "true")
-    given = row.pop("reward")
-    if isinstance(given, str) and re.fullmatch(r"\s*-?(?:0,\d+|\d+,(?:\d{1,2}|\d{4,}))\s*", given):
-        given = given.replace(",", ".")
-    try:
-        reward = float(given)
-    except (TypeError, ValueError, OverflowError):
-        raise BadRow(f"the reward {str(given)[:20]!r} is not a plain number", "data.bad_reward") from None
-    if not math.isfinite(reward):
-        raise BadRow(f"the reward is {reward}", "data.bad_reward")
-    return reward
+    return number_of(row.pop("reward"), "the reward")
 
 
 def _turns(given: Any, role: str, dialogue: bool = False) -> list[Message]:

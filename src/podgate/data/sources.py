@@ -131,7 +131,7 @@ class Sources:
             item.messages, item.chosen, item.rejected, item.tools, item.extra = sensitive.redact(
                 list(parts), redacted
             )
-        shapes.parse(item.content())  # Rollouts and redaction can each leave a row that is not valid.
+        shapes.parse(item.content()).line()  # Rollouts and redaction can each leave a row that is not valid.
         return Row(item, place, EXPLICIT.get(written))
 
 

@@ -125,7 +125,7 @@ def write_job_manifest(root: Path, version: Version, base_model: str) -> Path:
     path = root / "jobs" / f"{job}.json"
     dataset = {
         "path": os.path.relpath(version.file("train"), path.parent),
-        "content_digest": meta["train_sha256"],
+        "content_digest": meta["train_digest"],
     }
     manifest = {
         "job_id": job,

@@ -11,6 +11,7 @@ from typing import cast
 from pydantic import BaseModel, Field
 
 from podgate.agent import site
+from podgate.agent.files import within
 from podgate.errors import UsageError
 from podgate.fleet.addresses import Login, Target
 from podgate.workspace.config import Archive, Config, PodDefaults, PodEntry, Policy
@@ -103,9 +104,15 @@ def load_fleet(path: Path) -> Fleet:
     )
     for pod in pods.values():
         fleet.site(pod)  # Finds a bad path in the policy now, and not in the middle of a flow.
-    for archive in fleet.archives.values():
-        if archive.pod:
-            fleet.pod(archive.pod)
+    for name, archive in fleet.archives.items():
+        for pod in [fleet.pod(archive.pod)] if archive.pod else pods.values() if archive.folder else ():
+            folder = fleet.path_on(pod, str(archive.folder), f"archives.{name}.folder")
+            # All that lies below an archive counts as archived, and can never be retired.
+            if any(within(held, folder) for held in (pod.workspace, pod.project or pod.venv, pod.venv)):
+                message = (
+                    f"{path}: the archive {name} would hold the workspace, project or venv of {pod.name}"
+                )
+                raise UsageError("config.invalid", message, "Give it a folder of its own.")
     return fleet
 
 

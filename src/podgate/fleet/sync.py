@@ -76,7 +76,7 @@ def fleet_plan(lab: Lab, parts: Sequence[Part], exact: bool, run_id: str) -> Pla
         title=f"Sync {', '.join(planned)}",
         choices=["approve"],
         inputs={"pods": pods, "exact": exact},
-        sections=sync_tables.sections(planned, twins, exact),
+        sections=sync_tables.sections(planned, twins),
         findings=findings,
         only_adds=all(map(_only_adds, planned.values())),
     )

@@ -10,11 +10,11 @@ from podgate.report.document import Section, count
 ADDITIONS_LISTED = 15
 
 
-def sections(planned: Mapping[str, PodPlan], twins: Mapping[str, str | None], exact: bool) -> list[Section]:
+def sections(planned: Mapping[str, PodPlan], twins: Mapping[str, str | None]) -> list[Section]:
     found = []
     for name, plan in planned.items():
         sharing = [twin for twin, doer in twins.items() if doer == name]
-        lines = [*_code(plan["code"]), *_venv(plan["venv"], exact)]
+        lines = [*_code(plan["code"]), *_venv(plan["venv"])]
         rows = _packages(plan["venv"]) + [
             [f".env: {secret}", edit, ""] for secret, edit in plan["secrets"].items()
         ]
@@ -35,14 +35,14 @@ def _code(move: code.Move | None) -> list[str]:
     return [f"Code: {move['action']}{origin} to {move['after'][:10]} ({move['branch'] or 'no branch'})."]
 
 
-def _venv(build: venv.Build | None, exact: bool) -> list[str]:
+def _venv(build: venv.Build | None) -> list[str]:
     if build is None or build["action"] not in ("create", "replace"):
         return []
     if build["action"] == "create":
         return ["Venv: a new one is built."]
     fate = (
         "is kept beside it, since the lock cannot rebuild all of it"
-        if venv.lost(build) and not exact
+        if build["keeps_old"]
         else "is then deleted"
     )
     return [

@@ -8,37 +8,52 @@ import os
 import re
 
 from podgate.agent import files, packages
-from podgate.agent.archive.entries import Entry, decide, undecided
+from podgate.agent.archive.entries import Entry, decide, undecided, walk
 from podgate.agent.archive.hashing import hash_entries
 
 SCAFFOLDING = re.compile(
     r"pyvenv\.cfg|\.gitignore|\.lock|CACHEDIR\.TAG|lib64|bin/(?:python[\d.]*|[Aa]ctivate(?:\.\w+|_this\.py)?|deactivate\.bat|pydoc\.bat)"
     r"|include(?:/python[^/]+)?|lib/python[^/]+/site-packages(?:/_virtualenv\.(?:py|pth))?"
 )
-# Scaffolding that is this much newer than the venv has been edited, as `activate` often is.
+ACTIVATED = {
+    "VIRTUAL_ENV",
+    "VIRTUAL_ENV_PROMPT",
+    "PATH",
+    "PS1",
+    "PYTHONHOME",
+    "TCL_LIBRARY",
+    "TK_LIBRARY",
+    "PKG_CONFIG_PATH",
+    "SCRIPT_PATH",
+}
+# Scaffolding whose time is this far from the venv's is someone's own.
 EDITED_AFTER_NS = 60 * 10**9
 
 
-def named(entries: list[Entry], globs: list[str]) -> set[str]:
-    """Discard what the globs name, with all below it. `entries` are one root's. Returns the globs that matched."""
-    start = len(os.path.dirname(entries[0]["path"]).rstrip("/"))
-    used = set()
+def named(entries: list[Entry], globs: list[str]) -> dict[str, list[str]]:
+    """Discard what the globs name, with all below it. `entries` are one root's. Returns each glob's matches."""
+    root = entries[0]
+    start = len(os.path.dirname(root["path"]).rstrip("/"))
+    matches: dict[str, list[str]] = {}
     for glob in globs:
         # From a slash it is a whole path. Otherwise it is the last names of one, from the root's own on.
         parts = [re.compile(fnmatch.translate(part)) for part in _plain(glob).split("/") if part != "."]
+        # `checkpoint*` means the checkpoints in checkpoints_2024, and never all of that folder.
+        spares_root = (
+            root["kind"] == "dir" and re.search(r"[*?\[]", _plain(glob)) and not glob.startswith("/")
+        )
         below = None
-        for entry in entries if glob.strip("./") else ():
+        for entry in entries[1 if spares_root else 0 :] if glob.strip("./") else ():
             path = entry["path"]
             if below is None or not files.within(path, below):
                 names = (
                     path.split("/") if glob.startswith("/") else path[start + 1 :].split("/")[-len(parts) :]
                 )
                 below = path if len(names) == len(parts) and all(map(re.match, parts, names)) else None
-            if below:
-                used.add(glob)
-                if entry["fate"] == "archive":
-                    decide(entry, "discard", "named")
-    return used
+                matches.setdefault(glob, []).extend([path] if below else [])
+            if below and entry["fate"] == "archive":
+                decide(entry, "discard", "named")
+    return {glob: paths for glob, paths in matches.items() if paths}
 
 
 def bytecode(entries: list[Entry]) -> None:
@@ -88,10 +103,26 @@ def venvs(entries: list[Entry]) -> dict[str, list[str]]:
             is_scaffolding = entry["path"].startswith(venv + "/") and SCAFFOLDING.fullmatch(
                 entry["path"], len(venv) + 1
             )
-            untouched = entry["kind"] != "file" or entry["mtime"] < config["mtime"] + EDITED_AFTER_NS
-            if is_scaffolding and untouched and entry["fate"] == "archive":
+            if is_scaffolding and entry["fate"] == "archive" and _as_made(entry, config):
                 decide(entry, "discard", "venv")
     return lists
+
+
+def _as_made(entry: Entry, config: Entry) -> bool:
+    """A copy resets every time, so the two files that people edit are also judged by what they say."""
+    if entry["kind"] != "file":
+        return True
+    if abs(entry["mtime"] - config["mtime"]) > EDITED_AFTER_NS:
+        return False
+    name = os.path.basename(entry["path"])
+    if name not in ("activate", ".gitignore"):
+        return True
+    text = files.read_text(entry["path"], 1 << 16) or ""
+    lines = [line.strip() for line in text.splitlines() if line.strip() and not line.lstrip().startswith("#")]
+    if name == ".gitignore":
+        return lines == ["*"]
+    exported = set(re.findall(r"\bexport +(\w+)", "\n".join(lines)))
+    return "hash -r" in "".join(lines[-2:] if lines[-1:] == ["fi"] else lines[-1:]) and exported <= ACTIVATED
 
 
 def _plain(glob: str) -> str:
@@ -112,3 +143,11 @@ def _as_installed(entry: Entry, listed: str) -> bool:
     if not listed:
         return entry["path"].endswith(".dist-info/RECORD")
     return listed == "sha256=" + base64.urlsafe_b64encode(bytes.fromhex(entry["sha256"])).decode().rstrip("=")
+
+
+def own_work(venv: str) -> list[str]:
+    """The files in a venv that no index could give again."""
+    tree = walk(os.path.realpath(venv))
+    bytecode(tree)
+    venvs(tree)
+    return [entry["path"] for entry in tree if entry["kind"] != "dir" and entry["fate"] != "discard"]

@@ -49,7 +49,8 @@ class Summary(TypedDict):
     sends: dict[str, int]
     archives: dict[str, About]
     same_volume: list[str]
-    globs_used: list[str]
+    matched: list[str]  # The patterns that name something here.
+    named: dict[str, list[str]]  # For each --discard, the first of what it names.
     changed: list[str]
     findings: list[dict[str, str]]
 
@@ -73,7 +74,7 @@ def plan(site: Site, wish: Wish, specs: dict[str, Spec], folder: str, earlier: s
     everything = [entry for tree in trees for entry in tree]
     for entry in everything:
         if entry["path"].endswith("/" + MARKER):
-            message = f"{os.path.dirname(entry['path'])} is an archive, and lies in what was named"
+            message = f"{os.path.dirname(entry['path'])} has a {MARKER} file, so it is an archive"
             findings.append(Finding("retire.refused", "error", message, "Name only what is beside it."))
         old = before.get(entry["path"], {})
         if (
@@ -87,11 +88,12 @@ def plan(site: Site, wish: Wish, specs: dict[str, Spec], folder: str, earlier: s
     inventory = Inventory(
         workspace=os.path.realpath(site["workspace"]), roots=[], packages={}, entries=everything
     )
-    used: set[str] = set()
+    named: dict[str, list[str]] = {}
     try:
         for tree in trees if catalogs else ():
             if wish["retire"]:
-                used |= discards.named(tree, wish["discard"])
+                for glob, matches in discards.named(tree, wish["discard"]).items():
+                    named.setdefault(glob, []).extend(matches)
                 discards.bytecode(tree)
                 inventory["packages"].update(discards.venvs(tree))
             inventory["roots"].append(_settle(tree, site, wish, catalogs))
@@ -103,6 +105,11 @@ def plan(site: Site, wish: Wish, specs: dict[str, Spec], folder: str, earlier: s
     for root, tree in zip(inventory["roots"], trees):
         root["fates"] = _fates(tree)
 
+    tracked = (
+        list(targets.tracked_files(site, [root["path"] for root in inventory["roots"]]))
+        if wish["retire"]
+        else []
+    )
     digest = entries.digest(everything)
     entries.save(inventory_file(folder, digest), inventory)
     device = os.lstat(everything[0]["path"]).st_dev if everything else None
@@ -120,9 +127,10 @@ def plan(site: Site, wish: Wish, specs: dict[str, Spec], folder: str, earlier: s
         same_volume=[
             n for n, c in catalogs.items() if (c.about["machine"], c.about["device"]) == (machine(), device)
         ],
-        globs_used=sorted(used),
+        matched=[pattern for pattern in wish["patterns"] if targets.expand(site, [pattern])],
+        named={glob: examples("", matches, 3).split("\n")[1:] for glob, matches in named.items()},
         changed=_changes(before, everything)[:1000] if earlier and earlier != digest else [],
-        findings=[finding.as_json() for finding in findings or _warnings(everything, wish)],
+        findings=[finding.as_json() for finding in findings or [*_warnings(everything, wish), *tracked]],
     )
 
 
@@ -230,7 +238,12 @@ def _warnings(everything: list[Entry], wish: Wish) -> Iterator[Finding]:
         and os.path.normpath(os.path.join(os.path.dirname(e["path"]), e["target"])) not in paths
     ]
     heading = "These links point outside. The link is archived, and what it points to is not"
-    yield from warn("archive.links", outward, heading, "Name their targets too, if you want those.")
+    yield from warn(
+        "archive.links",
+        outward,
+        heading,
+        "To archive that too, name it as well, or work on a copy made by `cp -rL`.",
+    )
     for name, size in cautions.caches(everything).items() if wish["retire"] else ():
         message = f"{size / 1e6:,.1f} MB to be archived are in folders named {name}, which is usually a cache"
         yield Finding("archive.cache", "warning", message, f"If it is one, add --discard {name}")

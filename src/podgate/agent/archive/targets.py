@@ -6,12 +6,14 @@ import glob
 import os
 from typing import Iterator
 
-from podgate.agent import venvs
+from podgate.agent import packages, venvs
 from podgate.agent.archive.entries import ancestors
 from podgate.agent.archive.folder import MARKER
-from podgate.agent.environment import interpreter
+from podgate.agent.environment import interpreter, job_environment
 from podgate.agent.files import within
-from podgate.agent.findings import Finding
+from podgate.agent.findings import Finding, examples
+from podgate.agent.git import Git, is_checkout
+from podgate.agent.protocol import AgentError
 from podgate.agent.site import Site, own_path
 
 
@@ -40,6 +42,22 @@ def refusals(site: Site, path: str, protected: dict[str, str]) -> Iterator[Findi
         return
 
 
+def tracked_files(site: Site, roots: list[str]) -> Iterator[Finding]:
+    project = site["project"] and os.path.realpath(site["project"])
+    inside = [root for root in roots if project and within(root, project)]
+    if project and inside and is_checkout(project):
+        git = Git(project, job_environment(site), site["policy"]["probe_seconds"])
+        try:
+            names = list(
+                filter(None, git("--literal-pathspecs", "ls-files", "-z", "--", *inside).split("\0"))
+            )
+        except AgentError as error:
+            names = [f"(not known: {error})"]
+        if names:
+            message = examples("git tracks these, so deleting them leaves the project changed", names)
+            yield Finding("retire.tracked", "warning", message, "Remove them with git, unless that is meant.")
+
+
 def _reasons(site: Site, path: str, protected: dict[str, str]) -> Iterator[str]:
     root = real(path)
     sealed = {site["venv"]: "the canonical venv", own_path(site): "podgate's own folder"}
@@ -54,6 +72,9 @@ def _reasons(site: Site, path: str, protected: dict[str, str]) -> Iterator[str]:
         held[site["project"]] = "the project"
         sealed[os.path.join(site["project"], ".git")] = "the project's history"
     held[os.path.realpath(interpreter(site["venv"]))] = "the canonical venv's interpreter"
+    held.update(
+        dict.fromkeys(packages.imported_from(site["venv"]), "a folder that the canonical venv imports from")
+    )
     for other, what in {**held, **sealed}.items():
         forms = {other, real(other), os.path.realpath(other)}
         if forms & {path, root}:
@@ -64,7 +85,7 @@ def _reasons(site: Site, path: str, protected: dict[str, str]) -> Iterator[str]:
             yield f"is inside {what}"
     for folder in ancestors(root):
         if os.path.exists(os.path.join(folder, MARKER)):
-            yield f"is inside the archive {folder}"
+            yield f"is inside the archive {folder}, as its {MARKER} file says"
     # The workspace may itself be reached through a link. Nothing below it may.
     areas = {
         site["workspace"]: os.path.realpath(site["workspace"]),

@@ -24,12 +24,16 @@ class Compared(TypedDict):
     missing: list[str]  # Only on the pod.
     different: list[str]
     extra: list[str]  # Only in the archive.
+    links: list[str]  # Links to files outside, of which the archive has only the link.
 
 
 def verify(
-    site: Site, spec: Spec, path: str, base: str | None, ignore: list[str], by_listing: bool
+    site: Site, spec: Spec, path: str, base: str | None, ignore: list[str], by_listing: bool, anywhere: bool
 ) -> Compared:
-    """With no `base`, the place is the latest that the path has under this pod's name."""
+    """With no `base`, the place is the latest that the path has under this pod's name.
+
+    With `anywhere`, a file that is not in that place counts if the archive has it under another name, as in a retirement.
+    """
     root = resolve(site, path)
     tree, catalog = entries.walk(root), Catalog(spec)
     if not catalog.about["exists"]:
@@ -54,7 +58,15 @@ def verify(
             local[entry["name"]] = entry
     there = {n for n, held in catalog.held.items() if held["kind"] != "dir" and (not base or within(n, base))}
     compared = {name: entry for name, entry in local.items() if entry["fate"] != "discard"}
-    shared = [_through_link(entry, catalog) for name, entry in compared.items() if name in there]
+    absent = {name: entry for name, entry in compared.items() if name not in there}
+    placing.find_elsewhere(list(absent.values()) if anywhere else [], catalog)
+    elsewhere = [entry for entry in absent.values() if entry["fate"] == "already"]
+    shared = [_through_link(entry, catalog) for name, entry in compared.items() if name in there] + elsewhere
+    outward = [
+        e
+        for e in shared
+        if e["kind"] == "link" and os.path.isfile(e["path"]) and not within(os.path.realpath(e["path"]), root)
+    ]
     content = [entry for entry in shared if entry["kind"] == "file"]
     hashing.hash_entries(content)
     wrong = [
@@ -64,11 +76,12 @@ def verify(
     return Compared(
         base=base,
         revision=catalog.store.revision,
-        held=len(there),
+        held=len(there) + len(elsewhere),
         same=len(shared) - len(wrong),
         bytes=sum(entry["size"] for entry in shared) - sum(entry["size"] for entry in wrong),
-        missing=sorted(relative(name) for name in compared if name not in there),
+        missing=sorted(relative(name) for name, entry in absent.items() if entry["fate"] != "already"),
         different=sorted(relative(entry["name"]) for entry in wrong),
+        links=sorted(relative(entry["name"]) for entry in outward),
         extra=sorted(relative(name) for name in there if name not in local),
     )
 

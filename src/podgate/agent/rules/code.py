@@ -17,6 +17,11 @@ def checkout(site: Site, facts: Facts) -> Iterator[Finding]:
         yield Finding("git.missing", "warning", message, f"Set `repo:` in podgate.yaml, and run {sync}.")
     if found and found["changed"]:
         yield uncommitted(found["changed"], "warning")
+    if found and found["branch"] is None:
+        message = f"The checkout is at {found['commit'][:10]}, on no branch, so it follows no upstream"
+        yield Finding(
+            "git.detached", "warning", message, "If that is not meant, run `podgate sync --ref BRANCH`."
+        )
     if upstream and upstream["behind"]:
         yield Finding("git.behind", "error", f"The checkout is behind {upstream['name']}", f"Run {sync}.")
 

@@ -49,7 +49,17 @@ def plan(project: str, repo: str | None, ref: str | None, env: Mapping[str, str]
     after, branch = _target(git, ref or found["branch"] or before)
     if (after, branch) == (before, found["branch"]):
         return Move(action="none", before=before, after=after, branch=branch)
-    action: Literal["fast-forward", "switch"] = "fast-forward" if git.contains(after, before) else "switch"
+    if (
+        found["branch"] is None
+        and not git.contains(after, before)
+        and not git("for-each-ref", "--count=1", "--contains", before)
+    ):
+        message = f"The commit {before[:10]} is on no branch or tag, and would be left behind"
+        raise Refusal(
+            Finding("git.detached", "error", message, "Run `git branch NAME` on the pod to keep it.")
+        )
+    forward = branch == found["branch"] and git.contains(after, before)
+    action: Literal["fast-forward", "switch"] = "fast-forward" if forward else "switch"
     return Move(action=action, before=before, after=after, branch=branch)
 
 

@@ -7,6 +7,7 @@ import shutil
 from typing import Literal, Mapping, TypedDict
 
 from podgate.agent import imports, packages, project, venvs
+from podgate.agent.archive import discards
 from podgate.agent.findings import Finding, Refusal
 from podgate.agent.protocol import AgentError
 from podgate.agent.site import Site
@@ -27,6 +28,7 @@ class Build(TypedDict):
     changes: list[Change]
     flags: list[str]
     kept: dict[str, str]  # What the lock does not ask for, and stays.
+    keeps_old: bool  # A replaced venv that the lock cannot rebuild in full is not deleted.
 
 
 def plan(site: Site, folder: str, exact: bool, env: Mapping[str, str]) -> Build:
@@ -74,23 +76,17 @@ def plan(site: Site, folder: str, exact: bool, env: Mapping[str, str]) -> Build:
         else:
             changes.append(Change(name=name, before=before.get(name), after=after.get(name)))
     if dry["replaces"]:
-        return Build(action="replace", changes=changes, flags=flags, kept={})
+        keeps_old = not exact and bool(set(before) - set(after) or discards.own_work(site["venv"]))
+        return Build(action="replace", changes=changes, flags=flags, kept={}, keeps_old=keeps_old)
     # uv looks no further than a package's metadata.
     for name in sorted((_damaged(site["venv"]) & set(lock)) - {*before, *after}):
         changes.append(Change(name=name, before=present[name]["version"], after=present[name]["version"]))
         flags.append(f"--reinstall-package={name}")
     if not exists:
-        return Build(action="create", changes=changes, flags=flags, kept={})
-    return Build(action="update" if changes else "none", changes=changes, flags=flags, kept=kept)
-
-
-def lost(build: Build) -> list[str]:
-    """What a replacement cannot bring back from the lock: other packages, and other builds."""
-    return [
-        c["name"]
-        for c in build["changes"]
-        if c["before"] and (not c["after"] or "+" in c["before"] != c["after"])
-    ]
+        return Build(action="create", changes=changes, flags=flags, kept={}, keeps_old=False)
+    return Build(
+        action="update" if changes else "none", changes=changes, flags=flags, kept=kept, keeps_old=False
+    )
 
 
 def apply(
@@ -120,7 +116,7 @@ def apply(
         raise AgentError(f"{error}. The old venv is back in its place") from None
     # Renamed first, so that a later attempt can never take a half-removed venv for the old one.
     os.rename(old, old + "-replaced")
-    if lost(approved) and not exact:
+    if approved["keeps_old"] or fresh["keeps_old"]:
         return old + "-replaced"
     shutil.rmtree(old + "-replaced")
     return None
