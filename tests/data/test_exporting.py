@@ -5,7 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
-from podgate.data import exporting, reviewing, versions
+from podgate.data import checking, exporting, reviewing, versions
 from podgate.data.settings import DataGates
 from podgate.data.sources import Sources
 from podgate.errors import PodgateError
@@ -169,9 +169,11 @@ def test_job_manifests_never_share_a_name(tmp_path, rollouts):
     first, second = (versions.write_job_manifest(tmp_path / "lab", version, "a/b") for _ in range(2))
     dataset = json.loads(first.read_text())["dataset"]
     assert first != second
-    assert (
-        hashlib.sha256((first.parent / dataset["path"]).read_bytes()).hexdigest() == dataset["content_digest"]
+    records = map(json.loads, (first.parent / dataset["path"]).read_text().splitlines())
+    lines = "".join(
+        json.dumps(each, sort_keys=True, separators=(",", ":"), ensure_ascii=False) + "\n" for each in records
     )
+    assert hashlib.sha256(lines.encode()).hexdigest() == dataset["content_digest"]
 
 
 ROWS = [row(words(n)) for n in range(40)]
@@ -227,3 +229,10 @@ def test_what_blocks_an_export_and_the_ways_on(tmp_path):
         export(tmp_path / "lab", source, method="dpo", allow=["data.malformed", "data.wrong_kind"]).version
         is None
     )
+
+
+def test_tools_keep_their_key_order_through_export_and_the_training_copy(tmp_path):
+    written = '[{"name":"f","description":"d"}]'
+    version = export(tmp_path / "lab", jsonl(tmp_path / "rows", row("Q", tools=json.loads(written)))).version
+    frozen = checking.check(version.files(), DataGates(), store=tmp_path / "store").splits["train"].frozen
+    assert written in frozen.read_text()

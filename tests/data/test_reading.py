@@ -137,6 +137,9 @@ SAVED = {
     "gzip": gzip.compress(LINES.encode()),
     "csv": table(",").encode(),
     "semicolons and a title": ("sep=;\nOur data, week 3\n;\n" + table(";")).encode("utf-8-sig"),
+    "spaces after commas, in a fence": (
+        '```csv\ninstruction, output\n"Café; ""why"",\nor not?", "Because"\nTwo, 2\n```\n'
+    ).encode(),
     "tsv": table("\t").encode("utf-16"),
     "gzipped csv": gzip.compress(table(",").encode()),
     "parquet": parquet(),
