@@ -180,3 +180,9 @@ def test_sidecar_gates(check, tmp_path, changes, rules, expected):
     if changes is not None:
         jsonl(tmp_path / "k.meta.json", {**meta, **changes})
     assert found(check([train], [held], **rules)) == expected
+
+
+def test_the_json_lists_more_bad_rows_than_a_finding(check):
+    report = check([row("a"), *["{"] * 9])
+    assert report.findings[0].message.endswith("and 4 more")
+    assert len(report.as_json()["splits"]["train"]["problems"]["data.malformed"]) == 9

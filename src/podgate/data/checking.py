@@ -42,6 +42,7 @@ class Split:
             "digest": scan.digest,
             "rows_in": scan.rows + scan.set_aside.total(),
             "set_aside": dict(scan.set_aside),
+            "problems": scan.problems.examples,
         }
 
 
@@ -109,7 +110,10 @@ def check(
         report.findings += gates.leak_findings(
             name, index.lines, leaks, "benchmark" if index.benchmark else "leakage", rules.near
         )
-    report.findings += sidecars.judge(sidecar or sidecars.beside(paths["train"]), paths, rules)
+    # A sidecar that was found by its name speaks only for the files of that name.
+    found = sidecars.beside(paths["train"])
+    covered = {name: path for name, path in paths.items() if sidecar or sidecars.beside(path) == found}
+    report.findings += sidecars.judge(sidecar or found, covered, rules)
     report.findings = _with_switches(report, rules, allow)
     return report
 

@@ -85,6 +85,7 @@ def export(
         ledger.datasets.add(name, version.id, str(sources.tools) if sources.tools else None)
     for side, split in account["splits"].items():
         split["file"] = str(version.file(side))
+        del split["problems"]  # Those of the draft, which the findings give at their sources.
     return Export(version, account, findings)
 
 
@@ -127,6 +128,7 @@ def _account(gathered: Gathered) -> dict[str, Any]:
         "rows_in": len(gathered.rows) + gathered.set_aside.total(),
         "rows_out": len(gathered.rows),
         "set_aside": dict(gathered.set_aside),
+        "problems": gathered.problems.examples,
         "redacted": dict(gathered.redacted),
         "balance": _balance(gathered.rows),
         "sources": gathered.sources,
@@ -155,6 +157,7 @@ def _sidecar(
     findings: list[Finding],
 ) -> dict[str, Any]:
     account = _account(gathered)
+    del account["problems"]  # They name paths of this machine, and a version is passed on.
     return {
         "method": sources.method,
         "tool_schema_hash": gathered.inventory.hashes[0] if gathered.inventory else None,

@@ -53,7 +53,7 @@ def row_findings(problems: Tally) -> Iterator[Finding]:
         yield Finding(
             code,
             severity,
-            listed(heading.format(rows=count(number, "row")), problems.examples[code], number),
+            listed(heading.format(rows=count(number, "row")), problems.examples[code][:EXAMPLES], number),
             fix,
         )
 

@@ -41,6 +41,7 @@ def check_captures(source: Path, inventory: Path | None) -> tuple[dict[str, Any]
     counts = {
         "total": len(found),
         "valid": len(valid),
+        "problems": problems.examples,
         "review": dict(Counter(capture.word("review_status") for capture in found if capture.fields)),
         "split": dict(Counter(of_group.get(capture.group, "none") for capture in valid)),
         "decision": dict(Counter(capture.decision for capture in valid)),

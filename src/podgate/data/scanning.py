@@ -23,25 +23,26 @@ BATCH_CHARACTERS = 1 << 20
 # Fewer batches than this are done sooner than a pool has started.
 POOL_FROM = 12
 WORKERS = 16
-EXAMPLES = 5
+# How many rows of each problem a finding names, and how many the JSON lists.
+EXAMPLES, LISTED = 5, 1000
 
 
 @dataclass
 class Tally:
-    """Rows with a problem: how many for each code, and the first few with line and cause."""
+    """Rows with a problem: how many for each code, and the first ones with line and cause."""
 
     counts: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[str]] = field(default_factory=dict)
 
     def add(self, code: str, example: str) -> None:
         self.counts[code] += 1
-        if self.counts[code] <= EXAMPLES:
+        if self.counts[code] <= LISTED:
             self.examples.setdefault(code, []).append(example)
 
     def merge(self, other: "Tally") -> None:
         self.counts += other.counts
         for code, examples in other.examples.items():
-            self.examples[code] = (self.examples.get(code, []) + examples)[:EXAMPLES]
+            self.examples[code] = (self.examples.get(code, []) + examples)[:LISTED]
 
 
 @dataclass
