@@ -34,10 +34,8 @@ def audit_pods(run: ActiveRun, pods: Sequence[Pod]) -> list[PodHealth]:
     """Examine the pods, and put what was found on the run's record."""
     examined = examine_pods(run, pods)
     run.findings += [finding for health in examined for finding in health.findings]
-    run.result["pods"] = {
-        health.pod.name: {**health.as_json(), "versions": versions(health, run.lab.fleet.policy)}
-        for health in examined
-    }
+    run.result["pods"] = {health.pod.name: health.as_json() for health in examined}
+    run.result["versions"] = {health.pod.name: versions(health, run.lab.fleet.policy) for health in examined}
     run.sections.append(check_table(examined))
     return examined
 
