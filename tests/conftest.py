@@ -15,6 +15,12 @@ def pytest_configure():
     for name in list(os.environ):
         if name.startswith(("PREFECT", "PODGATE_", "PREFLIGHT_")) or name in ("SSH_AUTH_SOCK", "HF_TOKEN"):
             del os.environ[name]
+    # An activated venv would rightly be reported as foreign on a local pod that has another.
+    folders = os.environ["PATH"].split(os.pathsep)
+    os.environ["PATH"] = os.pathsep.join(
+        f for f in folders if not os.path.exists(os.path.join(f, "..", "pyvenv.cfg"))
+    )
+    os.environ.pop("VIRTUAL_ENV", None)
     os.environ.update(
         DO_NOT_TRACK="1",
         HF_HUB_DISABLE_TELEMETRY="1",
