@@ -75,7 +75,9 @@ def _form(waiting: Gate) -> type[RunInput]:
         note=(str, Field("", title="Note")),
     )
     plan = waiting.plan
-    text = markdown.render([Section(heading=plan.title), *plan.sections], plan.findings)
+    # Findings come first: the dialog is small, and nobody should have to scroll to a warning.
+    rest = [Section(heading="Plan" if plan.findings else ""), *plan.sections]
+    text = f"{markdown.render([Section(heading=plan.title)], plan.findings)}\n\n{markdown.render(rest)}"
     return form.with_initial_data(description=text)
 
 

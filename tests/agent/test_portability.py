@@ -8,6 +8,9 @@ import pytest
 from uv import find_uv_bin
 
 from podgate.fleet.bundles import SOURCE
+from podgate.practice.pods import make_venv
+from support.fleet import entry, member
+from support.trees import awkward
 
 
 @pytest.mark.parametrize("file", sorted((SOURCE / "agent").rglob("*.py")), ids=lambda file: file.name)
@@ -25,14 +28,32 @@ def python_38():
     return found.stdout.strip() or next(Path.home().glob(".pyenv/versions/3.8*/bin/python3"), None)
 
 
-def test_a_pod_with_python_38(workspace, ssh_pod):
+@pytest.mark.slow
+def test_a_pod_with_python_38(served, ssh_pod, project):
     old = python_38()
     if not old:
         pytest.skip("no Python 3.8 is installed")
-    pod = ssh_pod()
+    pod = member(ssh_pod, project)
     (pod.bin / "python3").unlink()
     (pod.bin / "python3").symlink_to(old)
-    assert workspace.configure({"old": pod.entry()})("health")["pods"]["old"]["healthy"]
+    project.require(["alpha==1.0", "beta==1.0", "gamma==1.0"])
+    make_venv(awkward(pod.workspace / "old") / ".venv")
+    archives = {"shelf": {"folder": "shelf", "pod": "here"}}
+    served.configure(
+        {"old": entry(pod), "here": {"local": True}},
+        archives=archives,
+        policy={"watch_if_installed": ["alpha"]},
+    )
+
+    assert served("sync", "--pods", "old")["findings"] == []
+    subprocess.run(
+        [old, served("preflight", "old")["standalone"], "--allow", "venv.not_active"],
+        env={"PATH": f"{pod.bin}:/usr/bin:/bin"},
+        check=True,
+    )
+    waiting = served("retire", "old", "--to", "shelf", "--pods", "old", expect=3)
+    served("approve", waiting["run"], "--by", "ada")
+    assert served("restore", waiting["run"])["pods"]["old"]["files"] == 22
     modules = ", ".join(
         found.name for found in pkgutil.walk_packages([str(SOURCE / "agent")], "podgate.agent.")
     )

@@ -145,6 +145,8 @@ def archive_plan(lab: Lab, request: Request, parts: Sequence[Part], findings: Se
             )
     # An upload needs no approval, unless it would publish files that were meant to be private.
     surprising = any(f.code == "archive.public" for f in warnings) and archives[request.to].private
+    to = archives[request.to]
+    place = label(to).replace("{workspace}", lab.fleet.pod(to.pod).workspace if to.pod else "{workspace}")
     names = ", ".join(part.pod.name for part in parts)
     return Plan(
         title=f"{'Retire from' if request.retire else 'Upload from'} {names or 'no pod'} to {request.to}",
@@ -160,7 +162,7 @@ def archive_plan(lab: Lab, request: Request, parts: Sequence[Part], findings: Se
         sections=tables.plan_sections(
             request.retire,
             {part.pod.name: part.summary for part in parts},
-            label(archives[request.to]),
+            place,
             request.proof,
         ),
         findings=warnings,

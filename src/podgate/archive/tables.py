@@ -11,9 +11,9 @@ from podgate.report.document import Section, count, facts
 
 COLUMNS = {"archive": "Archive", "already": "Already there", "discard": "Discard", "keep": "Keep"}
 DISCARDED = {
-    "bytecode": "bytecode",
+    "bytecode": "of bytecode",
     "named": "named by --discard",
-    "venv": "a venv's scaffolding and index packages",
+    "venv": "of a venv's scaffolding and index packages",
 }
 PROOFS = {"read": "every byte is read back and hashed", "listing": "the archive's listed hashes are trusted"}
 # With more roots than this on a pod, those in one folder share a row.
