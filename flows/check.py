@@ -8,7 +8,7 @@ from pydantic import Field
 
 from podgate.data.settings import DataGates
 from podgate.flows.parameters import AllowedCodes, Benchmarks, FleetName, ToolsFile
-from podgate.runs.recipe import Data
+from podgate.recipes.recipe import Data
 from podgate.tasks.data import check_rows, check_tokens
 from podgate.tasks.recording import ActiveRun, recorded
 

@@ -5,9 +5,9 @@ from podgate.data.checking import Report
 from podgate.data.settings import DataGates
 from podgate.data.sources import Sources
 from podgate.errors import Blocked
+from podgate.recipes.recipe import Data
 from podgate.report.document import Section
 from podgate.runs import inputs, tokens
-from podgate.runs.recipe import Data
 from podgate.tasks.recording import ActiveRun
 from podgate.tasks.step import step
 

@@ -2,7 +2,7 @@ import pytest
 
 from podgate.errors import UsageError
 from podgate.fleet.inventory import load_fleet
-from podgate.runs.recipe import load_recipe
+from podgate.recipes.recipe import load_recipe
 from podgate.workspace.folder import PACKAGED, find_config
 
 FLEET = """\

@@ -34,8 +34,8 @@ def check(arguments: Namespace) -> Outcome:
 
 def _check_in_workspace(arguments: Namespace, rules: DataGates) -> Outcome:
     from podgate.cli.context import lab_of
+    from podgate.recipes.recipe import Data
     from podgate.runs import inputs, tokens
-    from podgate.runs.recipe import Data
 
     with lab_of(arguments) as lab:
         data = Data.named(arguments.data, arguments.eval, Path.cwd())

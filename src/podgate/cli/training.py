@@ -8,8 +8,8 @@ from podgate.cli.connect import connect
 from podgate.cli.context import allowed, fleet_of, ledger_of
 from podgate.cli.gated import through_gate
 from podgate.cli.output import Outcome
+from podgate.recipes.recipe import load_recipe
 from podgate.report.document import Section
-from podgate.runs.recipe import load_recipe
 
 
 def train(arguments: Namespace) -> Outcome:

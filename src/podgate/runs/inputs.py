@@ -11,7 +11,7 @@ from podgate.data.settings import DataGates
 from podgate.errors import UsageError
 from podgate.fleet.inventory import Fleet
 from podgate.fleet.lab import Lab
-from podgate.runs.recipe import Data
+from podgate.recipes.recipe import Data
 from podgate.workspace.folder import resolve, state_folder
 
 HUB_FILE = re.compile(r"hf://datasets/(?P<repo>[\w.-]+/[\w.-]+)@(?P<revision>[0-9a-f]{40})/(?P<file>.+)")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from podgate.agent.findings import Finding
 from podgate.errors import Blocked
 from podgate.fleet.health import PodHealth
-from podgate.runs.recipe import Recipe
+from podgate.recipes.recipe import Recipe
 
 NO_CUDA = "blocked_no_cuda"
 

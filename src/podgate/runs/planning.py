@@ -13,12 +13,12 @@ from podgate.fleet.health import PodHealth
 from podgate.fleet.lab import Lab
 from podgate.fleet.link import Link
 from podgate.ledger.plan import Plan
+from podgate.recipes.recipe import Recipe, load_recipe
 from podgate.report.document import Section, count, facts
 from podgate.runs import placement
 from podgate.runs.inputs import check_data
 from podgate.runs.manifest import DataFile, Inputs, git_state
 from podgate.runs.probe import probe, trainer_bundle
-from podgate.runs.recipe import Recipe, load_recipe
 from podgate.runs.tokens import problems_of, sample_section
 from podgate.workspace.folder import resolve
 

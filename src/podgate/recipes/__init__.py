@@ -1,0 +1,1 @@
+"""Read recipes: tracks, stages, sweeps and commands."""
