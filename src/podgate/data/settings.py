@@ -22,3 +22,4 @@ class DataGates(Section):
     reject_pending_review: bool | None = None
     tool_schema_hash: str | None = None
     tool_schema_path: str | None = None
+    baseline_report: str | None = None

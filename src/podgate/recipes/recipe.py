@@ -1,16 +1,46 @@
-"""A recipe: what to train, on what, and how."""
+"""One stage of one cell, fully resolved: what to train, on what, and how."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from podgate.data.settings import DataGates
 from podgate.errors import UsageError
+from podgate.recipes.command import Command
 from podgate.workspace.config import NAME, Lower, Name, Text, Words
 from podgate.workspace.documents import Section, parse_yaml, read_yaml, validate
+
+Method = Literal["sft", "dpo", "ppo", "grpo", "command"]
+Optimizer = Literal["adamw", "adamw_8bit", "paged_adamw_8bit", "adafactor", "sgd"]
+Scheduler = Literal[
+    "cosine",
+    "linear",
+    "constant",
+    "constant_with_warmup",
+    "cosine_with_restarts",
+    "polynomial",
+    "inverse_sqrt",
+]
+
+
+def _also(**aliases: str | None) -> BeforeValidator:
+    """Take a word in any letter case, and under the names that other trainers give it."""
+
+    def ours(value: Any) -> Any:
+        word = value.strip().lower() if isinstance(value, str) else None
+        return value if word is None else aliases.get(word.replace("-", "_"), word)
+
+    return BeforeValidator(ours)
+
+
+OPTIMIZERS = _also(
+    adamw_torch="adamw", adamw_torch_fused="adamw", adamw_hf="adamw", adamw_bnb_8bit="adamw_8bit"
+)
+DTYPES = _also(bf16="bfloat16", fp16="float16", fp32="float32", auto=None)
+QUANTIZATIONS = _also(nf4="4bit", **{"4_bit": "4bit"})
 
 
 class Data(Section):
@@ -19,6 +49,8 @@ class Data(Section):
     eval: Text | None = None
     meta: Text | None = None
     dataset: Text | None = None
+    content_digest: Annotated[Text, Lower] | None = None
+    record_count: int | None = Field(None, ge=0)
 
     @model_validator(mode="after")
     def _files_or_a_dataset(self) -> Self:
@@ -38,7 +70,13 @@ class Adapter(Section):
     rank: int = Field(16, ge=1)
     alpha: float = Field(32, gt=0)
     dropout: float = Field(0.05, ge=0, lt=1)
+    bias: Annotated[Literal["none", "all", "lora_only"], Lower] = "none"
     target_modules: Words | None = None
+
+    @field_validator("target_modules")
+    @classmethod
+    def _all_linear_is_the_default(cls, names: list[str] | None) -> list[str] | None:
+        return None if names == ["all-linear"] else names
 
 
 class Train(Section):
@@ -49,9 +87,12 @@ class Train(Section):
     micro_batch_size: int | None = Field(None, ge=1)
     max_length: int = Field(1024, ge=2)
     save_steps: int | None = Field(None, ge=1)
+    save_total_limit: int = Field(2, ge=1)
+    eval_steps: int | None = Field(None, ge=1)
     warmup_steps: int = Field(0, ge=0)
     weight_decay: float = Field(0, ge=0)
-    lr_scheduler: Annotated[Literal["cosine", "linear", "constant"], Lower] = "cosine"
+    optimizer: Annotated[Optimizer, OPTIMIZERS] = "adamw"
+    lr_scheduler: Annotated[Scheduler, Lower] = "cosine"
     gradient_checkpointing: bool = False
 
     @model_validator(mode="after")
@@ -65,9 +106,17 @@ class Resources(Section):
     gpus: int | None = Field(None, ge=0)
 
 
+class Limits(Section):
+    hours: float | None = Field(None, gt=0)
+    cost: float | None = Field(None, gt=0)
+    stall_minutes: float = Field(30, gt=0)
+    min_free_gb: float | None = Field(None, gt=0)
+
+
 class Promotion(Section):
     metric: Text | None = None
     margin: float | None = None
+    target: float | None = None
     floors: dict[str, float] = {}
     max_family_drop: float | None = None
 
@@ -76,20 +125,50 @@ class Recipe(Section):
     name: Name
     status: Annotated[Literal["active", "template"], Lower] = "active"
     blocked_reason: Text | None = None
-    base_model: Text
-    method: Annotated[Literal["sft"], Lower] = "sft"
+    job_name: Text | None = None
+    base_model: Text | None = None
+    dtype: Annotated[Literal["float32", "bfloat16", "float16"] | None, DTYPES] = None
+    quantization: Annotated[Literal["none", "4bit"], QUANTIZATIONS] = "none"
+    method: Annotated[Method, Lower] = "sft"
     seed: int = Field(42, ge=0, lt=2**32)
-    data: Data
+    data: Data | None = None
     adapter: Adapter | None = Adapter()
     train: Train = Train()
     gates: DataGates = DataGates()
     resources: Resources = Resources()
     promotion: Promotion | None = None
+    command: Command | None = None
+    limits: Limits = Limits()
+    report_to: list[Annotated[Literal["wandb", "tensorboard"], Lower]] = []
+    archive: Name | None = None
+    prune: bool = False
+    resume_from: Text | None = None
+    output_dir: Text | None = None
+    telemetry_sink: Text | None = None
+
+    @field_validator("report_to", mode="before")
+    @classmethod
+    def _one_word_or_none(cls, value: Any) -> Any:
+        words = value.split(",") if isinstance(value, str) else value
+        if not isinstance(words, list):
+            return words
+        return sorted({str(word).strip().lower() for word in words} - {"none"})
 
     @field_validator("adapter", mode="before")
     @classmethod
     def _none_is_a_full_fine_tune(cls, value: Any) -> Any:
         return None if isinstance(value, str) and value.lower() == "none" else value
+
+    @model_validator(mode="after")
+    def _what_the_method_needs(self) -> Self:
+        if self.command and self.method != "command":
+            raise ValueError(f"`command` goes with `method: command`, and the method is {self.method}")
+        for key in ("command",) if self.method == "command" else ("base_model", "data"):
+            if getattr(self, key) is None:
+                raise ValueError(f"`{key}` is missing, and the method {self.method} needs it")
+        if self.prune and not self.archive:
+            raise ValueError("`prune` needs `archive`, since an output is deleted only once it is archived")
+        return self
 
 
 def load_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:

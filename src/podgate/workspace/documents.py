@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
-from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from podgate.agent import files
@@ -61,9 +61,11 @@ def read_yaml(path: Path, what: str) -> dict[str, Any]:
     return value or {}
 
 
-def parse_yaml(text: str, source: str) -> Any:
+def parse_yaml(text: str, source: str, constructor: type[SafeConstructor] = SafeConstructor) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = constructor
     try:
-        return YAML(typ="safe", pure=True).load(PASTED_SPACE.sub(lambda spaces: " " * len(spaces[0]), text))
+        return yaml.load(PASTED_SPACE.sub(lambda spaces: " " * len(spaces[0]), text))
     except MarkedYAMLError as error:
         problem = str(error.problem)
         fix = "Check the indentation (spaces, not tabs), brackets and quotes there."
@@ -73,7 +75,7 @@ def parse_yaml(text: str, source: str) -> Any:
             problem, fix = problem.split(" with value")[0], "Keep one of the two."
         where = f"{source}:{error.problem_mark.line + 1}" if error.problem_mark else source
         raise UsageError("config.syntax", f"{where}: {problem}", fix) from None
-    except (YAMLError, ValueError, RecursionError) as error:
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
         problem = str(error).splitlines()[0]
         raise UsageError("config.syntax", f"{source}: {problem}", "Save it as plain YAML.") from None
 
@@ -101,7 +103,7 @@ def edit_yaml(path: Path) -> Iterator[dict[str, Any]]:
         files.write_atomically(str(path.resolve()), [content], path.stat().st_mode & 0o777)
 
 
-def validate(model: type[Model], value: Any, source: Path) -> Model:
+def validate(model: type[Model], value: Any, source: Path | str) -> Model:
     try:
         return model.model_validate(value)
     except ValidationError as error:
@@ -116,7 +118,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"Did you mean `{close[0]}`?" if close else f"Choose from: {', '.join(names) or '(none)'}."
 
 
-def _explain(model: type[BaseModel], detail: ErrorDetails, source: Path) -> UsageError:
+def _explain(model: type[BaseModel], detail: ErrorDetails, source: Path | str) -> UsageError:
     place = [str(part) for part in detail["loc"] if part != "[key]"]
     key = ".".join(place)
     if detail["type"] == "extra_forbidden":

@@ -1,0 +1,192 @@
+"""From a recipe's top level, its `stages:` and some overrides to one resolved recipe a stage."""
+
+import copy
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from podgate.agent.findings import Finding
+from podgate.errors import UsageError
+from podgate.recipes.overrides import Override
+from podgate.recipes.recipe import Recipe
+from podgate.recipes.source import Spelt, invalid, lowered, plain
+from podgate.workspace.documents import Section, suggestion, validate
+
+KEYS = {*Recipe.model_fields, "stages", "sweep"}
+TOP_ONLY = {"name", "status", "blocked_reason", "limits", "archive", "promotion", "stages", "sweep"}
+STAGE_KEYS = KEYS - TOP_ONLY | {"enabled"}
+REPLACED_WHOLE = ("data", "command")
+SLUG = r"[A-Za-z0-9][A-Za-z0-9._-]{0,39}"
+
+Written = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    recipe: Recipe
+
+
+class _Switches(Section):
+    enabled: bool = True
+    prune: bool = False
+
+
+def tidied(written: Written, known: Iterable[str], where: str) -> Written:
+    """With one spelling for each key, so that merging and overriding find it."""
+    tidy = {
+        key: lowered(value, where) if isinstance(value, dict) and key not in ("stages", "sweep") else value
+        for key, value in lowered(written, where).items()
+    }
+    if isinstance(tidy.get("train"), dict) and "report_to" in tidy["train"]:
+        if "report_to" in tidy:
+            raise invalid(where, "`report_to` is also given under `train`", "Keep one of the two.")
+        tidy["report_to"] = tidy["train"].pop("report_to")
+    for key in tidy:
+        check_key(key, known, where)
+    return tidy
+
+
+def check_key(key: str, known: Iterable[str], where: str) -> None:
+    if key in TOP_ONLY and key not in known:
+        raise invalid(where, f"`{key}` holds for the whole recipe", "Set it at the top level.")
+    if key not in known:
+        raise UsageError("config.unknown_key", f"{where}: unknown key `{key}`", suggestion(key, known))
+
+
+def read_stages(listed: Any, top: Written, where: str) -> dict[str, Written]:
+    """Each stage's own keys, by its name. A recipe without `stages:` has one stage, with no name."""
+    if listed is None:
+        return {"": {}}
+    if not isinstance(listed, list) or not listed:
+        raise invalid(where, "`stages` should be a list with at least one stage", "Write it as [sft, dpo].")
+    stages: dict[str, Written] = {}
+    for place, entry in enumerate(listed):
+        here = f"{where}, stages.{place}"
+        if not isinstance(entry, str | dict):
+            raise invalid(here, "a stage is a method's name or `key: value` pairs", "Correct it.")
+        own = tidied({"method": entry} if isinstance(entry, str) else entry, {*STAGE_KEYS, "name"}, here)
+        name = str(own.pop("name", None) or _method(own if own.get("method") else top)).strip()
+        if not re.fullmatch(SLUG, name) or name.isdigit():
+            fix = "Use up to 40 letters, digits, dots, hyphens and underscores, and not only digits."
+            raise invalid(here, f"{name!r} will not do as a stage's name", fix)
+        if name.lower() in map(str.lower, stages):
+            raise invalid(here, f"two stages are called {name}", "Give each its own `name`.")
+        stages[name] = own
+    return stages
+
+
+def resolve_stages(
+    top: Written, stages: dict[str, Written], overrides: Sequence[Override], where: str
+) -> tuple[list[Stage], list[Finding]]:
+    """The stages that are switched on, and warnings about them."""
+    aimed = [aim(override, list(stages), where) for override in overrides]
+    merged = {name: _merged(top, own) for name, own in stages.items()}
+    # What each stage says itself, or is told by name, as against what it inherits.
+    said = copy.deepcopy(stages)
+    for target, override in sorted(aimed, key=lambda pair: pair[1].keys != ("method",)):
+        is_command = {name: _method(written) == "command" for name, written in merged.items()}
+        for_commands = override.keys[0] == "command" and any(is_command.values())
+        for name in [target] if target else [n for n in merged if is_command[n] or not for_commands]:
+            override.apply(merged[name])
+            if target:
+                override.apply(said[name])
+
+    places = {name: f"{where}, stage {name}" if name else where for name in merged}
+    switches = {
+        name: validate(
+            _Switches, plain({key: written.pop(key, None) for key in ("enabled", "prune")}), places[name]
+        )
+        for name, written in merged.items()
+    }
+    on = [name for name in merged if switches[name].enabled]
+    if not on:
+        raise invalid(where, "every stage is switched off", "Set `enabled: true` on one.")
+
+    resolved: list[Stage] = []
+    findings: list[Finding] = []
+    any_command = any(_method(written) == "command" for written in merged.values())
+    for name in on:
+        written = merged[name]
+        if any_command and _method(written) != "command" and not said[name].get("command"):
+            written.pop("command", None)
+        if resolved:
+            _follow(resolved[-1], written, said[name], places[name])
+        recipe = validate(Recipe, {**_typed(written), "prune": switches[name].prune}, places[name])
+        if name == on[-1] and recipe.prune:
+            recipe = recipe.model_copy(update={"prune": False})
+            if len(on) == 1 or said[name].get("prune"):
+                message = (
+                    f"`prune` has no effect on {name or recipe.name}: the last stage's output is the result"
+                )
+                findings.append(Finding("recipe.prune", "warning", message, "Remove it."))
+        told = [override for target, override in aimed if target in ("", name)]
+        findings += _masked_epochs(name, recipe, said[name], told)
+        resolved.append(Stage(name, recipe))
+    return resolved, findings
+
+
+def aim(override: Override, names: Sequence[str], where: str) -> tuple[str, Override]:
+    """The stage that an override names, or "" for all of them, and the override within that stage."""
+    if override.keys[0] != "stages":
+        check_key(override.keys[0], KEYS, where)
+        return "", override
+    dotted, rest = ".".join(override.keys), override.keys[1:]
+    if names == [""]:
+        raise invalid(
+            where, f"{dotted} names a stage, and the recipe has no `stages:`", "Name the key alone."
+        )
+    labels = {str(place): name for place, name in enumerate(names)} | {name.lower(): name for name in names}
+    for length in range(len(rest) - 1, 0, -1):  # A stage's name may have dots.
+        if target := labels.get(".".join(rest[:length])):
+            check_key(rest[length], STAGE_KEYS, f"{where}, {dotted}")
+            return target, Override(rest[length:], override.value)
+    fix = f"Write stages.NAME.KEY, where NAME is one of {', '.join(names)}, or a position from 0."
+    raise invalid(where, f"{dotted} does not name a key of a stage", fix)
+
+
+def _method(written: Written) -> str:
+    return str(written.get("method") or "sft").strip().lower()
+
+
+def _merged(top: Written, own: Written) -> Written:
+    merged = copy.deepcopy(top)
+    for key, value in copy.deepcopy(own).items():
+        if key in REPLACED_WHOLE or not isinstance(merged.get(key), dict):
+            merged[key] = value
+        elif value is not None:  # A section left empty, as when its lines are commented out, changes nothing.
+            merged[key] = merged[key] | value if isinstance(value, dict) else value
+    return merged
+
+
+def _follow(previous: Stage, written: Written, said: Written, where: str) -> None:
+    if said.get("base_model"):
+        problem = (
+            f"only the first stage can have a `base_model`; this one starts from {previous.name}'s output"
+        )
+        raise invalid(where, problem, "Remove it, or move it to the top level.")
+    stand_in = None if _method(written) == "command" else f"stage:{previous.name}"
+    written["base_model"] = previous.recipe.base_model or stand_in
+    written["resume_from"] = said.get("resume_from")
+
+
+def _typed(written: Written) -> Written:
+    """Numbers as numbers, but for a command and for names, which keep their spelling."""
+    names = ("name", "job_name", "base_model", "archive", "resume_from")
+    return {
+        key: value if key == "command" else str(value) if key in names and _is_number(value) else plain(value)
+        for key, value in written.items()
+    }
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Spelt) and not isinstance(value.value, bool)
+
+
+def _masked_epochs(name: str, recipe: Recipe, said: Written, told: Sequence[Override]) -> list[Finding]:
+    given = {*(said.get("train") or ()), *(o.keys[-1] for o in told if o.keys[0] == "train")}
+    if recipe.command or not recipe.train.max_steps or "epochs" not in given or "max_steps" in given:
+        return []
+    message = f"train.epochs has no effect on {name or recipe.name}, since train.max_steps is set"
+    return [Finding("recipe.masked", "warning", message, "Set train.max_steps to nothing there.")]
