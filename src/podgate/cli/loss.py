@@ -1,0 +1,42 @@
+"""`podgate loss`: the losses in a log, and the health of that run."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from podgate.agent.findings import Finding
+from podgate.cli.output import Outcome
+from podgate.report.document import facts
+from podgate.runs.health import training_health
+from podgate.runs.losses import read_losses
+
+
+def loss(arguments: Namespace) -> Outcome:
+    losses = read_losses(Path(arguments.file))
+    train, dev = losses.train, losses.dev
+    health = training_health(train, dev)
+    told = {
+        "Losses": f"{len(train):,}",
+        "First": _shown(train[0]),
+        "Last": _shown(train[-1]),
+        "Lowest": _shown(min((value for value in train if value is not None), default=None)),
+        "Last dev loss": _shown(dev[-1]) if dev else None,
+        "Health": f"{health:.2f} of 1",
+    }
+    findings = []
+    for name, series in (("Training", train), ("Dev", dev)):
+        if None in series:
+            message = (
+                f"{name} loss {series.index(None) + 1:,} of {len(series):,} is the first that is not finite"
+            )
+            fix = "Lower the learning rate, or train in bfloat16 or float32."
+            findings.append(Finding("loss.not_finite", "warning", message, fix))
+    if len(train) == 1:
+        message = "One loss shows no trend, so the health says little"
+        findings.append(
+            Finding("loss.one_point", "warning", message, "Name the run's log or trainer_state.json.")
+        )
+    return Outcome({"losses": train, "dev_losses": dev, "health": health}, [facts("", told)], findings)
+
+
+def _shown(value: float | None) -> str:
+    return "not finite" if value is None else f"{value:.5g}"
