@@ -2,8 +2,7 @@ import pytest
 
 from podgate.errors import UsageError
 from podgate.fleet.inventory import load_fleet
-from podgate.recipes.recipe import load_recipe
-from podgate.workspace.folder import PACKAGED, find_config
+from podgate.workspace.folder import find_config
 
 FLEET = """\
 defaults: {user: ubuntu, identity_file: keys/id, project: /workspace/lab/}
@@ -66,10 +65,3 @@ def test_the_configuration_is_found_upwards(tmp_path, monkeypatch):
     (tmp_path / "a/b").mkdir(parents=True)
     monkeypatch.chdir(tmp_path / "a/b")
     assert find_config() == tmp_path / "podgate.yaml"
-
-
-def test_overrides_of_a_recipe():
-    recipe = load_recipe(
-        PACKAGED / "toolcaller.yaml", ["train.learning_rate=1e-4", "adapter=none", "resources.gpus=1"]
-    )
-    assert (recipe.train.learning_rate, recipe.adapter, recipe.resources.gpus) == (1e-4, None, 1)

@@ -7,7 +7,7 @@ from podgate.errors import UsageError
 from podgate.practice import toolcalls
 from podgate.workspace.folder import CONFIG, PACKAGED
 
-RECIPE = "recipes/toolcaller.yaml"
+RECIPE = "recipes/toolcaller-cpu.yaml"
 ABOUT_DATA = """\
 # Generated data
 
@@ -21,7 +21,7 @@ def starter_files() -> dict[str, str]:
     files = {
         CONFIG: (PACKAGED / CONFIG).read_text(),
         "prefect.yaml": (PACKAGED / "prefect.yaml").read_text(),
-        RECIPE: (PACKAGED / "toolcaller.yaml").read_text(),
+        **{f"recipes/{path.name}": path.read_text() for path in sorted(PACKAGED.glob("recipes/*.yaml"))},
         "data/README.md": ABOUT_DATA,
     }
     for split, rows in toolcalls.generate().items():

@@ -1,5 +1,5 @@
 # Teaches a small model when to call a tool. It trains in a few minutes on two CPU cores.
-name: toolcaller
+name: toolcaller-cpu
 base_model: HuggingFaceTB/SmolLM2-135M-Instruct  # A Hub name, or a folder on the pod.
 method: sft
 seed: 42
@@ -20,3 +20,9 @@ train:
   gradient_checkpointing: false  # Turn on to save memory, at the cost of speed.
 
 gates: {min_train: 150, min_eval: 30}  # The fewest rows that may train.
+
+promotion:  # Set before training, and frozen in the run's manifest.
+  metric: decision_accuracy
+  margin: 0.02  # How far the model must beat the one that it replaces.
+  floors: {valid_json: 0.9}
+  max_family_drop: 0.05
