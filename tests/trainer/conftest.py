@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 from podgate.agent.files import sha256_of
-from podgate.trainer import base_model
+from podgate.trainer import base_model, libraries
 from podgate.trainer.main import main
 from support import tiny_model
 
@@ -20,12 +20,15 @@ TRAIN = {
     "micro_batch_size": None,
     "max_length": 256,
     "save_steps": None,
+    "save_total_limit": 2,
+    "eval_steps": None,
+    "optimizer": "adamw",
     "warmup_steps": 0,
     "weight_decay": 0.0,
     "lr_scheduler": "constant",
     "gradient_checkpointing": False,
 }
-LORA = {"rank": 8, "alpha": 16, "dropout": 0.0, "target_modules": None}
+LORA = {"rank": 8, "alpha": 16, "dropout": 0.0, "bias": "none", "target_modules": None}
 # The answers differ in length, so that a mean of micro-batch means is not the batch's loss.
 CHATS = [
     [{"role": "user", "content": f"{word} {n}"}, {"role": "assistant", "content": json.dumps(answer)}]
@@ -72,27 +75,51 @@ class Bench:
     def pin(self):
         return base_model.pin(str(self.model), None)[0]
 
-    def plan(self, name="run", adapter=LORA, train=None, **changes):
+    def plan(self, name="run", adapter=LORA, train=None, data=None, launch=None, recipe=None, **changes):
+        data = data or {"train": self.data()}
+        settings = {"name": "tiny", "job_name": None, "method": "sft", "seed": 7, "report_to": []}
         manifest = {
             "format": 1,
             "run": name,
             "track": "tiny",
-            "recipe": {"name": "tiny", "seed": 7, "adapter": adapter, "train": TRAIN | (train or {})},
+            "fingerprint": "f1",
+            "recipe": settings | {"adapter": adapter, "train": TRAIN | (train or {})} | (recipe or {}),
             "base_model": self.pin(),
-            "data": {"train": self.data()},
+            "data": {split: {"sha256": file["sha256"], "rows": file["rows"]} for split, file in data.items()},
+            "libraries": libraries.installed(),
+            "optimizer": "adamw",
             "device": "cpu",
             "dtype": "float32",
             "git": {"sha": "abc123", "dirty": False},
         }
         run_dir = self.folder / name
-        run_dir.mkdir()
+        run_dir.mkdir(exist_ok=True)
         (run_dir / "run_manifest.json").write_text(json.dumps(manifest | changes))
+        paths = {split: file["path"] for split, file in data.items() if "path" in file}
+        usual = {
+            "format": 1,
+            "python": sys.prefix,
+            "data": paths,
+            "model": None,
+            "adapter": None,
+            "resume": None,
+        }
+        (run_dir / "launch.json").write_text(json.dumps(usual | (launch or {}), default=str))
         return run_dir
 
-    def train(self, *arguments, **changes):
+    def train(self, *arguments, command="train", **changes):
         run_dir = self.plan(*arguments, **changes)
-        assert self.run("train", run_dir) is None
+        assert self.run(command, run_dir) is None
         return json.loads((run_dir / "training_summary.json").read_text())
+
+    def refusal(self, *arguments, **changes):
+        """The progress that a failed run leaves."""
+        run_dir = self.plan(*arguments, **changes)
+        error = self.run("train", run_dir)
+        progress = json.loads((run_dir / "progress.json").read_text())
+        assert (progress["status"], progress["error"]) == ("failed", error)
+        assert not (run_dir / "training_summary.json").exists()
+        return progress
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from podgate.trainer import base_model, probe
+from podgate.trainer import base_model, libraries
 
 
 def chat(answer="ok", **more):
@@ -103,7 +103,7 @@ def test_a_hub_that_never_answers_is_given_up_on(bench, cached, monkeypatch):
 
 
 def test_an_absent_library_is_a_problem(bench, monkeypatch):
-    monkeypatch.setattr(probe, "LIBRARIES", ("torch", "never-installed"))
+    monkeypatch.setitem(libraries.SUPPORTED, "never-installed", ("1", "2"))
     result = ask(bench)
     assert "lacks never-installed" in only_problem(result, "lib.missing")
     assert result["libraries"]["never-installed"] is None
@@ -130,3 +130,26 @@ def test_a_missing_end_token_and_a_doubled_start_token(bench):
     assert ask(bench, [chat()])["problems"] == []
     (folder / "chat_template.jinja").write_text("{{ bos_token }}{{ bos_token }}" + turns)
     only_problem(ask(bench, [chat()]), "data.double_start")
+
+
+@pytest.mark.parametrize("found", ["2.13.0+cu128", "2.13.0a0+git12ab", "2.14.0rc1", "2.100.0.dev20270101"])
+def test_local_builds_and_previews_are_supported(found):
+    assert libraries.unfit({"torch": found}) == []
+
+
+@pytest.mark.parametrize("found", ["2.9.1+cu128", "3.0.0.dev0", "unknown"])
+def test_other_versions_are_refused_before_they_are_imported(bench, monkeypatch, found):
+    monkeypatch.setattr(libraries, "installed", lambda: {"torch": found})
+    monkeypatch.setitem(sys.modules, "torch", None)
+    text = only_problem(ask(bench), "lib.unsupported")
+    assert f"torch {found} (supported: >=2.13,<3)" in text
+    assert "trainer_venv:" in text
+
+
+def test_absent_extras_are_reported(bench, monkeypatch):
+    usual = libraries.version
+    monkeypatch.setattr(libraries, "version", lambda name: None if name == "wandb" else usual(name))
+    monkeypatch.setitem(sys.modules, "bitsandbytes", None)
+    result = ask(bench, recipe={"report_to": ["wandb"]})
+    assert "reports to wandb" in only_problem(result, "lib.missing")
+    assert result["optimizers"] == ["adamw", "adafactor", "sgd"]

@@ -11,10 +11,10 @@ from peft import AutoPeftModelForCausalLM, PeftModel
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from podgate.agent.files import hash_folder
-from podgate.trainer import output, sft
+from podgate.agent import seals
+from podgate.trainer import settings, sft
 from podgate.trainer.encoding import IGNORED, Encoder, read_rows
-from podgate.trainer.problems import Problem
+from podgate.trainer.recorder import Recorder
 
 
 def progress(run_dir):
@@ -52,7 +52,10 @@ def test_a_run_learns_and_records_itself(bench):
     tuned = PeftModel.from_pretrained(base, adapter)
     assert summary["eval_loss"] == pytest.approx(plain_loss(tuned, adapter, data["dev"]["path"]), rel=1e-4)
 
-    assert summary["files"] == hash_folder(str(run_dir / "adapter"))
+    assert summary["seal"] == seals.whole(str(run_dir / "adapter"))
+    assert summary["files"] == summary["seal"]["files"]
+    assert summary["dev_losses"][-1] == [20, summary["eval_loss"]]
+    assert (summary["best_step"], summary["resumed_from"]) == (20, None)
     assert 0 < summary["train_seconds"] < summary["minutes"] * 60
     expected = {"train_examples": 8, "eval_examples": 30, "git_sha": "abc123", "device": "cpu"}
     assert expected.items() <= summary.items()
@@ -76,7 +79,7 @@ def test_accumulation_and_checkpointing_leave_the_losses_alone(bench):
     ("batch", "longest", "micro"), [(8, 100, 8), (12, 800, 4), (7, 800, 1), (8, 9000, 1)]
 )
 def test_the_micro_batch_divides_the_batch_and_fits(batch, longest, micro):
-    assert sft.micro_batch_size(batch, longest) == micro
+    assert settings.micro_batch_size(batch, longest) == micro
 
 
 def test_a_full_fine_tune_saves_a_model(bench):
@@ -118,27 +121,18 @@ def test_a_loss_that_is_not_finite_fails_the_run(bench):
     assert "The loss is nan at step 1" in failure(bench, bench.plan())
 
 
-@pytest.mark.parametrize(
-    ("tensors", "words"), [({}, "no tensors"), ({"a": [1, torch.inf]}, "a is not finite")]
-)
-def test_an_unsound_adapter_is_refused(tmp_path, tensors, words):
-    save_file({name: torch.tensor(value) for name, value in tensors.items()}, tmp_path / "a.safetensors")
-    with pytest.raises(Problem, match=words):
-        output.require_sound(tmp_path)
-
-
 def test_running_out_of_memory_says_what_to_change(bench, monkeypatch):
     def exhaust(*arguments, **options):
         raise torch.OutOfMemoryError("CUDA out of memory.\nTried to allocate 2 GiB")
 
     monkeypatch.setattr(sft.SFTTrainer, "training_step", exhaust)
-    assert "Lower train.micro_batch_size" in failure(bench, bench.plan())
+    failed = bench.refusal()
+    assert failed["code"] == "train.out_of_memory"
+    assert "Lower train.micro_batch_size" in failed["error"]
 
 
 def test_a_terminated_run_is_cancelled(bench, monkeypatch):
-    monkeypatch.setattr(
-        sft.StepRecorder, "on_step_begin", lambda *_, **__: signal.raise_signal(signal.SIGTERM)
-    )
+    monkeypatch.setattr(Recorder, "on_step_begin", lambda *_, **__: signal.raise_signal(signal.SIGTERM))
     run_dir = bench.plan()
     assert bench.run("train", run_dir) == "Cancelled."
     assert progress(run_dir)["status"] == "cancelled"
@@ -153,7 +147,7 @@ def test_a_gpu_run_without_a_gpu_is_blocked(bench):
     run_dir = bench.plan(device="cuda", dtype="bfloat16")
     assert in_new_process(run_dir, CUDA_VISIBLE_DEVICES="") == 1
     assert (progress(run_dir)["status"], progress(run_dir)["step"]) == ("blocked_no_cuda", 0)
-    assert {path.name for path in run_dir.iterdir()} == {"run_manifest.json", "progress.json"}
+    assert {path.name for path in run_dir.iterdir()} == {"run_manifest.json", "launch.json", "progress.json"}
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -170,3 +164,38 @@ def test_the_cpu_shortcut_gives_trls_own_losses(bench, monkeypatch):
     shortcut = bench.train("shortcut", train=train)
     monkeypatch.setattr(sft, "CpuTrainer", sft.SFTTrainer)
     assert shortcut["losses"] == pytest.approx(bench.train("plain", train=train)["losses"], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [({"launch": {"python": "/old/venv"}}, "not /old/venv"), ({"libraries": {"trl": "0.9"}}, "not 0.9")],
+)
+def test_another_environment_is_refused(bench, changes, words):
+    failed = bench.refusal(**changes)
+    assert failed["code"] == "run.changed"
+    assert words in failed["error"]
+
+
+def test_tensorboard_gets_the_losses(bench):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    summary = bench.train(recipe={"report_to": ["tensorboard"]})
+    scalars = (
+        events.EventAccumulator(str(bench.folder / "run" / "tensorboard")).Reload().Scalars("train/loss")
+    )
+    assert [scalar.value for scalar in scalars] == pytest.approx(summary["losses"])
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "scheduler", "dtype", "state"),
+    [
+        ("sgd", "polynomial", "float32", set()),
+        ("adafactor", "inverse_sqrt", "float32", {"step", "RMS", "exp_avg_sq_row", "exp_avg_sq_col"}),
+        ("adamw", "cosine_with_restarts", "float16", {"step", "exp_avg", "exp_avg_sq"}),
+    ],
+)
+def test_the_manifests_optimizer_is_used(bench, optimizer, scheduler, dtype, state):
+    train = {"lr_scheduler": scheduler, "batch_size": 8, "max_steps": 2, "save_steps": 2}
+    losses = bench.train(train=train, optimizer=optimizer, dtype=dtype)["losses"]
+    assert losses[1] < losses[0]
+    saved = torch.load(bench.folder / "run" / "checkpoints" / "checkpoint-2" / "optimizer.pt")
+    assert {key for values in saved["state"].values() for key in values} == state

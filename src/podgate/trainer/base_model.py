@@ -67,11 +67,11 @@ def load_tokenizer(name: str, folder: Path) -> Any:
     return tokenizer
 
 
-def load_weights(folder: Path, dtype: str, device: str) -> Any:
+def load_weights(folder: Path, dtype: str, device: str, config: Any = None) -> Any:
     from transformers import AutoModelForCausalLM
 
     return AutoModelForCausalLM.from_pretrained(
-        folder, dtype=dtype, device_map=device, trust_remote_code=False
+        folder, config=config, dtype=dtype, device_map=device, trust_remote_code=False
     )
 
 

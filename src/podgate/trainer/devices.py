@@ -1,6 +1,8 @@
 """The device that a job was given, and no other."""
 
 import os
+import resource
+import sys
 
 from podgate.trainer.problems import Problem
 
@@ -23,3 +25,13 @@ def claim(device: str) -> None:
             f"The run needs a GPU, and torch {torch.__version__} finds none that it can use.",
             "Check nvidia-smi and torch's CUDA build on the pod, or set resources.gpus to 0 for a CPU pod.",
         )
+
+
+def peak_memory_bytes(device: str) -> int:
+    if device == "cpu":
+        # Linux counts in KiB, and macOS in bytes.
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+    import torch
+
+    return torch.cuda.max_memory_reserved()

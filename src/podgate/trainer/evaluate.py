@@ -7,6 +7,7 @@ from typing import Any
 
 from podgate.trainer import base_model, devices
 from podgate.trainer.answers import decision_in, score
+from podgate.trainer.attempt import verified_result
 from podgate.trainer.encoding import Encoder, Question, read_rows, unencodable
 from podgate.trainer.problems import Problem
 from podgate.trainer.turns import Unencodable
@@ -21,7 +22,8 @@ def evaluate(request: dict[str, Any]) -> dict[str, Any]:
     if not trained.is_dir():
         raise Problem("model.unknown", f"There is no folder {trained}.", "Name a finished run's output.")
     devices.claim(device)
-    folder = base_model.fetch(request["base_model"])
+    earlier = request.get("model")
+    folder = verified_result(earlier, "model") if earlier else base_model.fetch(request["base_model"])
     tokenizer = base_model.load_tokenizer(request["base_model"]["name"], folder)
     questions, expected = _exam(tokenizer, request["data"])
 

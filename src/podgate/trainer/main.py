@@ -12,9 +12,10 @@ from pathlib import Path
 from podgate.agent.files import read_json, write_json
 from podgate.trainer.evaluate import evaluate
 from podgate.trainer.probe import probe
-from podgate.trainer.problems import Problem, explain
-from podgate.trainer.train import train
+from podgate.trainer.problems import Problem, as_problem
+from podgate.trainer.train import rehearse, train
 
+RUNS = {"train": train, "rehearse": rehearse}
 QUERIES = {"probe": probe, "evaluate": evaluate}
 
 
@@ -25,8 +26,8 @@ def main() -> None:
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        if arguments.command == "train":
-            train(arguments.run_dir.absolute())
+        if arguments.command in RUNS:
+            RUNS[arguments.command](arguments.run_dir.absolute())
         else:
             result = QUERIES[arguments.command](read_json(arguments.request))
             write_json(os.path.abspath(arguments.result), result)
@@ -35,13 +36,14 @@ def main() -> None:
     except Exception as error:
         if not isinstance(error, Problem):
             traceback.print_exc()
-        sys.exit(explain(error))
+        sys.exit(str(as_problem(error)))
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="podgate.trainer")
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("train").add_argument("run_dir", type=Path)
+    for name in RUNS:
+        commands.add_parser(name).add_argument("run_dir", type=Path)
     for name in QUERIES:
         command = commands.add_parser(name)
         command.add_argument("request")

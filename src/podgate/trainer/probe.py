@@ -2,35 +2,32 @@
 
 from __future__ import annotations
 
-import importlib
-import importlib.metadata
 import platform
 import sys
 from typing import Any
 
-from podgate.trainer import base_model
+from podgate.trainer import base_model, libraries
 from podgate.trainer.encoding import IGNORED, Encoder, Example, longest
-from podgate.trainer.problems import Problem, one_line
-
-LIBRARIES = ("torch", "transformers", "trl", "peft", "accelerate")
-# Importing the others as well would double the probe's time.
-IMPORTED = ("torch", "transformers")
-INSTALL = "Install torch, transformers, trl, peft and accelerate in that venv (podgate's `train` extra)."
+from podgate.trainer.problems import Problem
 
 
 def probe(request: dict[str, Any]) -> dict[str, Any]:
-    libraries = {name: _version(name) for name in LIBRARIES}
+    versions = libraries.installed()
     result: dict[str, Any] = {
         "python": {"executable": sys.executable, "prefix": sys.prefix, "version": platform.python_version()},
-        "libraries": libraries,
+        "libraries": versions,
+        "optimizers": [],
         "cuda": None,
         "model": None,
         "tokens": None,
         "sample": None,
     }
-    problems = []
+    if unfit := libraries.unfit(versions):
+        return {"problems": [problem.as_json() for problem in unfit], **result}
+    problems = libraries.missing_reporters((request.get("recipe") or {}).get("report_to", []))
     try:
-        _require_libraries(libraries)
+        libraries.require_importable()
+        result["optimizers"] = libraries.optimizers()
         result["cuda"] = _cuda()
         result["model"], folder = base_model.pin(request["base_model"], request.get("revision"))
         encoder = Encoder(base_model.load_tokenizer(request["base_model"], folder))
@@ -43,24 +40,6 @@ def probe(request: dict[str, Any]) -> dict[str, Any]:
     except Problem as problem:
         problems.append(problem)
     return {"problems": [problem.as_json() for problem in problems], **result}
-
-
-def _version(library: str) -> str | None:
-    try:
-        return importlib.metadata.version(library)
-    except importlib.metadata.PackageNotFoundError:
-        return None
-
-
-def _require_libraries(versions: dict[str, str | None]) -> None:
-    if absent := [name for name, version in versions.items() if version is None]:
-        raise Problem("lib.missing", f"{sys.prefix} lacks {', '.join(absent)}.", INSTALL)
-    for name in IMPORTED:
-        try:
-            importlib.import_module(name)
-        except Exception as error:
-            message = f"{name} does not import in {sys.prefix} ({one_line(error)})."
-            raise Problem("lib.missing", message, INSTALL) from error
 
 
 def _cuda() -> dict[str, int | bool]:

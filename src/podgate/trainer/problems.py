@@ -1,5 +1,10 @@
 """Why a training cannot start or go on, in words for its user."""
 
+from __future__ import annotations
+
+# torch.save reports a short write in the last two ways, without the system's reason.
+DISK_FULL = ("no space left on device", "disk quota exceeded", "file write failed", "unexpected pos")
+
 
 class Problem(Exception):
     def __init__(self, code: str, message: str, fix: str) -> None:
@@ -16,16 +21,29 @@ def one_line(error: BaseException) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split())[:300]
 
 
-def explain(error: Exception) -> str:
-    """One line with the cause and, where it is known, the mend."""
+def diverged(message: str) -> Problem:
+    return Problem(
+        "train.diverged",
+        message,
+        "Lower train.learning_rate or add train.warmup_steps; at step 1, suspect the base model or the dtype.",
+    )
+
+
+def as_problem(error: Exception) -> Problem:
+    """The cause and, where it is known, the mend."""
     if isinstance(error, Problem):
-        return str(error)
-    text = str(error).lower()
+        return error
+    text = f"{error} {error.__context__}".lower()
     if isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text:
-        return (
-            "The pod ran out of memory. Lower train.micro_batch_size, "
-            "set train.gradient_checkpointing to true, or choose a smaller model."
+        return Problem(
+            "train.out_of_memory",
+            "The pod ran out of memory.",
+            "Lower train.micro_batch_size, set train.gradient_checkpointing to true, or choose a smaller model.",
         )
-    if "no space left on device" in text or "disk quota exceeded" in text:
-        return "The pod's disk is full. Free some space, or raise train.save_steps to save fewer checkpoints."
-    return f"{one_line(error)} (the log has the traceback)"
+    if any(sign in text for sign in DISK_FULL):
+        return Problem(
+            "train.disk_full",
+            "The pod's disk is full.",
+            "Free some space and resume the run, or lower train.save_total_limit.",
+        )
+    return Problem("train.crashed", one_line(error), "(the log has the traceback)")

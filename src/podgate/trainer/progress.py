@@ -28,12 +28,17 @@ class Progress:
             "pid": os.getpid(),
             "track": track,
             "step": 0,
-            **dict.fromkeys(("max_steps", "epoch", "loss", "eval_loss", "lr")),
+            "beat": 0,
+            **dict.fromkeys(("max_steps", "epoch", "loss", "eval_loss", "lr", "checkpoint")),
         }
 
     def note(self, **fields: Any) -> None:
         """Goes out with the next write, so that a step never waits for a slow volume."""
         self._fields = {**self._fields, **fields}
+
+    def beat(self) -> None:
+        """Shows that work advances. `updated` shows only that the process lives."""
+        self.note(beat=self._fields["beat"] + 1)
 
     def enter(self, status: str, **fields: Any) -> None:
         self.note(status=status, **fields)

@@ -9,11 +9,13 @@ from __future__ import annotations
 import contextlib
 import json
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from podgate.trainer.problems import one_line
 
-Message = dict[str, Any]
+if TYPE_CHECKING:  # The probe must start on Python 3.8, to say that it is too old.
+    Message = dict[str, Any]
+
 MARK = "podgate7f3a9c1emark"
 
 

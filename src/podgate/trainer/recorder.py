@@ -1,0 +1,91 @@
+"""Record each step of any Trainer, and end the run at the first that is not finite."""
+
+from __future__ import annotations
+
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainerCallback, TrainerState
+
+from podgate.trainer.history import History, LossLog
+from podgate.trainer.problems import diverged
+from podgate.trainer.progress import Progress
+
+# float16 finds its loss scale by overflowing: it skips the step, and halves a scale that starts at 2**16.
+OVERFLOWS_IN_A_ROW = 20
+
+
+class Recorder(TrainerCallback):
+    """Trainer logs and evaluates a step before it saves it, so nothing of a diverged step is saved."""
+
+    def __init__(self, run_dir: Path, progress: Progress, history: History) -> None:
+        self.history = history
+        self.last_step_seconds = 0.0
+        self._progress = progress
+        self._log = LossLog(run_dir, history)
+        self._step_began = 0.0
+        self._overflows = 0
+        if history.step:
+            progress.note(
+                step=history.step,
+                max_steps=history.max_steps,
+                epoch=history.epoch,
+                loss=history.losses[-1],
+                eval_loss=history.dev_losses[-1][1] if history.dev_losses else None,
+            )
+
+    def on_train_begin(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        self.history.max_steps = state.max_steps
+        self._progress.enter("training", max_steps=state.max_steps)
+
+    def on_step_begin(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        self._progress.note(status="training")
+        self._step_began = time.monotonic()
+
+    def on_substep_end(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        self._progress.beat()
+
+    def on_step_end(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        self._progress.beat()
+
+    def on_prediction_step(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        self._progress.note(status="evaluating")
+        self._progress.beat()
+
+    def on_log(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        logs = kwargs["logs"]
+        if "loss" in logs:
+            self._record_step(state, logs, may_overflow=args.fp16)
+        elif "eval_loss" in logs:
+            self._record_dev(state.global_step, logs["eval_loss"])
+
+    def on_train_end(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        if not self.history.updates:
+            raise diverged("The gradients overflowed float16 at every step, so nothing was learned.")
+
+    def _record_step(self, state: TrainerState, logs: dict[str, float], *, may_overflow: bool) -> None:
+        # Reading the loss has waited for the GPU, and the step's checkpoint is not yet being written.
+        self.last_step_seconds = time.monotonic() - self._step_began
+        step, loss, norm, rate = state.global_step, logs["loss"], logs["grad_norm"], logs["learning_rate"]
+        print(f"step {step}/{state.max_steps} loss={loss:.6g} lr={rate:.3g}", flush=True)
+        self._log.append(step, "loss", loss)
+        self._progress.note(step=step, epoch=state.epoch, loss=loss if math.isfinite(loss) else None, lr=rate)
+        if not math.isfinite(loss):
+            raise diverged(f"The loss is {loss} at step {step}.")
+        self._overflows = 0 if math.isfinite(norm) else self._overflows + 1
+        if self._overflows > (OVERFLOWS_IN_A_ROW if may_overflow else 0):
+            raise diverged(f"The gradient norm is {norm} at step {step}.")
+        self.history.losses.append(loss)
+        self.history.seconds += self.last_step_seconds
+        self.history.epoch = state.epoch or 0.0
+        self.history.updates += math.isfinite(norm)
+
+    def _record_dev(self, step: int, loss: float) -> None:
+        print(f"step {step} eval_loss={loss:.6g}", flush=True)
+        self._log.append(step, "eval_loss", loss)
+        if not math.isfinite(loss):
+            raise diverged(f"The loss is {loss} on the dev data at step {step}.")
+        self.history.dev_losses.append((step, loss))
+        self._progress.note(eval_loss=loss)
