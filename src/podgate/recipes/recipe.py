@@ -154,6 +154,13 @@ class Recipe(Section):
             return words
         return sorted({str(word).strip().lower() for word in words} - {"none"})
 
+    @model_validator(mode="before")
+    @classmethod
+    def _stored_full_fine_tune(cls, given: Any) -> Any:
+        """A stored recipe has null for no adapter, which must not come back as the default one."""
+        is_full = isinstance(given, dict) and given.get("adapter", "") is None
+        return {**given, "adapter": "none"} if is_full else given
+
     @field_validator("adapter", mode="before")
     @classmethod
     def _none_is_a_full_fine_tune(cls, value: Any) -> Any:

@@ -177,6 +177,7 @@ def _typed(written: Written) -> Written:
     return {
         key: value if key == "command" else str(value) if key in names and _is_number(value) else plain(value)
         for key, value in written.items()
+        if value is not None  # A key left empty takes its default, `adapter` too.
     }
 
 

@@ -14,7 +14,7 @@ LONGEST_LABEL = 40
 # Matplotlib's own arithmetic overflows near the largest float.
 LARGEST = 1e300
 
-# Figures share Matplotlib's font cache, which is not safe across threads.
+# Matplotlib is not thread-safe.
 _drawing = threading.Lock()
 
 

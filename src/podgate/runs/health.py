@@ -49,9 +49,7 @@ def telemetry(mode: str, losses: Sequence[float | None], health: float) -> dict[
 
 
 def _weighed(losses: list[float], dev: list[float]) -> float:
-    start, *_, end = _block_means(losses)
-    # A long run can do most of its learning within its first tenth.
-    start = max(start, statistics.fmean(losses[: min(5, max(1, len(losses) // BLOCKS))]))
+    start, end = _start(losses), _block_means(losses)[-1]
     scale = max(abs(start), abs(end)) or 1.0
     rises = statistics.fmean(max(0.0, after - before) for before, after in itertools.pairwise(losses))
     parts = {
@@ -65,13 +63,19 @@ def _weighed(losses: list[float], dev: list[float]) -> float:
 
 def _climbs(losses: list[float]) -> bool:
     means = _block_means(losses)
-    start, end, lowest = max(means[0], losses[0]), means[-1], min(means)
+    start, end, lowest = _start(losses), means[-1], min(means)
     fall, rebound = start - lowest, end - lowest
     bends = [abs(a - 2 * b + c) for a, b, c in zip(losses, losses[1:], losses[2:], strict=False)]
     noise = statistics.median(bends or [0.0]) / MEDIAN_BEND
     beyond_noise = rebound > 4 * noise * math.sqrt(2 * len(means) / len(losses))
     ends_in_a_spike = losses[-1] > max(start, end + 6 * noise)
     return end > start or rebound > fall / 2 or (rebound > fall / 10 and beyond_noise) or ends_in_a_spike
+
+
+def _start(losses: list[float]) -> float:
+    """A long run can do most of its learning within its first tenth."""
+    first = losses[: max(1, len(losses) // BLOCKS)]
+    return max(statistics.mean(first), statistics.mean(first[:5]))
 
 
 def _block_means(losses: list[float]) -> list[float]:
