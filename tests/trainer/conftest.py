@@ -124,6 +124,9 @@ class Bench:
 
 @pytest.fixture(scope="session")
 def tiny_base(tmp_path_factory):
+    import torch
+
+    torch.set_num_threads(1)  # On a model this small, more threads only wait for each other.
     return tiny_model.build(tmp_path_factory.mktemp("tiny-base"))
 
 

@@ -1,6 +1,10 @@
 import errno
 import json
+import os
 import shutil
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -8,6 +12,7 @@ import torch
 from safetensors.torch import load_file
 
 from podgate.agent import seals
+from podgate.fleet.bundles import bundle
 from podgate.trainer import checkpoints, sft
 from podgate.trainer.history import History
 
@@ -149,3 +154,19 @@ def test_a_foreign_or_damaged_checkpoint_is_refused(bench):
     assert bench.refusal(launch=launch, fingerprint="f2")["code"] == "run.changed"
     (checkpoint(bench, 1) / "optimizer.pt").write_bytes(b"")
     assert bench.refusal(launch=launch)["code"] == "checkpoint.damaged"
+
+
+@pytest.mark.slow
+def test_a_killed_trainer_resumes_to_the_same_weights(bench):
+    train = UNEVEN | {"max_steps": 30, "save_steps": 2}
+    zipped = bench.folder / "bundle.zip"
+    zipped.write_bytes(bundle("trainer", main="podgate.trainer.main").content)
+    command = [sys.executable, "-I", "-u", zipped, "train", bench.plan("run", DROPOUT, train)]
+    with subprocess.Popen(command, env=os.environ | {"OMP_NUM_THREADS": "1"}) as trainer:
+        while trainer.poll() is None and max(kept(bench), default=0) < 6:
+            time.sleep(0.005)
+        trainer.kill()
+    newest, _ = seals.newest_whole(str(bench.folder / "run" / "checkpoints"), "f1")
+    resumed = bench.train("run", DROPOUT, train, launch={"resume": newest})
+    assert 4 <= resumed["resumed_from"] < 30
+    assert weights(resumed["adapter_dir"]) == weights(bench.train("unbroken", DROPOUT, train)["adapter_dir"])

@@ -57,7 +57,7 @@ class Recorder(TrainerCallback):
     def on_log(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
         logs = kwargs["logs"]
         if "loss" in logs:
-            self._record_step(state, logs, may_overflow=args.fp16)
+            self._record_step(state, logs, may_overflow=args.fp16 and not args.use_cpu)
         elif "eval_loss" in logs:
             self._record_dev(state.global_step, logs["eval_loss"])
 
