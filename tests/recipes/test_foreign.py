@@ -116,6 +116,7 @@ def test_a_job_manifest_looks_in_the_current_folder_and_then_beside_itself(tmp_p
     ("changes", "says"),
     [
         ({"base_ref": None}, "`base_ref` is missing"),
+        ({"hyperparameters": {"lr": float("nan")}}, "finite number"),
         ({"dataset": "rows.jsonl"}, "`dataset` should be an object"),
         ({"hyperparameters": {"lr": 0.1, "learning_rate": 0.2}}, "different values"),
         ({"hyperparameters": {"batch_size": 5, "per_device_train_batch_size": 2}}, "make it 2"),
@@ -124,6 +125,16 @@ def test_a_job_manifest_looks_in_the_current_folder_and_then_beside_itself(tmp_p
 def test_refusals(tmp_path, changes, says):
     with pytest.raises(UsageError, match=says):
         load_pipeline(write(tmp_path / "job.json", MANIFEST | changes))
+
+
+def test_json_may_have_a_trailing_comma_but_no_comment_or_decimal_comma(tmp_path):
+    path, text = tmp_path / "job.json", json.dumps(MANIFEST)
+    path.write_text(text.replace('"batch_size": 2', '"batch_size": 3,'))
+    assert only(load_pipeline(path)).train.batch_size == 3
+    for broken in ("// mine\n" + text, text.replace('"epochs": 1', '"epochs": 1,5')):
+        path.write_text(broken)
+        with pytest.raises(UsageError, match=r"job\.json:1: Expecting"):
+            load_pipeline(path)
 
 
 def test_our_own_keys_as_json(tmp_path):

@@ -65,6 +65,7 @@ def test_forms(text, train, dev):
         ("loss_scale=128 loss: information", "no training loss"),
         ("{'eval_loss': 0.3}", "only evaluation losses"),
         ("loss=0,4", "'0,4' is not a number"),
+        ('{"step": 1, "loss": 2}\n{"step": 2, "loss": "n/a"}', "'n/a' is not a number"),
         ('{"loss": true}', "not a number"),
     ],
 )

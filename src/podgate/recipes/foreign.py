@@ -172,7 +172,8 @@ class _Reader:
     def _move(self, names: dict[str, str]) -> None:
         for theirs, ours in names.items():
             value = self._theirs.pop(theirs, None)
-            if value is not None and plain(self._ours.setdefault(ours, value)) != plain(value):
+            kept = value if value is None else self._ours.setdefault(ours, value)
+            if kept is not value and plain(kept) != plain(value):
                 problem = f"`{theirs}` and another key give different values for {ours}"
                 raise invalid(self._path, problem, "Keep one of the two.")
 

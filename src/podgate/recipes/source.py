@@ -12,6 +12,9 @@ from podgate.errors import UsageError
 from podgate.workspace.documents import parse_yaml
 from podgate.workspace.text import read_text
 
+LOOKS_LIKE_JSON = re.compile(r'\s*(?:\{\s*["/]|/[/*])')
+TRAILING_COMMA = re.compile(r'("(?:[^"\\]|\\.)*")|,(?=\s*[]}])')
+
 
 class Spelt(str):
     """A number or boolean as it was typed. A script must get 3.10 and 007, not 3.1 and 7."""
@@ -37,7 +40,7 @@ _Spelling.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.constru
 
 def read_recipe_file(path: Path) -> dict[str, Any]:
     text = read_text(path, "recipe")
-    written = _parse_json(text, path) if re.match(r'\s*\{\s*"', text) else parse_value(text, str(path))
+    written = _parse_json(text, path) if LOOKS_LIKE_JSON.match(text) else parse_value(text, str(path))
     if not isinstance(written, dict) or not written:
         raise invalid(path, "the recipe must be `key: value` lines or a JSON object", "See docs/recipes.md.")
     try:
@@ -85,11 +88,17 @@ def _parse_json(text: str, path: Path) -> Any:
         return seen
 
     try:
-        return json.loads(text, object_pairs_hook=once_each, parse_float=lambda n: Spelt.of(n, float(n)))
+        return json.loads(
+            TRAILING_COMMA.sub(lambda match: match[1] or " ", text),
+            object_pairs_hook=once_each,
+            parse_float=lambda number: Spelt.of(number, float(number)),
+        )
     except (ValueError, RecursionError) as error:
-        # YAML takes a trailing comma, but would read a // comment as part of the next key.
-        if not re.search(r"(?<![:/\w])/[/*]", text):
+        # As YAML, broken JSON can pass with another meaning: 0,01 is a 0 and then a key.
+        if path.suffix.lower() != ".json":
             return parse_value(text, str(path))
         where = f"{path}:{getattr(error, 'lineno', 1)}"
-        fix = "JSON has no comments; a key that starts with _ serves as one."
+        fix = (
+            "Check the quotes and commas there. JSON has no comments; a key that starts with _ serves as one."
+        )
         raise UsageError("config.syntax", f"{where}: {getattr(error, 'msg', error)}", fix) from None

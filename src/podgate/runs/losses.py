@@ -24,6 +24,7 @@ LOSS = re.compile(
     r"""(?<![\w/.-])(?:(?P<word>[a-z]+)[ _/.-])?loss\\?["']?\s*[:=]\s*\\?["']?(?:[\w.]+\(\[?)?"""
     r"(?P<value>[-+]?(?:\d+,\d+|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)|null|none)(?!\w|\.\d)"
 )
+WORDED_LOSS = re.compile(r"""["']loss["']\s*:\s*["']([^"']*)["']""")
 OWN_WORD = re.compile(rf"train|training|test|{HELD_OUT}")
 PHASE = re.compile(rf"(?<![\w/.=-])(train|training|test|testing|{HELD_OUT})(?![\w/.=-]|[\"']\s*:| loss)")
 NAMED_PHASE = re.compile(r"""\b(?:split|phase|mode)["']?\s*[:=]\s*["']?(\w+)""")
@@ -149,6 +150,8 @@ def _of_text(text: str) -> Losses:
 
 
 def _read_record(record: str, epoch: str, found: dict[str, _Series]) -> None:
+    for word in WORDED_LOSS.findall(record) if STEP.search(record) else ():
+        _number(word)  # A step whose loss is "n/a" is refused, where skipping it would hide it.
     matches = [(_kind(match, record), match) for match in LOSS.finditer(record)]
     is_null = {kind: match["value"] in ("null", "none") for kind, match in matches}
     numbered = STEP.search(record) if len(matches) == len(is_null) else None
