@@ -48,3 +48,12 @@ deployments:
   - <<: *usual
     name: export
     entrypoint: podgate.flows.export.export
+
+  - <<: *usual
+    name: resume
+    entrypoint: podgate.flows.resume.resume
+
+  - <<: *usual
+    name: reconcile
+    entrypoint: podgate.flows.reconcile.reconcile
+    schedules: [{interval: 180}]

@@ -21,3 +21,4 @@ ToolsFile = Annotated[str | None, Field(description="The frozen tool inventory."
 Benchmarks = Annotated[
     list[str] | None, Field(description="Files of held-out questions that must not be in training.")
 ]
+Overrides = Annotated[list[str] | None, Field(description="Changes to the recipe: train.epochs=2")]

@@ -6,39 +6,38 @@ from prefect import flow
 from prefect.client.schemas.objects import State
 from pydantic import Field
 
-from podgate.flows.parameters import AllowedCodes, FleetName
-from podgate.ledger.plan import Plan
-from podgate.runs import placement
+from podgate.flows.parameters import AllowedCodes, FleetName, Overrides
 from podgate.tasks.gate import gate
-from podgate.tasks.pods import examine_pods
+from podgate.tasks.preparing import Request, plan_training, report_dry_run
 from podgate.tasks.recording import ActiveRun, on_cancellation, recorded
-from podgate.tasks.training import check_recipe, plan_training, prepare, register, run_trainer
+from podgate.tasks.training import train_all
 
 
 @flow(name="train", persist_result=False, on_cancellation=[on_cancellation])
 def train(
     recipe: Annotated[str, Field(description="The recipe's path, from the folder of podgate.yaml.")],
+    dry_run: Annotated[bool, Field(description="Stop after the rehearsal. Turn it off to train.")] = True,
     pod: Annotated[
-        str | None, Field(description="Where to train. With none, the first pod that fits.")
+        str | None, Field(description="A pod, several, or a tag. With none, any that fits.")
     ] = None,
-    overrides: Annotated[list[str] | None, Field(description="Changes to the recipe: train.epochs=2")] = None,
+    overrides: Overrides = None,
+    rehearsal: Annotated[
+        bool, Field(description="Take one real step first, to measure memory and time.")
+    ] = True,
+    fresh: Annotated[bool, Field(description="Also run the stages that an earlier run has sealed.")] = False,
     allow: AllowedCodes = None,
+    cwd: Annotated[
+        str | None, Field(description="Where a job manifest's paths are looked for first.")
+    ] = None,
     fleet: FleetName = "",
 ) -> State[Any]:
-    """Check data and pod, wait for approval, fine-tune on the pod, and register the result."""
+    """Check data and pods, rehearse, wait for approval, train, and register the results."""
 
     def steps(run: ActiveRun) -> None:
-        def make_plan(shown: Plan | None) -> Plan:
-            checked = check_recipe(run, recipe, overrides or [])
-            chosen = shown.inputs["pod"] if shown else pod
-            candidates = [run.lab.fleet.pod(chosen)] if chosen else run.lab.fleet.select(None)
-            return plan_training(
-                run, checked, placement.choose(checked.recipe, examine_pods(run, candidates, "write"))
-            )
+        request = Request(recipe, pod, overrides or [], rehearsal, fresh, cwd)
+        if dry_run:
+            report_dry_run(run, plan_training(run, request, None))
+        else:
+            train_all(run, gate(run, lambda shown: plan_training(run, request, shown)))
 
-        operation = gate(run, make_plan)
-        job = prepare(run, operation)
-        summary = run_trainer(run, operation, job)
-        register(run, operation, summary)
-
-    return recorded(recipe, fleet, steps, allow)
+    return recorded(f"{recipe} (dry run)" if dry_run else recipe, fleet, steps, allow)

@@ -58,7 +58,7 @@ def plan_archiving(run: ActiveRun, request: Request, pods: Sequence[Pod], shown:
     planned = [pod for pod in present if not shown or pod.name in shown.inputs["inventories"]]
     futures = [take_inventory.submit(run, request, pod, present, volumes, shown) for pod in planned]
     parts = [future.result() for future in futures]
-    findings = [Finding(**found, pod=part.pod.name) for part in parts for found in part.summary["findings"]]  # type: ignore[arg-type]
+    findings = [finding for part in parts for finding in part.findings]
     if not any(finding.severity == "error" for finding in findings):
         refuse_changes(parts)
     parts = [part for part in parts if part.roots]
@@ -86,7 +86,18 @@ def take_inventory(
     folder = shown.context["folders"][pod.name] if shown else scratch_folder(run, pod)
     earlier = shown.inputs["inventories"][pod.name] if shown else None
     wish = wish_for(run.lab, request, pod, selected, volumes)
-    with reach(run.lab, pod, request.archives(run.lab.fleet), run.id, writing=True) as access:
+    return inventory(run, pod, wish, request.archives(run.lab.fleet), folder, earlier)
+
+
+def inventory(
+    run: ActiveRun,
+    pod: Pod,
+    wish: planning.Wish,
+    archives: dict[str, Archive],
+    folder: str,
+    earlier: str | None,
+) -> Part:
+    with reach(run.lab, pod, archives, folder, writing=True) as access:
         # Always a new job: an earlier inventory says nothing about now.
         job = archive_job(run, pod, access, f"{folder}/plan-{secrets.token_hex(3)}", planning.plan)
         return Part(pod, folder, job(run.lab.fleet.site(pod), wish, access.specs, folder, earlier))
@@ -102,7 +113,7 @@ def archive_all(run: ActiveRun, operation: Operation) -> list[Receipt]:
 @step("archive and prove {name}")
 def send_and_prove(run: ActiveRun, operation: Operation, name: str) -> Receipt | None:
     pod, folder = run.lab.fleet.pod(name), operation.plan.context["folders"][name]
-    request, link = Request(**operation.plan.inputs["request"]), run.lab.link(pod)
+    request = Request(**operation.plan.inputs["request"])
     archives = _frozen_archives(operation)
     heading = sending.Heading(
         run=run.id,
@@ -112,17 +123,7 @@ def send_and_prove(run: ActiveRun, operation: Operation, name: str) -> Receipt |
         archives=described(archives),
     )
     try:
-        with reach(run.lab, pod, archives, run.id, writing=True) as access:
-            job = archive_job(run, pod, access, f"{folder}/send", sending.send)
-            sent = job(link.site, access.specs, folder, operation.plan.inputs["inventories"][name], heading)
-        text = b"".join(link.remote(files.read)(sending.receipt_file(folder)))
-        if hashlib.sha256(text).hexdigest() != sent["receipt_sha256"]:
-            raise PodError(
-                f"{run.kind}.failed",
-                "The receipt on the pod is not the one in the archive",
-                "Run it again.",
-                name,
-            )
+        sent, text = send(run, pod, archives, folder, operation.plan.inputs["inventories"][name], heading)
     except PodError as error:
         nothing = " Nothing on this pod was deleted." * request.retire
         run.findings += [dataclasses.replace(found, fix=f"{found.fix}{nothing}") for found in error.findings]
@@ -143,6 +144,21 @@ def send_and_prove(run: ActiveRun, operation: Operation, name: str) -> Receipt |
         )
         run.findings.append(Finding("retire.changed", "error", message, "Run it again for them.", name))
     return Receipt(pod, folder, sha256, list(bases))
+
+
+def send(
+    run: ActiveRun, pod: Pod, archives: dict[str, Archive], folder: str, digest: str, heading: sending.Heading
+) -> tuple[sending.Sent, bytes]:
+    """Returns the receipt too, as the archive has it."""
+    link = run.lab.link(pod)
+    with reach(run.lab, pod, archives, folder, writing=True) as access:
+        job = archive_job(run, pod, access, f"{folder}/send", sending.send)
+        sent = job(link.site, access.specs, folder, digest, heading)
+    text = b"".join(link.remote(files.read)(sending.receipt_file(folder)))
+    if hashlib.sha256(text).hexdigest() != sent["receipt_sha256"]:
+        message = "The receipt on the pod is not the one in the archive"
+        raise PodError(f"{run.kind}.failed", message, "Run it again.", pod.name)
+    return sent, text
 
 
 def delete_all(run: ActiveRun, operation: Operation, receipts: Sequence[Receipt]) -> None:

@@ -4,7 +4,9 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ParamSpec, TypeVar, cast
+from uuid import UUID
 
+import httpx
 from prefect import Flow, get_client, get_run_logger, runtime
 from prefect.artifacts import create_markdown_artifact
 from prefect.client.schemas.objects import FlowRun, State
@@ -28,6 +30,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 HEARTBEAT_SECONDS = 3
+# A flow that has not touched its run for this long is taken for dead. Taking over a live one is harmless.
+ABANDONED_SECONDS = 15
 
 
 class Ended(Exception):
@@ -46,6 +50,7 @@ class ActiveRun:
         self.findings: list[Finding] = []
         self.result = dict(record.result)
         self.sections: list[Section] = []
+        self.training: dict[str, Progress] = {}  # By cell. It is shown in place of the uploads beside it.
         self._under_way: dict[str, Progress] = {}
 
     def report(self, doing: str | Progress) -> None:
@@ -55,15 +60,17 @@ class ActiveRun:
         report = [section.model_dump() for section in self.sections]
         self.lab.ledger.runs.update(self.id, status, self.findings, {**self.result, "report": report})
 
+    def stop_if_cancelled(self) -> None:
+        if self.lab.ledger.runs.get(self.id).status == "cancelled":
+            raise Ended("cancelled")
+
     def job(
-        self, pod: Pod, job: Job, read: Sequence[str], progress: Callable[[jobs.Status], Progress]
+        self, pod: Pod, job: Job, read: Sequence[str], watch: Callable[[jobs.Status], None]
     ) -> jobs.Status:
         """Run a detached job to its end, or pick it up where it was started before."""
-        runs = self.lab.ledger.runs
-        runs.add_job(self.id, pod.name, job.folder)
-        if runs.get(self.id).status == "cancelled":
-            raise Ended("cancelled")
-        status = run_job(self.lab.link(pod), job, read, lambda status: self.report(progress(status)))
+        self.lab.ledger.runs.add_job(self.id, pod.name, job.folder)
+        self.stop_if_cancelled()
+        status = run_job(self.lab.link(pod), job, read, watch)
         if status["state"] == "cancelled":
             raise Ended("cancelled")
         return status
@@ -81,10 +88,11 @@ class ActiveRun:
         A failed attempt is followed by another only on a later pass of the flow. `check` may raise to stop watching.
         """
 
-        def progress(status: jobs.Status) -> Progress:
+        def progress(status: jobs.Status) -> None:
             check()
             self._under_way[pod.name] = Progress(**(status["files"].get(PROGRESS) or {"doing": "working"}))
-            return Progress.of_all(dict(self._under_way))
+            if not self.training:
+                self.report(Progress.of_all(dict(self._under_way)))
 
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
             job = Job(
@@ -126,7 +134,7 @@ def recorded(
                 client.set_flow_run_name(runtime.flow_run.id, run.id)
             with _heartbeat(run):
                 _attempt(run, steps)
-        return _state_of(lab.ledger.runs.get(record.id))
+        return state_of(lab.ledger.runs.get(record.id))
 
 
 def on_cancellation(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
@@ -163,7 +171,8 @@ def _attempt(run: ActiveRun, steps: Callable[[ActiveRun], None]) -> None:
         status = "failed"
     run.save(status)
     if run.sections or run.findings:
-        publish_report(f"{run.kind}-report", run.sections, list(dict.fromkeys(run.findings)))
+        with contextlib.suppress(httpx.HTTPError):  # The ledger has the report, also if the server is down.
+            publish_report(f"{run.kind}-report", run.sections, list(dict.fromkeys(run.findings)))
 
 
 def _is_void(lab: Lab, run: str) -> bool:
@@ -182,21 +191,30 @@ def _outdated_block(lab: Lab) -> list[Finding]:
 @contextlib.contextmanager
 def _heartbeat(run: ActiveRun) -> Iterator[None]:
     """Show in the ledger that a process is at work, so that `attach` can tell when none is."""
-    stop = threading.Event()
+    stop, flow_run = threading.Event(), UUID(runtime.flow_run.id)
 
     def beat() -> None:
         while not stop.wait(HEARTBEAT_SECONDS):
             with contextlib.suppress(PodgateError):
                 run.lab.ledger.runs.touch(run.id)
 
-    threading.Thread(target=beat, daemon=True).start()
+    def obey_the_ui() -> None:
+        """Prefect tells only a worker of a cancellation, and a flow may be running in a terminal."""
+        while not stop.wait(2 * HEARTBEAT_SECONDS):
+            with contextlib.suppress(Exception), get_client(sync_client=True) as client:
+                state = client.read_flow_run(flow_run).state
+                if state and (state.is_cancelling() or state.is_cancelled()):
+                    cancel_run(run.lab, run.id)
+
+    for target in (beat, obey_the_ui):
+        threading.Thread(target=target, daemon=True).start()
     try:
         yield
     finally:
         stop.set()
 
 
-def _state_of(record: Run) -> State[Any]:
+def state_of(record: Run) -> State[Any]:
     if record.status == "done":
         return Completed()
     if record.status in ("rejected", "cancelled"):

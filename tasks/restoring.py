@@ -95,19 +95,7 @@ def restore_all(run: ActiveRun, found: Receipts, onto: str | None, into: str | N
 def restore_pod(
     run: ActiveRun, owner: str, text: bytes, pod: Pod, source: str | None, into: str | None
 ) -> None:
-    receipt, link = _parse(text, owner), run.lab.link(pod)
-    archives = {name: _archive_today(run, receipt, name, source, owner) for name in receipt["archives"]}
-    folder = f"{scratch_folder(run, pod)}/from-{owner}"
-    link.ensure(sending.receipt_file(folder), hashlib.sha256(text).hexdigest(), lambda: [text])
-    with reach(
-        run.lab, pod, {name: archive for name, archive in archives.items() if archive}, run.id
-    ) as access:
-        for name, spec in access.specs.items():
-            # A history that was squashed has lost the commit. The hashes still decide.
-            spec.update({"revision": receipt["archives"][name].get("revision"), "or_latest": True})
-        back = archive_job(run, pod, access, f"{folder}/restore", restoring.restore)(
-            link.site, access.specs, folder, into
-        )
+    back = bring_back(run, owner, text, pod, source, into, f"{scratch_folder(run, pod)}/from-{owner}")
     roots = [as_text(root) for root in back["roots"]]
     run.result.setdefault("pods", {})[owner] = {
         "onto": pod.name,
@@ -125,6 +113,22 @@ def restore_pod(
         )
         fix = "Nothing was replaced. With --into FOLDER they go beside what is there."
         run.findings.append(Finding("restore.incomplete", "error", message, fix, pod.name))
+
+
+def bring_back(
+    run: ActiveRun, owner: str, text: bytes, pod: Pod, source: str | None, into: str | None, folder: str
+) -> restoring.Restored:
+    receipt, link = _parse(text, owner), run.lab.link(pod)
+    archives = {name: _archive_today(run, receipt, name, source, owner) for name in receipt["archives"]}
+    link.ensure(sending.receipt_file(folder), hashlib.sha256(text).hexdigest(), lambda: [text])
+    with reach(
+        run.lab, pod, {name: archive for name, archive in archives.items() if archive}, folder
+    ) as access:
+        for name, spec in access.specs.items():
+            # A history that was squashed has lost the commit. The hashes still decide.
+            spec.update({"revision": receipt["archives"][name].get("revision"), "or_latest": True})
+        job = archive_job(run, pod, access, f"{folder}/restore", restoring.restore)
+        return job(link.site, access.specs, folder, into)
 
 
 def _parse(text: bytes, owner: str) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from podgate.agent import jobs
+from podgate.agent import claims, jobs
 from podgate.fleet.jobs import Job, how_it_ended, run_job
 from support.workspace import script, until
 
@@ -25,8 +25,21 @@ def link(workspace, pod):
         yield lab.link(lab.fleet.pod(pod.name))
 
 
-def start(link, folder, command, claim=None):
-    return link.remote(jobs.start)(link.site, str(folder), ["sh", "-c", command], claim)
+def claim_of(folder, gpus, since=0):
+    return {"gpus": gpus, "owner": folder.name, "since": since}
+
+
+def start(link, folder, command, claim=None, since=0):
+    claimed = None if claim is None else claim_of(folder, claim, since)
+    return link.remote(jobs.start)(link.site, str(folder), ["sh", "-c", command], claimed)
+
+
+def scripted_gpus(pod, *used_mib, with_process=()):
+    uuids = [f"GPU-{uuid.uuid4()}" for _ in used_mib]
+    devices = "".join(f"{n}, {uuids[n]}, 81559, {used}, 0, H100\n" for n, used in enumerate(used_mib))
+    apps = "".join(f"{uuids[n]}, 4242\n" for n in with_process)
+    script(pod.bin / "nvidia-smi", f"case $1 in --query-gpu*) printf '{devices}';; *) printf '{apps}';; esac")
+    return uuids
 
 
 def ended(link, folder):
@@ -74,24 +87,81 @@ def test_a_job_cancelled_first_never_starts(link, tmp_path):
     assert not (tmp_path / "job/ran").exists()
 
 
-def test_the_cpu_slot_has_one_owner(link, tmp_path):
-    assert start(link, tmp_path / "first", WAIT_FOR_GO, claim=0)["state"] == "running"
-    assert start(link, tmp_path / "second", "true", claim=0)["state"] == "queued"
-    (tmp_path / "first/go").touch()
-    assert run_job(link, Job(str(tmp_path / "second"), ["true"], claim=0))["exit_status"] == 0
+def test_of_runs_that_race_for_the_cpu_slot_exactly_one_holds_it(link, tmp_path):
+    folders = [tmp_path / f"run{number}" for number in range(6)]
+    with ThreadPoolExecutor(6) as pool:
+        states = list(pool.map(lambda folder: start(link, folder, WAIT_FOR_GO, claim=0)["state"], folders))
+    assert sorted(states) == ["queued"] * 5 + ["running"]
+    winner = folders[states.index("running")]
+    assert link.remote(claims.slots)(link.site, False)[0]["taken_by"] == winner.name
+    (winner / "go").touch()
 
 
 def test_a_gpu_has_one_owner_and_a_busy_one_is_not_free(link, pod, tmp_path):
-    busy, idle = (f"GPU-{uuid.uuid4()}" for _ in range(2))
-    script(
-        pod.bin / "nvidia-smi",
-        f"echo '0, {busy}, 81559, 40000, 99, H100'; echo '1, {idle}, 81559, 1, 0, H100'",
-    )
+    _, _, idle = scripted_gpus(pod, 40000, 400, 1, with_process=[1])
     start(link, tmp_path / "first", f"echo $CUDA_VISIBLE_DEVICES; {WAIT_FOR_GO}", claim=1)
     second = start(link, tmp_path / "second", "true", claim=1)
     (tmp_path / "first/go").touch()
     assert (second["state"], second["detail"]) == (
         "queued",
-        "0 of the pod's 2 GPUs are free, and the run needs 1",
+        "0 of 3 GPUs are free, and the run needs 1; GPU 0 is taken by another process (40,000 MiB); "
+        "GPU 1 is taken by another process (400 MiB); GPU 2 is taken by first",
     )
     assert ended(link, tmp_path / "first")["detail"].strip() == idle
+
+
+def test_gpus_are_claimed_all_or_none_and_in_order(link, pod, tmp_path):
+    uuids = scripted_gpus(pod, 0, 0)
+    start(link, tmp_path / "first", WAIT_FOR_GO, claim=1)
+    assert start(link, tmp_path / "both", "true", claim=2, since=1)["state"] == "queued"
+    assert [slot["taken_by"] for slot in link.remote(claims.slots)(link.site, True)] == ["first", None]
+    assert start(link, tmp_path / "late", "true", claim=1, since=2)["detail"].endswith(
+        "ahead in the queue: both"
+    )
+    (tmp_path / "first/go").touch()
+    ended(link, tmp_path / "first")
+    assert start(link, tmp_path / "late", "true", claim=1, since=2)["state"] == "queued"
+    start(link, tmp_path / "both", "echo $CUDA_VISIBLE_DEVICES", claim=2, since=1)
+    assert ended(link, tmp_path / "both")["detail"].strip() == ",".join(uuids)
+    assert start(link, tmp_path / "late", "true", claim=1, since=2)["state"] != "queued"
+
+
+def test_a_claim_lasts_until_the_last_descendant_is_gone(link, tmp_path):
+    closes_all = (
+        "import os, subprocess; subprocess.Popen(['sh', '-c', os.environ['W']], start_new_session=True)"
+    )
+    start(link, tmp_path / "job", f"W='{WAIT_FOR_GO}' python -c \"{closes_all}\"; touch left", claim=0)
+    until((tmp_path / "job/left").exists)
+    assert start(link, tmp_path / "next", "true", claim=0)["state"] == "queued"
+    (tmp_path / "job/go").touch()
+    assert (
+        run_job(link, Job(str(tmp_path / "next"), ["true"], claim_of(tmp_path / "next", 0)))["exit_status"]
+        == 0
+    )
+
+
+STEPPING = """echo '{"status": "training", "step": 3}' > ../p; mv ../p ../progress.json; exec sleep 600"""
+
+
+@pytest.mark.parametrize(
+    ("settings", "code"),
+    [
+        ({"stall_seconds": 1}, "train.stalled"),
+        ({"min_free_bytes": 1e18}, "train.disk_full"),
+        ({"seconds": 1, "limit": {"code": "limit.cost", "message": "it cost too much"}}, "limit.cost"),
+    ],
+)
+def test_the_watchdog_stops_a_run_with_no_controller(link, tmp_path, settings, code):
+    folder, mirror = tmp_path / "run", tmp_path / "mirror"
+    mirror.mkdir()
+    (mirror / "training_summary.json").write_text('{"of": "an earlier run"}')
+    calm = {"limit": None, "seconds": 0, "stall_seconds": 600, "min_free_bytes": 0, "command": None}
+    watch = {"folder": str(folder), "track": "t", "mirror": str(mirror), **calm, **settings}
+    link.remote(jobs.start)(link.site, str(folder / "job"), ["sh", "-c", STEPPING], None, watch)
+    until((folder / "job/exit.json").exists)
+    assert ended(link, folder / "job")["stop"]["code"] == code
+    for place in (folder, mirror):
+        told = json.loads((place / "progress.json").read_text())
+        assert (told["status"], told["code"]) == ("failed", code)
+    assert not (mirror / "training_summary.json").exists()
+    assert ["earlier" in kept.read_text() for kept in mirror.glob("training_summary.*.json")] == [True]

@@ -18,7 +18,7 @@ def test_one_task_a_pod_and_a_dead_pod_stops_no_other(served, ssh_pod, server):
         "examine alive",
         "examine dead",
     }
-    assert "| dead | unhealthy |" in server.artifacts(flow_run_of(reply))["audit-report"]
+    assert "| dead | unreachable |" in server.artifacts(flow_run_of(reply))["audit-report"]
     assert list(served("audit", "--pods", "h200")["pods"]) == ["alive"]
 
 

@@ -12,7 +12,7 @@ def lab(served, model):
 
 
 def at_gate(lab):
-    return lab("train", "recipe.yaml", expect=3)
+    return lab("train", "recipe.yaml", "--no-rehearsal", expect=3)
 
 
 def label(lab, reply, choice="approve"):
@@ -41,7 +41,7 @@ def test_only_this_gates_own_answer_passes_and_only_once(lab, server):
     assert (won.status, won["status"], lost.status, lost.codes) == (0, "done", 1, ["gate.closed"])
     assert lab("approve", gate["id"], "--by", "cy", expect=1).codes == ["gate.closed"]
 
-    log = lab.root / ".podgate/runs" / waiting["run"] / "started.json"
+    log = lab.root / ".podgate/runs" / waiting["run"] / "attempts/1/started.json"
     started = log.read_text()
     assert server.retry(flow_run) == "Completed"
     assert (trainings(lab), log.read_text()) == ([waiting["run"]], started)
@@ -85,7 +85,7 @@ def test_forcing_the_state_past_the_form_passes_nothing(lab, server):
     [("what\nreject\n", "rejected", 1), ("\n", "waiting", 3), ("approve\n", "done", 0)],
 )
 def test_a_terminal_shows_the_plan_and_asks(lab, typed, status, exit_status):
-    reply = lab.at_terminal(typed, "train", "recipe.yaml")
+    reply = lab.at_terminal(typed, "train", "recipe.yaml", "--no-rehearsal")
     assert "LoRA rank 16" in reply.out
     assert "type approve, reject or later" in reply.out
     assert (reply.status, lab("runs")["runs"][0]["status"]) == (exit_status, status)

@@ -2,16 +2,19 @@ import getpass
 import hashlib
 import json
 import os
+import shutil
 import signal
+import time
 from pathlib import Path
 
 import psutil
 import pytest
 
 from podgate.practice.pods import make_venv
+from support.runs import read, stepping
 from support.workspace import chat, finish, flow_run_of, script, until
 
-LONG = {"learning_rate": 0.001, "max_steps": 100_000, "batch_size": 2, "max_length": 256}
+GO = ("train", "recipe.yaml", "--confirm-experiment", "--no-rehearsal")
 
 
 def test_a_model_is_trained_over_ssh_and_registered(served, ssh_pod, model, server):
@@ -23,6 +26,7 @@ def test_a_model_is_trained_over_ssh_and_registered(served, ssh_pod, model, serv
     reply = served("train", "recipe.yaml", "--confirm-experiment", "--set", "train.max_steps=6")
 
     assert "Train tiny on ssh-train" in reply.err
+    assert "Peak memory" in reply.err
     shown = served("show", reply["run"])
     assert len(shown["losses"]) == 6
     assert shown["losses"][-1] < shown["losses"][0]
@@ -40,7 +44,14 @@ def test_a_model_is_trained_over_ssh_and_registered(served, ssh_pod, model, serv
     weights = (folder / "adapter/adapter_model.safetensors").read_bytes()
     assert registered["files"]["adapter_model.safetensors"] == hashlib.sha256(weights).hexdigest()
     assert [b"sealed" in file.read_bytes() for file in pod.workspace.glob(".podgate/data/*")] == [False]
-    assert set(server.artifacts(flow_run_of(reply))) == {"train-plan", "train-report"}
+    assert set(server.artifacts(flow_run_of(reply))) == {
+        "train-plan",
+        "train-report",
+        "train-progress",
+        "train-loss",
+    }
+    assert server.artifacts(flow_run_of(reply))["train-progress"] == 100
+    assert 0 < shown["health"] <= 1
 
 
 def test_the_flag_skips_no_check(served, ssh_pod, model):
@@ -75,67 +86,108 @@ def test_the_flag_skips_no_check(served, ssh_pod, model):
         reply = served(
             "train", "recipe.yaml", "--pod", pod, "--set", change, "--confirm-experiment", expect=exit_status
         )
-        assert (reply["status"], reply.codes) == ("blocked", [code])
+        assert (reply["status"], list(reply.errors)) == ("blocked", [code])
     assert served("gates")["gates"] == served("models")["models"] == []
 
 
-def training(workspace):
-    """The run's id and its trainer's pid, once it takes steps."""
-    (file,) = until(lambda: list(workspace.root.glob(".podgate/runs/*/progress.json")))
-    until(lambda: json.loads(file.read_text())["step"])
-    return file.parent.name, json.loads(file.read_text())["pid"]
+def test_a_dry_run_measures_and_leaves_no_record(served, model):
+    served.recipe(model, output_dir="mirror", train={"max_length": 256, "optimizer": "adamw_8bit"})
+    dry = served("train", "recipe.yaml", "--dry-run")
+    # Rank 16 on seven matrices in each of two layers: four of 32 by 32, and three of 32 by 64.
+    assert dry["estimate"]["trainable_parameters"] == 2 * 16 * (4 * 64 + 3 * 96)
+    assert min(dry["estimate"][key] for key in ("peak_memory_bytes", "seconds", "disk_bytes")) > 0
+    assert dry.codes == ["promotion.impossible", "baseline.missing", "recipe.optimizer"]
+    assert served("gates")["gates"] == served("models")["models"] == []
+    assert not (served.root / ".podgate/runs").exists()
+    assert not (served.root / "mirror").exists()
+
+
+def test_trainer_venv_serves_a_pod_whose_canonical_venv_is_too_old(served, ssh_pod, model):
+    pod = ssh_pod("old-venv")
+    (packages,) = pod.venv.glob("lib/*/site-packages")
+    (packages / "trl-0.9.6.dist-info").mkdir()
+    (packages / "trl-0.9.6.dist-info/METADATA").write_text("Name: trl\nVersion: 0.9.6\n")
+    served.configure({pod.name: pod.entry()}).recipe(model)
+    assert "0.9.6" in served(*GO, expect=1).errors["lib.unsupported"]
+
+    make_venv(pod.workspace / "second", borrow=True)
+    served.configure({pod.name: {**pod.entry(), "trainer_venv": str(pod.workspace / "second")}})
+    manifest = read(Path(served(*GO)["dir"], "run_manifest.json"))
+    assert manifest["python"]["prefix"] == str(pod.workspace / "second")
 
 
 @pytest.mark.slow
-def test_training_outlives_a_killed_cli_and_attach_records_its_end(served, model):
-    served.recipe(model, train={**LONG, "max_steps": 300})
-    cli = served.spawn("train", "recipe.yaml", "--confirm-experiment")
-    run, pid = training(served)
-    cli.kill()
-    cli.communicate()
-    (served.root / "train.jsonl").unlink()  # The operation goes on with its frozen inputs.
-    attached = served("attach", run)
-    assert (attached["status"], len(attached["losses"])) == ("done", 300)
-    assert json.loads(Path(attached["dir"], "progress.json").read_text())["pid"] == pid
-
-
-@pytest.mark.slow
-def test_a_killed_trainer_fails_the_run_and_retry_does_not_train_again(served, model, server):
-    served.recipe(model, train=LONG)
-    cli = served.spawn("train", "recipe.yaml", "--confirm-experiment", "--json")
-    run, pid = training(served)
-    os.kill(pid, signal.SIGKILL)
-    reply = finish(cli)
-    assert (reply.status, reply["status"], reply.codes) == (1, "failed", ["train.failed"])
-    assert "killed by signal 9" in reply["findings"][0]["message"]
-    assert server.retry(flow_run_of(reply)) == "Failed"
-    assert training(served) == (run, pid)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("where", ["cli", "ui"])
-def test_ctrl_c_leaves_the_run_to_the_worker_and_cancel_ends_it(served, model, server, where):
-    served.recipe(model, train=LONG)
-    cli = served.spawn(
-        "train",
-        "recipe.yaml",
-        "--confirm-experiment",
-        "--json",
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+def test_a_killed_run_resumes_here_and_on_another_pod_to_the_same_weights(served, ssh_pod, model):
+    one, two = ssh_pod("resume-1"), ssh_pod("resume-2")
+    pods = {pod.name: pod.entry() for pod in (one, two)}
+    served.configure(
+        {**pods, "home": {"local": True}}, archives={"shelf": {"folder": "shelf", "pod": "home"}}
     )
-    run, pid = training(served)
-    try:
-        cli.send_signal(signal.SIGINT)
-        assert "goes on in the background" in finish(cli).out
-        flow_run = served.lab().ledger.runs.get(run).flow_run_id
-        until(lambda: server.flow_run(flow_run)["state_type"] == "RUNNING")
-        assert psutil.pid_exists(pid)
-        if where == "cli":
-            served("cancel", run)
-        else:
-            server.set_state(flow_run, "CANCELLING", "Cancelling")
-        assert served.settled(run)["status"] == "cancelled"
-        assert not psutil.pid_exists(pid)
-        assert server.at_rest(flow_run) == "Cancelled"
-    finally:
-        served.text("cancel", run)
+    train = {"learning_rate": 0.001, "max_steps": 500, "batch_size": 2, "max_length": 256, "save_steps": 25}
+    served.recipe(model, train=train)
+    served(*GO, "--pod", "home")
+
+    cli = served.spawn(*GO, "--pod", one.name, "--set", "archive=shelf", "--json")
+    run, pid = stepping(one.workspace, checkpoint=True)
+    os.kill(pid, signal.SIGKILL)
+    failed = finish(cli)
+    assert "killed by signal 9" in failed.errors["train.failed"]
+    folder = Path(failed["dir"])
+    assert read(folder / "progress.json")["status"] == "failed"
+    assert not (folder / "training_summary.json").exists()
+    differing = served("train", "recipe.yaml", "--resume", run, "--set", "seed=1", expect=1)
+    assert "seed" in differing.errors["resume.differs"]
+
+    sealed = max(folder.glob("checkpoints/*/podgate_seal.json"), key=lambda seal: read(seal)["step"]).parent
+    half = shutil.copytree(sealed, sealed.with_name("checkpoint-475"))
+    (half / "adapter_model.safetensors").write_bytes(b"half")
+    manifest = (folder / "run_manifest.json").read_bytes()
+    cli = served.spawn("train", "recipe.yaml", "--resume", run, "--json")
+    until(lambda: (told := read(folder / "progress.json"))["pid"] not in (pid, None) and told["step"] > 100)
+    os.kill(read(folder / "progress.json")["pid"], signal.SIGKILL)
+    assert "checkpoint-475 was passed over" in finish(cli).out
+
+    one.stop()
+    resumed = served("train", "--resume", run, "--pod", two.name)
+    assert (resumed["pod"], resumed["attempts"], resumed["resumed_from"] >= 75) == (two.name, 3, True)
+    assert Path(resumed["dir"], "run_manifest.json").read_bytes() == manifest
+    unbroken, broken = served("models")["models"]
+    assert broken["files"]["adapter_model.safetensors"] == unbroken["files"]["adapter_model.safetensors"]
+    assert (resumed["losses"], broken["status"]) == (served("show", unbroken["run"])["losses"], "archived")
+
+
+@pytest.mark.slow
+def test_a_run_stopped_at_its_limit_goes_on_under_a_new_approval(served, model):
+    train = {"learning_rate": 0.001, "max_steps": 600, "batch_size": 2, "max_length": 256, "save_steps": 20}
+    served.recipe(model, train=train, limits={"stall_minutes": 0.1})
+    cli = served.spawn(*GO, "--json")
+    run, pid = stepping(served.root, checkpoint=True)
+    frozen, progress = psutil.Process(pid), served.root / ".podgate/runs" / run / "progress.json"
+    until(
+        lambda: (
+            frozen.suspend() or time.sleep(0.1) or read(progress)["status"] == "training" or frozen.resume()
+        )
+    )
+    assert list(finish(cli).errors) == ["train.stalled"]
+    carried = served(*GO, "--set", f"resume_from={run}", "--set", "limits.stall_minutes=30")
+    assert (carried["run"] != run, carried["resumed_from"] >= 20, len(carried["losses"])) == (True, True, 600)
+
+
+@pytest.mark.slow
+def test_a_two_by_two_sweep_of_two_stages_finishes_on_two_pods(served, ssh_pod, model):
+    pods = [ssh_pod(f"sweep-{number}") for number in (1, 2)]
+    served.configure({pod.name: pod.entry() for pod in pods})
+    conditions = {"slow": {"train.learning_rate": 0.001}, "fast": {"train.learning_rate": 0.01}}
+    stages = [{"name": "first"}, {"name": "second", "train": {"max_steps": 3}}]
+    served.recipe(model, stages=stages, sweep={"seeds": [1, 2], "conditions": conditions})
+
+    done = served(*GO)
+
+    assert [stage["status"] for stage in done["stages"]] == ["done"] * 8
+    assert {stage["pod"] for stage in done["stages"]} == {pod.name for pod in pods}
+    by_name = {(stage["cell"], stage["stage"]): stage for stage in done["stages"]}
+    assert by_name["fast-seed1", "second"]["losses"][0] < by_name["fast-seed1", "first"]["losses"][1]
+    groups = served("compare", done["run"])["groups"]
+    assert [group["n"] for group in groups] == [2] * 4
+    chain = served("lineage", by_name["slow-seed2", "second"]["checkpoint"])["lineage"]
+    assert [link["stage"] for link in chain] == ["slow-seed2/first", "slow-seed2/second"]

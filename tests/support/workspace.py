@@ -38,6 +38,10 @@ class Reply:
     def codes(self):
         return [finding["code"] for finding in self["findings"]]
 
+    @property
+    def errors(self):
+        return {f["code"]: f["message"] for f in self["findings"] if f["severity"] != "warning"}
+
 
 class Workspace:
     def __init__(self, root, env=None):
@@ -108,7 +112,11 @@ class Server:
         )
 
     def post(self, path, **body):
-        return self.http.post(path, json=body).raise_for_status().json()
+        """A server whose SQLite file is locked says 503, and Prefect's own client then asks again too."""
+        for _ in range(10):
+            if (reply := self.http.post(path, json=body)).status_code != 503:
+                break
+        return reply.raise_for_status().json()
 
     def flow_run(self, identifier):
         return self.http.get(f"/flow_runs/{identifier}").raise_for_status().json()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from typing import Iterable, Literal, Sequence
+from typing import Any, Iterable, Literal, Mapping, Sequence
 
 Severity = Literal["error", "warning", "unknown"]
 
@@ -22,6 +22,10 @@ class Finding:
 
     def as_json(self) -> dict[str, str]:
         return {key: value for key, value in dataclasses.asdict(self).items() if value}
+
+
+def from_json(found: Iterable[Mapping[str, Any]], pod: str) -> list[Finding]:
+    return [Finding(**{**finding, "pod": pod}) for finding in found]
 
 
 def as_text(name: str) -> str:

@@ -43,12 +43,16 @@ def survey(env: Mapping[str, str], seconds: float) -> Gpus:
     held = [gpu for gpu in found["devices"] if (gpu["used_mib"] or 0) >= IDLE_MIB]
     if held:
         # In a container nvidia-smi lists the host's process numbers or none, so open devices count too.
-        argv = ["nvidia-smi", "--query-compute-apps=gpu_uuid,pid", "--format=csv,noheader,nounits"]
-        apps = re.findall(r"^(GPU-\S+), *(\d+)\s*$", commands.run(argv, env, seconds).out, re.M)
-        owned = {uuid for uuid, pid in apps if os.path.exists(f"/proc/{pid}")}
+        owned = {uuid for uuid, pid in processes_on_gpus(env, seconds) if os.path.exists(f"/proc/{pid}")}
         if not any(map(usage.holds_a_gpu, usage.running())):
             found["ownerless"] = [gpu["index"] for gpu in held if gpu["uuid"] not in owned]
     return found
+
+
+def processes_on_gpus(env: Mapping[str, str], seconds: float) -> list[tuple[str, str]]:
+    """The UUID of a GPU and the number of a process, for each pair."""
+    argv = ["nvidia-smi", "--query-compute-apps=gpu_uuid,pid", "--format=csv,noheader,nounits"]
+    return re.findall(r"^(GPU-\S+), *(\d+)\s*$", commands.run(argv, env, seconds).out, re.M)
 
 
 def query(env: Mapping[str, str], seconds: float) -> Gpus:

@@ -6,15 +6,17 @@ process is gone, so the two files and the process table tell every state apart.
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import os
 import signal
 import time
-from typing import Any, Iterator, Literal, TypedDict
+from typing import Any, ContextManager, Literal, TypedDict
 
-from podgate.agent import files, locks, processes, supervisor
+from podgate.agent import claims, files, locks, processes, supervisor
 from podgate.agent.environment import job_environment
 from podgate.agent.site import Site
+from podgate.agent.watchdog import Stop, Watch, Watchdog
 from podgate.agent.work import Call
 
 State = Literal["absent", "queued", "running", "exited", "cancelled", "lost"]
@@ -24,22 +26,34 @@ class Status(TypedDict):
     state: State
     detail: str  # Why it is queued, or the end of its log.
     exit_status: int | None
+    stop: Stop | None  # Why the watchdog ended it.
+    seconds: float
     files: dict[str, Any]
 
 
-def start(site: Site, folder: str, work: list[str] | Call, claim: int | None) -> Status:
-    """Start the job unless it was started before. `claim` is a number of GPUs, or 0 for the CPU slot."""
+def queued(why: str) -> Status:
+    return Status(state="queued", detail=why, exit_status=None, stop=None, seconds=0, files={})
+
+
+def start(
+    site: Site, folder: str, work: list[str] | Call, claim: claims.Claim | None, watch: Watch | None = None
+) -> Status:
+    """Start the job unless it was started before."""
     with _turn(folder) as turn:
         if status(folder)["state"] == "absent":
             env = job_environment(site)
             held: list[int] = []
             if claim is not None:
                 try:
-                    held, uuids = locks.claim(site, claim, env)
-                except locks.Busy as busy:
-                    return Status(state="queued", detail=str(busy), exit_status=None, files={})
+                    held, uuids = claims.take(site, claim, env)
+                except claims.Busy as busy:
+                    return queued(str(busy))
                 env["CUDA_VISIBLE_DEVICES"] = ",".join(uuids)
-            supervisor.detach(folder, work, env, held, turn)
+                gpus = {"format": 1, "owner": claim["owner"], "gpus": uuids}
+                files.write_json(os.path.join(folder, "claim.json"), gpus)
+            supervisor.detach(
+                folder, supervisor.Work(work, env, held, Watchdog(watch) if watch else None), turn
+            )
     return status(folder)
 
 
@@ -58,6 +72,8 @@ def status(folder: str, read: tuple[str, ...] = ()) -> Status:
         state=state,
         detail="" if state == "running" else files.tail(os.path.join(folder, supervisor.LOG), 2000),
         exit_status=ended and ended["status"],
+        stop=ended and ended.get("stop"),
+        seconds=_seconds(folder),
         files={name: files.read_json(os.path.join(folder, name)) for name in read},
     )
 
@@ -80,16 +96,23 @@ def cancel(folder: str) -> Status:
     return status(folder)
 
 
-def log(folder: str, size: int) -> str:
-    return files.tail(os.path.join(folder, supervisor.LOG), size)
-
-
-@contextlib.contextmanager
-def _turn(folder: str) -> Iterator[int]:
-    """One starter or canceller at a time."""
-    lock = locks.take(f"job:{folder}", wait=True)
-    assert lock is not None
+def log(folder: str, size: int, start: int = 0) -> tuple[str, int]:
+    """At most the last `size` bytes of what follows `start`, and where they end."""
     try:
-        yield lock
-    finally:
-        os.close(lock)
+        with open(os.path.join(folder, supervisor.LOG), "rb") as source:
+            source.seek(max(start, os.fstat(source.fileno()).st_size - size))
+            decoder = codecs.getincrementaldecoder("utf-8")("replace")
+            return decoder.decode(source.read(size)), source.tell() - len(decoder.getstate()[0])
+    except FileNotFoundError:
+        return "", 0
+
+
+def _seconds(folder: str) -> float:
+    with contextlib.suppress(ValueError, IndexError):
+        return float((files.read_text(os.path.join(folder, supervisor.HEARTBEAT)) or "").split()[1])
+    return 0
+
+
+def _turn(folder: str) -> ContextManager[int]:
+    """One starter or canceller at a time."""
+    return locks.held(f"job:{folder}")

@@ -50,7 +50,7 @@ class Tracked(TypedDict):
 
 def loose_mentions(site: Site) -> list[Mention]:
     """Those that can be found without git: in launchers and profiles."""
-    return _mentions([*_matching(site["policy"]["launchers"]), *_matching(PROFILES)], site)
+    return mentions([*_matching(site["policy"]["launchers"]), *_matching(PROFILES)], site)
 
 
 def tracked(site: Site, git: Git | None) -> Tracked:
@@ -65,7 +65,7 @@ def tracked(site: Site, git: Git | None) -> Tracked:
     loose = [path for real, path in launchers.items() if real not in in_git]
     texts = {path: _lines(path) for path in scripts} if loose else {}
     return Tracked(
-        mentions=_mentions((path for path in scripts if os.path.realpath(path) not in launchers), site),
+        mentions=mentions((path for path in scripts if os.path.realpath(path) not in launchers), site),
         untracked=[_compare(path, texts) for path in loose],
     )
 
@@ -84,7 +84,12 @@ def login_venvs(site: Site) -> list[venvs.Stray]:
     return venvs.foreign(site["venv"], [(what, owner) for owner, what in owners.items() if owner])
 
 
-def _mentions(paths: Iterable[str], site: Site) -> list[Mention]:
+def mentions(paths: Iterable[str], site: Site) -> list[Mention]:
+    listed = dict.fromkeys(paths) if site["policy"]["stale"] else ()
+    return [found for path in listed for found in mentions_in(path, _lines(path), site)]
+
+
+def mentions_in(file: str, lines: list[str], site: Site) -> list[Mention]:
     """A folder counts under its whole path, and under its name after any `/`, as in $WORKSPACE/name."""
     folders = {os.path.basename(path): path for path in venvs.stale_paths(site)}
     if not folders:
@@ -94,14 +99,13 @@ def _mentions(paths: Iterable[str], site: Site) -> list[Mention]:
         rf"""(?P<before>[^\s"'=:;(]*/|\bcd\s+|(?<![\w./-])(?=(?:{names})/))(?P<name>{names})(?![\w.-])"""
     )
     found = []
-    for path in dict.fromkeys(paths):
-        for number, line in enumerate(_lines(path), 1):
-            for match in pattern.finditer(line):
-                folder = folders[match["name"]]
-                elsewhere = match["before"].startswith("/") and not re.search(r"\$|\.\.", match["before"])
-                if not elsewhere or os.path.realpath(match[0]) == os.path.realpath(folder):
-                    found.append(Mention(file=path, line=number, text=_shown(line.strip()), folder=folder))
-                    break
+    for number, line in enumerate(lines, 1):
+        for match in pattern.finditer(line):
+            folder = folders[match["name"]]
+            elsewhere = match["before"].startswith("/") and not re.search(r"\$|\.\.", match["before"])
+            if not elsewhere or os.path.realpath(match[0]) == os.path.realpath(folder):
+                found.append(Mention(file=file, line=number, text=_shown(line.strip()), folder=folder))
+                break
     return found
 
 

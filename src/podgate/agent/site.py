@@ -24,6 +24,7 @@ class Site(TypedDict):
     workspace: str
     project: str | None
     venv: str
+    trainer_venv: str | None
     extras: list[str]
     gpus: int | None
     price_per_hour: float | None

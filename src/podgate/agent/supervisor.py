@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import dataclasses
 import os
 import signal
 import subprocess
@@ -13,6 +14,7 @@ import traceback
 from podgate.agent import files, processes
 from podgate.agent.protocol import AgentError
 from podgate.agent.serve import describe
+from podgate.agent.watchdog import Stop, Watchdog
 from podgate.agent.work import Call, delegate, perform
 
 STARTED = "started.json"
@@ -23,7 +25,15 @@ GRACE_SECONDS = 10
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def detach(folder: str, work: list[str] | Call, env: dict[str, str], claims: list[int], turn: int) -> None:
+@dataclasses.dataclass
+class Work:
+    program: list[str] | Call
+    env: dict[str, str]
+    claims: list[int]
+    watchdog: Watchdog | None
+
+
+def detach(folder: str, work: Work, turn: int) -> None:
     """Return once the job has started, in a session that no lost connection can end.
 
     The supervisor inherits the lock `turn` and keeps it until the start is on disk, so that nobody
@@ -40,14 +50,14 @@ def detach(folder: str, work: list[str] | Call, env: dict[str, str], claims: lis
                 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
                 os.dup2(log, 1)
                 os.dup2(log, 2)
-                _supervise(folder, work, env, claims, release=[turn, started])
+                _supervise(folder, work, release=[turn, started])
         except BaseException as error:
             with contextlib.suppress(OSError):
                 os.write(started, describe(error).encode(errors="replace"))
             traceback.print_exc()
         finally:
             os._exit(0)
-    for descriptor in (log, started, *claims):
+    for descriptor in (log, started, *work.claims):
         os.close(descriptor)
     os.waitpid(first, 0)
     with open(wait_here, "rb") as pipe:
@@ -56,37 +66,50 @@ def detach(folder: str, work: list[str] | Call, env: dict[str, str], claims: lis
         raise AgentError(f"the job did not start: {failure}")
 
 
-def record_exit(folder: str, status: int | None, cancelled: bool) -> None:
-    record = {"format": 1, "status": status, "cancelled": cancelled, "at": time.time()}
+def record_exit(folder: str, status: int | None, cancelled: bool, stop: Stop | None = None) -> None:
+    record = {"format": 1, "status": status, "cancelled": cancelled, "stop": stop, "at": time.time()}
     files.write_json(os.path.join(folder, EXIT), record)
 
 
-def _supervise(
-    folder: str, work: list[str] | Call, env: dict[str, str], claims: list[int], release: list[int]
-) -> None:
+def _supervise(folder: str, work: Work, release: list[int]) -> None:
     os.chdir(folder)
-    asked_to_stop: list[float] = []
-    signal.signal(signal.SIGTERM, lambda *_: asked_to_stop.append(time.monotonic()))
+    family = _Family(work.watchdog)
+    signal.signal(signal.SIGTERM, lambda *_: family.cancel())
     with contextlib.suppress(AttributeError):  # Linux alone hands orphans to us and not to init.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
     own = processes.identify(os.getpid())
     files.write_json(os.path.join(folder, STARTED), {"format": 1, "processes": [own]})
-    if isinstance(work, list):
-        program = subprocess.Popen(work, env=env, pass_fds=claims, start_new_session=True)
+    if isinstance(work.program, list):
+        script = work.watchdog.command if work.watchdog else None
+        # Kept, since an object that is collected waits for its process.
+        program = subprocess.Popen(
+            work.program,
+            env={**work.env, **(script["env"] if script else {})},
+            cwd=script["cwd"] if script else None,
+            pass_fds=work.claims,
+            start_new_session=True,
+        )
         pid = program.pid
     else:
-        pid = _fork(work, folder, env, release)
+        pid = _fork(work.program, folder, work.env, release)
     record = {"format": 1, "processes": [own, processes.identify(pid)]}
     with contextlib.suppress(OSError):  # The work has begun: a full disk must not leave it unwatched.
         files.write_json(os.path.join(folder, STARTED), record)
     for descriptor in release:
         os.close(descriptor)
 
-    status = _wait_for_all(pid, asked_to_stop)
-    for descriptor in claims:
+    status = family.wait(pid)
+    for descriptor in work.claims:
         os.close(descriptor)
-    record_exit(folder, status, cancelled=bool(asked_to_stop) and status != 0)
+    # A script may answer SIGTERM with 0, half done. podgate's own work says 0 only when it is whole.
+    cancelled = family.cancelled and (status != 0 or bool(work.watchdog and work.watchdog.command))
+    stop = (
+        work.watchdog.end(status, family.stop, cancelled, os.path.join(folder, LOG))
+        if work.watchdog
+        else None
+    )
+    record_exit(folder, status, cancelled, stop)
 
 
 def _fork(call: Call, folder: str, env: dict[str, str], release: list[int]) -> int:
@@ -104,26 +127,58 @@ def _fork(call: Call, folder: str, env: dict[str, str], release: list[int]) -> i
     return pid
 
 
-def _wait_for_all(work: int, asked_to_stop: list[float]) -> int | None:
-    """The work's exit status, once its last descendant is gone."""
-    status, beat, told = None, 0.0, False
-    while True:
-        try:
-            pid, raw = os.waitpid(-1, os.WNOHANG)
-        except ChildProcessError:
-            return status
-        if pid == work:
-            status = -os.WTERMSIG(raw) if os.WIFSIGNALED(raw) else os.WEXITSTATUS(raw)
-        if pid:
-            continue
-        overdue = bool(asked_to_stop) and time.monotonic() > asked_to_stop[0] + GRACE_SECONDS
-        if overdue or (asked_to_stop and not told):
-            told = True
-            for descendant in {*processes.descendants(os.getpid()), *([work] if status is None else [])}:
+class _Family:
+    """The work and all its descendants."""
+
+    def __init__(self, watchdog: Watchdog | None) -> None:
+        self._watchdog = watchdog
+        self._ending: float | None = None
+        self._told = False
+        self.cancelled = False
+        self.stop: Stop | None = None
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        self._end()
+
+    def wait(self, work: int) -> int | None:
+        """The work's exit status, once its last descendant is gone."""
+        status, began, beat = None, time.monotonic(), 0.0
+        while True:
+            try:
+                pid, raw = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                _beat(time.monotonic() - began)
+                return status
+            if pid == work:
+                status = -os.WTERMSIG(raw) if os.WIFSIGNALED(raw) else os.WEXITSTATUS(raw)
+                if self._watchdog and not self._watchdog.command:
+                    self._end()  # What a trainer leaves behind would only hold the GPUs.
+            if pid:
+                continue
+            if time.monotonic() > beat + 1:
+                beat = time.monotonic()
+                _beat(beat - began)
+                if self._watchdog and self._ending is None:
+                    self.stop = self._watchdog.check(work)
+                    if self.stop:
+                        self._end()
+            self._signal([work] if status is None else [])
+            time.sleep(0.05)
+
+    def _end(self) -> None:
+        self._ending = self._ending or time.monotonic()
+
+    def _signal(self, also: list[int]) -> None:
+        overdue = self._ending is not None and time.monotonic() > self._ending + GRACE_SECONDS
+        if overdue or (self._ending and not self._told):
+            self._told = True
+            for descendant in {*processes.descendants(os.getpid()), *also}:
                 with contextlib.suppress(OSError):
                     os.kill(descendant, signal.SIGKILL if overdue else signal.SIGTERM)
-        if time.monotonic() > beat + 2:
-            beat = time.monotonic()
-            with contextlib.suppress(OSError), open(HEARTBEAT, "w") as heartbeat:
-                heartbeat.write(f"{time.time():.0f}\n")
-        time.sleep(0.05)
+
+
+def _beat(seconds: float) -> None:
+    """The time, and how long the job has run. Written in place, which works on a full disk."""
+    with contextlib.suppress(OSError), open(os.open(HEARTBEAT, os.O_WRONLY | os.O_CREAT, 0o644), "w") as file:
+        file.write(f"{time.time():.0f} {seconds:12.1f}\n")

@@ -146,12 +146,13 @@ def holds_a_gpu(process: Process) -> bool:
 
 def activity(site: Site, controller: str | None) -> Activity:
     """The provider's own services are left out: a process counts if it is in the workspace or on a GPU."""
-    canonical, own = os.path.realpath(site["venv"]), os.path.realpath(own_path(site))
+    canonical = {os.path.realpath(venv) for venv in (site["venv"], site["trainer_venv"]) if venv}
+    own = os.path.realpath(own_path(site))
     ours = [os.path.realpath(path) for path in (site["workspace"], *venvs.stale_paths(site))]
     found = Activity(foreign=[], working=False)
     for process in running():
         venv = process.venv()
-        if venv == canonical:
+        if venv in canonical:
             found["working"] = True
         elif venv and venv != controller and not files.within(venv, own):
             inside = any(files.within(path, folder) for path in (venv, process.cwd) for folder in ours)

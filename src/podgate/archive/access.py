@@ -29,9 +29,12 @@ class Access:
 
 @contextlib.contextmanager
 def reach(
-    lab: Lab, pod: Pod, archives: Mapping[str, Archive], run_id: str, writing: bool = False
+    lab: Lab, pod: Pod, archives: Mapping[str, Archive], purpose: str, writing: bool = False
 ) -> Iterator[Access]:
-    """With `writing`, a folder is made and marked first, so that an inventory can see that it is an archive."""
+    """With `writing`, a folder is made and marked first, so that an inventory can see that it is an archive.
+
+    A job that is picked up again finds its relay by the same `purpose`.
+    """
     access, link = Access(), lab.link(pod)
     try:
         for name, archive in archives.items():
@@ -45,7 +48,7 @@ def reach(
             lab.link(holder).remote(folder.mark)(path, writing)
             access.specs[name] = Spec(kind="folder", folder=path, prefix=archive.prefix)
             if holder != pod:
-                key = hashlib.sha256(f"{run_id} {pod.name} {name}".encode()).hexdigest()
+                key = hashlib.sha256(f"{purpose} {pod.name} {name}".encode()).hexdigest()
                 socket = f"/tmp/podgate-relay-{key[:20]}/socket"
                 access.specs[name] = Spec(kind="relay", socket=socket, prefix=archive.prefix)
                 access.relays.append(Relay(link, socket, lab.link(holder), path))

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from podgate.agent.archive.planning import Summary, Wish
 from podgate.agent.files import within
-from podgate.agent.findings import Finding, as_text, examples
+from podgate.agent.findings import Finding, as_text, examples, from_json
 from podgate.archive import tables
 from podgate.archive.access import described, label
 from podgate.errors import Blocked, UsageError
@@ -59,6 +59,10 @@ class Part:
     summary: Summary
 
     @property
+    def findings(self) -> list[Finding]:
+        return from_json(self.summary["findings"], self.pod.name)
+
+    @property
     def roots(self) -> list[str]:
         return [root["path"] for root in self.summary["roots"]]
 
@@ -67,7 +71,11 @@ def wish_for(lab: Lab, request: Request, pod: Pod, selected: Sequence[Pod], volu
     peers = volumes.of(pod).pods + volumes.of(pod).silent if volumes else []
     protected = {}
     for peer in peers:
-        for path, what in ((peer.project, "project"), (peer.venv, "canonical venv")):
+        for path, what in (
+            (peer.project, "project"),
+            (peer.venv, "canonical venv"),
+            (peer.trainer_venv, "trainer's venv"),
+        ):
             if path and peer != pod and within(path, peer.workspace):
                 protected[pod.workspace + path[len(peer.workspace) :]] = f"{peer.name}'s {what}"
     for name, archive in lab.fleet.archives.items():

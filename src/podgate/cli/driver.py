@@ -29,13 +29,11 @@ from podgate.fleet.inventory import Fleet
 from podgate.fleet.lab import Lab
 from podgate.ledger.gates import Gate
 from podgate.ledger.ledger import Ledger
-from podgate.ledger.runs import Run, run_id
+from podgate.ledger.runs import OPEN, Run, run_id
 from podgate.runs.cancelling import cancel_run
 from podgate.server.deployments import deploy_all, prefect_file
 from podgate.server.embedded import POOL
-
-# A flow that has not touched its run for this long is taken for dead. Taking over a live one is harmless.
-ABANDONED_SECONDS = 20
+from podgate.tasks.recording import ABANDONED_SECONDS
 
 
 class Driver:
@@ -114,6 +112,16 @@ class Driver:
                 raise _left_running(run.id) from None
             return self._record(client, run.id, UUID(run.flow_run_id))
 
+    def reopen(self, run: Run, claim: bool) -> None:
+        """Have an ended flow run go again: by `follow` with `claim`, and else by a worker."""
+        with self._client() as client:
+            if self._state(client, run).is_running() and time.time() - run.seen_at < ABANDONED_SECONDS:
+                return
+            if claim and _claim(client, run, force=True):
+                self._claimed.add(run.id)
+            else:
+                client.set_flow_run_state(UUID(run.flow_run_id), Scheduled(), force=True)
+
     def mark_cancelled(self, run: Run) -> None:
         """A flow that is running sees the cancellation by itself. A suspended one must be told."""
         with self._client() as client:
@@ -126,7 +134,7 @@ class Driver:
         while True:
             state = self._state(client, run)
             run = self.ledger.runs.get(run.id)
-            if state.is_paused() or run.status not in ("waiting", "running"):
+            if state.is_paused() or run.status not in OPEN:
                 return
             if run.seen_at != seen_at:
                 seen_at, since = run.seen_at, time.monotonic()
@@ -149,21 +157,29 @@ class Driver:
         try:
             with contextlib.suppress(Pause, Abort):
                 run_flow(flow, flow_run=flow_run, parameters=flow_run.parameters, return_type="state")
+        except httpx.HTTPError:
+            if not self._has_ended(identifier):
+                raise
         except KeyboardInterrupt:
             gate = self.ledger.gates.of_run(identifier)
             if gate is None:
-                self.ledger.runs.update(identifier, "cancelled")
+                with Lab(self.fleet, self.ledger) as lab:
+                    cancel_run(lab, identifier)
                 raise
             client.set_flow_run_state(flow_run.id, Scheduled(), force=True)
             raise _left_running(identifier) from None
 
     def _record(self, client: SyncPrefectClient, identifier: str, flow_run_id: UUID) -> Run:
-        state = client.read_flow_run(flow_run_id).state
+        state = None if self._has_ended(identifier) else client.read_flow_run(flow_run_id).state
         run = self.ledger.runs.find(identifier)
         if run is None or (run.status == "waiting" and state and state.is_final()):
             message = f"The flow ended before it could record anything: {state and state.message}"
             raise PodgateError("flow.failed", message, f"See {self.ui}/runs/flow-run/{flow_run_id}")
         return run
+
+    def _has_ended(self, identifier: str) -> bool:
+        run = self.ledger.runs.find(identifier)
+        return run is not None and run.status not in OPEN
 
     def _state(self, client: SyncPrefectClient, run: Run) -> State[Any]:
         try:

@@ -48,6 +48,10 @@ def decide(driver: "Driver", gate: Gate, choice: str, by: str, note: str, detach
     follow = not detach or choice == REJECT
     run = driver.answer(gate, choice, by, note, claim=follow)
     notice(f"{gate.id}: {by} chose {choice}.")
+    return followed(driver, run, follow)
+
+
+def followed(driver: "Driver", run: Run, follow: bool) -> Outcome:
     if not follow:
         closing = [f"{run.id} is left to the worker. Follow it with `podgate attach {run.id}`."]
         return Outcome({"run": run.id, "status": "running", "url": driver.link(run)}, closing=closing)

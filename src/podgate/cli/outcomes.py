@@ -30,6 +30,8 @@ def outcome_of(ledger: Ledger, run: Run, link: str | None = None) -> Outcome:
         {"run": run.id, "kind": run.kind, "status": run.status, **result}, sections, run.findings
     )
     outcome.closing = [f"{run.id}: {run.status}" + (f", {describe(run.progress)}" if run.progress else "")]
+    if run.progress:
+        outcome.data["progress"] = run.progress.model_dump()
     gate = ledger.gates.of_run(run.id)
     if gate and gate.decision:
         outcome.data["decision"] = {"gate": gate.id, "digest": gate.digest, **gate.decision.model_dump()}

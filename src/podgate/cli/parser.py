@@ -169,8 +169,12 @@ def _data(root: Parser) -> None:
 
 def _training(root: Parser) -> None:
     train = root.command("train", "training:train", "check a recipe, wait for approval, and train it")
-    train.add_argument("recipe", type=Path)
-    train.add_argument("--pod", help="where to train (default: the first pod that fits)")
+    train.add_argument("recipe", nargs="?", type=Path, help="a recipe or a job manifest")
+    train.add_argument("--pod", help="a pod, several, or a tag (default: any that fits)")
+    train.flag("--dry-run", "stop after the rehearsal; it needs no approval")
+    train.flag("--no-rehearsal", "take no trial step")
+    train.flag("--fresh", "also run the stages that an earlier run has sealed")
+    train.add_argument("--resume", metavar="RUN", help="go on from the run's newest whole checkpoint")
     train.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="change a key of the recipe"
     )
@@ -178,7 +182,14 @@ def _training(root: Parser) -> None:
     train.add_argument("--by", type=person, metavar="NAME", help="who approves (default: the login name)")
     train.add_allow()
     train.add_detach()
-    root.command("models", "training:models", "list the registered models")
+    root.command("models", "models:models", "list the registered models")
+    lineage = root.command("lineage", "models:lineage", "show what a model came from, and check its hashes")
+    lineage.add_argument("model", metavar="ID", help="a model, or its run")
+    compare = root.command("compare", "models:compare", "tabulate runs, with mean and spread over seeds")
+    compare.add_argument("runs", nargs="+", metavar="RUN")
+    root.command("loss", "loss:loss", "read a log's losses, and rate their health").add_argument(
+        "file", type=Path
+    )
 
 
 def _gates(root: Parser) -> None:
@@ -197,6 +208,14 @@ def _runs(root: Parser) -> None:
     runs = root.command("runs", "runs:list_runs", "list the latest runs")
     runs.add_argument("--limit", type=int, default=20, help="how many (default: %(default)s)")
     root.command("show", "runs:show", "show a run: its plan, decision and result").add_argument("run")
-    root.command("logs", "runs:logs", "print the end of a run's log from the pod").add_argument("run")
+    logs = root.command("logs", "logs:logs", "print the end of a run's log from the pod")
+    logs.add_argument("run")
+    logs.add_argument("-f", "--follow", action="store_true", help="go on printing until the run ends")
+    note = root.command("note", "runs:note", "append a caveat to a run")
+    note.add_argument("run")
+    note.add_argument("text")
+    note.add_argument("--by", type=person, metavar="NAME", help="who writes it (default: the login name)")
     root.command("attach", "runs:attach", "follow a run, and pick it up if its flow died").add_argument("run")
-    root.command("cancel", "runs:cancel", "stop a run and its work on the pods").add_argument("run")
+    cancel = root.command("cancel", "runs:cancel", "stop a run and its work on the pods")
+    cancel.add_argument("run")
+    cancel.add_allow()

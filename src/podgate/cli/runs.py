@@ -1,4 +1,4 @@
-"""`runs`, `show`, `logs`, `attach` and `cancel`."""
+"""`runs`, `show`, `note`, `attach` and `cancel`."""
 
 import contextlib
 import time
@@ -6,14 +6,14 @@ from argparse import Namespace
 
 import humanize
 
-from podgate.agent import jobs
+from podgate.agent.findings import Finding
 from podgate.cli.context import fleet_of, lab_of, ledger_of
 from podgate.cli.outcomes import outcome_of, plan_sections
 from podgate.cli.output import Outcome
-from podgate.errors import PodgateError
+from podgate.errors import PodgateError, UsageError
 from podgate.report.document import Section
 
-LOG_BYTES = 200_000
+UNWATCHED_SECONDS = 30
 
 
 def list_runs(arguments: Namespace) -> Outcome:
@@ -35,27 +35,36 @@ def list_runs(arguments: Namespace) -> Outcome:
 def show(arguments: Namespace) -> Outcome:
     """Showing succeeds whatever became of the run."""
     ledger = ledger_of(fleet_of(arguments))
-    outcome = outcome_of(ledger, ledger.runs.get(arguments.run))
+    run = ledger.runs.get(arguments.run)
+    outcome = outcome_of(ledger, run)
     gate = ledger.gates.of_run(arguments.run)
     if gate and gate.decision:
         note = f" ({gate.decision.note})" if gate.decision.note else ""
         decided = Section(lines=[f"{gate.decision.by} chose {gate.decision.choice}{note}."])
         outcome.sections = [*plan_sections(gate), decided, *outcome.sections]
+    outcome.data["notes"] = [note.model_dump() for note in ledger.runs.notes(run.id)]
+    if notes := [f"{note['text']} ({note['by']})" for note in outcome.data["notes"]]:
+        outcome.sections.append(Section(heading="Notes", lines=notes))
+    if run.status == "running" and time.time() - run.seen_at > UNWATCHED_SECONDS:
+        since = humanize.naturaldelta(time.time() - run.seen_at)
+        message = f"No process has watched the run for {since}, so it may have ended"
+        outcome.findings.append(
+            Finding("run.unwatched", "unknown", message, f"`podgate attach {run.id}` finds out.")
+        )
     outcome.exit_status = 0
     return outcome
 
 
-def logs(arguments: Namespace) -> Outcome:
-    with lab_of(arguments) as lab:
-        run = lab.ledger.runs.get(arguments.run)
-        texts = {
-            f"{pod}:{folder}/log": lab.link(lab.fleet.pod(pod)).remote(jobs.log)(folder, LOG_BYTES)
-            for pod, folder in lab.ledger.runs.jobs(run.id)
-        }
-    sections = [Section(heading=place, lines=text.splitlines()) for place, text in texts.items()]
-    return Outcome(
-        {"run": run.id, "logs": texts}, sections or [Section(lines=[f"{run.id} has started no job."])]
-    )
+def note(arguments: Namespace) -> Outcome:
+    from podgate.cli.gated import login_name
+
+    runs = ledger_of(fleet_of(arguments)).runs
+    run = runs.get(arguments.run)
+    if not arguments.text.strip():
+        raise UsageError("call.invalid", "The note is empty", "Write what a later reader should know.")
+    runs.add_note(run.id, arguments.text.strip(), arguments.by or login_name())
+    notes = [note.model_dump() for note in runs.notes(run.id)]
+    return Outcome({"run": run.id, "notes": notes}, closing=[f"Noted on {run.id}."])
 
 
 def attach(arguments: Namespace) -> Outcome:

@@ -1,37 +1,67 @@
-"""`train` and `models`."""
+"""`train`."""
 
 import os
 from argparse import Namespace
 from pathlib import Path
 
 from podgate.cli.connect import connect
-from podgate.cli.context import allowed, fleet_of, ledger_of
-from podgate.cli.gated import through_gate
+from podgate.cli.context import allowed, fleet_of, lab_of
+from podgate.cli.gated import followed, through_gate
 from podgate.cli.output import Outcome
-from podgate.recipes.recipe import load_recipe
-from podgate.report.document import Section
+from podgate.errors import Blocked, UsageError
+from podgate.recipes.pipeline import load_pipeline
 
 
 def train(arguments: Namespace) -> Outcome:
+    try:
+        return _resume(arguments) if arguments.resume is not None else _start(arguments)
+    except Blocked as refusal:
+        outcome = Outcome.of_error(refusal)
+        outcome.data = {"run": arguments.resume, "status": "blocked"}
+        return outcome
+
+
+def _start(arguments: Namespace) -> Outcome:
+    if arguments.recipe is None:
+        raise UsageError("call.invalid", "No recipe is named", "Name one, or a run with --resume.")
     fleet, path = fleet_of(arguments), Path(os.path.abspath(arguments.recipe))
     # The flow checks these too. Here a typing mistake is caught before a server is started for it.
-    load_recipe(path, arguments.set)
+    load_pipeline(path, arguments.set)
     if arguments.pod is not None:
-        fleet.pod(arguments.pod)
-    recipe = path.relative_to(fleet.root) if path.is_relative_to(fleet.root) else path
+        fleet.select(arguments.pod.split(","))
     driver = connect(fleet)
     run = driver.start(
-        "train", recipe=str(recipe), pod=arguments.pod, overrides=arguments.set, allow=allowed(arguments)
+        "train",
+        recipe=str(path.relative_to(fleet.root) if path.is_relative_to(fleet.root) else path),
+        dry_run=arguments.dry_run,
+        pod=arguments.pod,
+        overrides=arguments.set,
+        rehearsal=not arguments.no_rehearsal,
+        fresh=arguments.fresh,
+        allow=allowed(arguments),
+        cwd=os.getcwd(),
     )
     return through_gate(
         driver, run, arguments, "--confirm-experiment" if arguments.confirm_experiment else None
     )
 
 
-def models(arguments: Namespace) -> Outcome:
-    checkpoints = ledger_of(fleet_of(arguments)).checkpoints.all()
-    rows = [[c.id, c.run_id, f"{c.pod}:{c.path}"] for c in checkpoints]
-    table = (
-        Section(columns=["Model", "Run", "Place"], rows=rows) if rows else Section(lines=["No models yet."])
-    )
-    return Outcome({"models": [c.model_dump(exclude={"manifest"}) for c in checkpoints]}, [table])
+def _resume(arguments: Namespace) -> Outcome:
+    from podgate.runs import resuming
+
+    if arguments.dry_run or arguments.fresh or (arguments.set and not arguments.recipe):
+        message = "--resume goes on with a run as it was approved"
+        raise UsageError("call.invalid", message, "Leave out --dry-run, --fresh and --set.")
+    with lab_of(arguments) as lab:
+        fleet, run = fleet_of(arguments), lab.ledger.runs.get(arguments.resume)
+        training = resuming.training_of(lab, run)
+        if arguments.recipe:
+            resuming.require_same_recipe(
+                lab, training, arguments.recipe.absolute(), arguments.set, Path.cwd()
+            )
+        driver = connect(fleet)
+        warnings = resuming.resume(lab, training, arguments.pod and fleet.pod(arguments.pod).name)
+    driver.reopen(run, claim=not arguments.detach)
+    outcome = followed(driver, run, follow=not arguments.detach)
+    outcome.findings = [*warnings, *outcome.findings]
+    return outcome

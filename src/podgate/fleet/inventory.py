@@ -27,6 +27,7 @@ class Pod(BaseModel):
     project: str | None = None
     repo: str | None = None
     venv: str
+    trainer_venv: str | None = None
     extras: list[str] = []
     secrets: list[str] = Field([], description="Names only.")
     gpus: int | None = None
@@ -153,6 +154,7 @@ def _pod(name: str, own: PodEntry, defaults: PodDefaults, config: Path) -> Pod:
         workspace=workspace,
         project=project,
         venv=path("venv") or usual_venv,
+        trainer_venv=path("trainer_venv"),
         **entry.model_dump(include={"repo", "extras", "secrets", "gpus", "price_per_hour", "tags"}),
     )
 

@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from podgate.agent import jobs
+from podgate.agent import claims, jobs
+from podgate.agent.watchdog import Watch
 from podgate.agent.work import Call
-from podgate.errors import PodLost
+from podgate.errors import Blocked, PodError, PodLost
 from podgate.fleet.link import Link
 
 PATIENCE_SECONDS = 600
@@ -17,7 +18,10 @@ PATIENCE_SECONDS = 600
 class Job:
     folder: str
     work: list[str] | Call = field(repr=False)
-    claim: int | None = None  # A number of GPUs, or 0 for the CPU slot.
+    claim: claims.Claim | None = None
+    watch: Watch | None = None
+    venv: str | None = None  # In place of the canonical one.
+    before_start: Callable[[], None] = lambda: None  # Called when its turn has come. It may raise.
 
 
 def run_job(
@@ -32,8 +36,9 @@ def run_job(
         try:
             status = link.remote(jobs.status)(job.folder, tuple(read))
             if status["state"] == "absent":
-                status = link.remote(jobs.start)(link.site, job.folder, job.work, job.claim)
+                status = _start(link, job)
                 if status["state"] != "queued":
+                    pause = 0.1
                     continue
         except PodLost as lost:
             if lost.findings[0].code != "pod.unreachable" or time.monotonic() - heard > PATIENCE_SECONDS:
@@ -45,7 +50,19 @@ def run_job(
         if status["state"] not in ("running", "queued"):
             return status
         time.sleep(pause)
-        pause = min(1.3 * pause, 1.5)
+        pause = min(1.3 * pause, 1)
+
+
+def _start(link: Link, job: Job) -> jobs.Status:
+    if job.claim and (obstacle := link.remote(claims.obstacle)(link.site, job.claim)):
+        return jobs.queued(obstacle)
+    try:
+        job.before_start()
+    except (Blocked, PodError):
+        if job.claim:
+            link.remote(claims.withdraw)(link.site, job.claim)
+        raise
+    return link.remote(jobs.start)(link.site_with(job.venv), job.folder, job.work, job.claim, job.watch)
 
 
 def how_it_ended(status: jobs.Status) -> str:

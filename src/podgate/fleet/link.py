@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import inspect
 import json
 import secrets
@@ -56,6 +57,13 @@ class Link:
             raise AssertionError(f"{function.__name__} sent a stream")
 
         return call
+
+    def site_with(self, venv: str | None) -> Site:
+        return {**self.site, "venv": venv or self.site["venv"]}
+
+    def put_json(self, path: str, value: Any) -> None:
+        text = json.dumps(value, indent=2).encode() + b"\n"
+        self.ensure(path, hashlib.sha256(text).hexdigest(), lambda: [text])
 
     def ensure(self, path: str, sha256: str, content: Callable[[], Iterable[bytes]]) -> None:
         """Have one of podgate's own files on the pod, sending it only if it is not there whole."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from podgate.ledger.attempts import Attempts
 from podgate.ledger.checkpoints import Checkpoints
 from podgate.ledger.database import Database
 from podgate.ledger.datasets import Datasets
@@ -21,6 +22,7 @@ class Ledger:
         self.runs = Runs(database)
         self.gates = Gates(database)
         self.checkpoints = Checkpoints(database)
+        self.attempts = Attempts(database)
         self.pods = Pods(database)
         self.receipts = Receipts(database)
         self.datasets = Datasets(database)

@@ -30,11 +30,14 @@ class Plan(BaseModel):
 
     def changes(self, fresh: "Plan") -> list[str]:
         """The inputs that differ, as dotted names."""
-        return _differences(self.inputs, fresh.inputs, "") or ["the choices"]
+        return list(differences(self.inputs, fresh.inputs)) or ["the choices"]
 
 
-def _differences(old: Any, new: Any, name: str) -> list[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        keys = dict.fromkeys([*old, *new])
-        return [d for key in keys for d in _differences(old.get(key), new.get(key), f"{name}.{key}")]
-    return [] if old == new else [name.lstrip(".")]
+def differences(old: Any, new: Any, name: str = "") -> dict[str, tuple[Any, Any]]:
+    """The old and the new value under each dotted name at which they differ."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return {} if old == new else {name: (old, new)}
+    found = {}
+    for key in dict.fromkeys([*old, *new]):
+        found.update(differences(old.get(key), new.get(key), ".".join(filter(None, (name, key)))))
+    return found

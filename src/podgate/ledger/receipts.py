@@ -42,3 +42,7 @@ class Receipts:
             sa.select(receipts.c.summary).where(receipts.c.pod == pod).order_by(receipts.c.created_at.desc())
         )
         return [row["summary"] for row in self._database.rows(query)]
+
+    def starting_with(self, prefix: str) -> list[str]:
+        query = sa.select(receipts.c.run_id).where(receipts.c.run_id.startswith(prefix, autoescape=True))
+        return [row["run_id"] for row in self._database.rows(query.order_by(receipts.c.created_at))]

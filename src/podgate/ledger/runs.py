@@ -10,9 +10,10 @@ from pydantic import BaseModel
 from podgate.agent.findings import Finding
 from podgate.errors import UsageError
 from podgate.ledger.database import Database
-from podgate.ledger.tables import gates, jobs, runs
+from podgate.ledger.tables import gates, jobs, notes, runs
 
 Status = Literal["waiting", "running", "done", "rejected", "blocked", "failed", "cancelled"]
+OPEN = ("waiting", "running")
 # Nothing moves a run out of these.
 CLOSED = ("done", "rejected", "cancelled")
 
@@ -42,6 +43,12 @@ class Run(BaseModel):
     progress: Progress | None
     created_at: float
     seen_at: float  # When a flow process last showed that it was working on the run.
+
+
+class Note(BaseModel):
+    text: str
+    by: str
+    created_at: float
 
 
 def run_id(kind: str, flow_run_id: str) -> str:
@@ -83,6 +90,10 @@ class Runs:
         query = runs.select().order_by(runs.c.created_at.desc()).limit(limit)
         return [Run(**row) for row in self._database.rows(query)]
 
+    def open(self) -> list[Run]:
+        query = runs.select().where(runs.c.status.in_(OPEN)).order_by(runs.c.created_at)
+        return [Run(**row) for row in self._database.rows(query)]
+
     def update(
         self,
         identifier: str,
@@ -97,7 +108,7 @@ class Runs:
         if result is not None:
             values["result"] = result
         with self._database.transaction() as connection:
-            if status not in ("waiting", "running"):
+            if status not in OPEN:
                 unspent = gates.c.status.in_(("waiting", "approved"))
                 connection.execute(
                     gates.update().where(gates.c.run_id == identifier, unspent).values(status="void")
@@ -114,9 +125,25 @@ class Runs:
         self._database.change(runs.update().where(runs.c.id == identifier).values(seen_at=time.time()))
 
     def add_job(self, identifier: str, pod: str, folder: str) -> None:
-        self._database.insert_once(jobs, pod=pod, folder=folder, run_id=identifier)
+        self._database.insert_once(jobs, pod=pod, folder=folder, run_id=identifier, created_at=time.time())
 
     def jobs(self, identifier: str) -> list[tuple[str, str]]:
         """Pod and folder of each job that the run has started, or was about to."""
-        rows = self._database.rows(jobs.select().where(jobs.c.run_id == identifier))
+        rows = self._database.rows(
+            jobs.select().where(jobs.c.run_id == identifier).order_by(jobs.c.created_at)
+        )
         return [(row["pod"], row["folder"]) for row in rows]
+
+    def drop_jobs(self, identifier: str, pod: str) -> None:
+        """For a pod that has been given up, so that it does not hold up a cancellation."""
+        self._database.change(jobs.delete().filter_by(run_id=identifier, pod=pod))
+
+    def add_note(self, identifier: str, text: str, by: str) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(
+                notes.insert().values(run_id=identifier, text=text, by=by, created_at=time.time())
+            )
+
+    def notes(self, identifier: str) -> list[Note]:
+        query = notes.select().filter_by(run_id=identifier).order_by(notes.c.id)
+        return [Note(**row) for row in self._database.rows(query)]

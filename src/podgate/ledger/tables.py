@@ -1,6 +1,6 @@
 """The ledger's tables. A change here needs a migration, and a test compares the two."""
 
-from sqlalchemy import JSON, Column, Float, ForeignKey, LargeBinary, MetaData, String, Table, Text
+from sqlalchemy import JSON, Column, Float, ForeignKey, Integer, LargeBinary, MetaData, String, Table, Text
 
 metadata = MetaData()
 
@@ -10,7 +10,7 @@ runs = Table(
     Column("id", String, primary_key=True),
     Column("kind", String, nullable=False),
     Column("subject", Text, nullable=False),
-    Column("status", String, nullable=False),
+    Column("status", String, nullable=False, index=True),
     Column("flow_run_id", String, nullable=False, unique=True),
     Column("findings", JSON, nullable=False),
     Column("result", JSON, nullable=False),
@@ -56,6 +56,7 @@ jobs = Table(
     metadata,
     Column("pod", String, primary_key=True),
     Column("folder", String, primary_key=True),
+    Column("created_at", Float, nullable=False),
     Column("run_id", String, ForeignKey("runs.id"), nullable=False, index=True),
 )
 
@@ -63,12 +64,53 @@ checkpoints = Table(
     "checkpoints",
     metadata,
     Column("id", String, primary_key=True),
-    Column("run_id", String, ForeignKey("runs.id"), nullable=False),
-    Column("track", String, nullable=False),
-    Column("pod", String, nullable=False),
-    Column("path", Text, nullable=False),
+    Column("run_id", String, ForeignKey("runs.id"), nullable=False, index=True),
+    Column("stage", String, nullable=False),
+    Column("track", String, nullable=False, index=True),
+    Column("kind", String, nullable=False),
+    Column("fingerprint", String, nullable=False, index=True),
+    Column("parent", String, ForeignKey("checkpoints.id")),
+    Column("dataset", String),
     Column("files", JSON, nullable=False),
+    Column("tensors", Integer, nullable=False),
     Column("manifest", JSON, nullable=False),
+    Column("created_at", Float, nullable=False),
+)
+
+places = Table(
+    "places",
+    metadata,
+    Column("checkpoint_id", String, ForeignKey("checkpoints.id"), primary_key=True),
+    Column("kind", String, primary_key=True),
+    Column("name", String, primary_key=True),
+    Column("path", Text, nullable=False),
+    Column("receipt", String),
+    Column("revision", String),
+    Column("gone", Text),
+)
+
+# The key gives each try at a stage one pod, however many processes watch the run.
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("run_id", String, ForeignKey("runs.id"), primary_key=True),
+    Column("stage", String, primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("track", String, nullable=False, index=True),
+    Column("setup", JSON, nullable=False),
+    Column("manifest", JSON, nullable=False),
+    Column("seconds", Float, nullable=False),
+    Column("ending", JSON(none_as_null=True)),
+    Column("created_at", Float, nullable=False),
+)
+
+notes = Table(
+    "notes",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("run_id", String, ForeignKey("runs.id"), nullable=False, index=True),
+    Column("text", Text, nullable=False),
+    Column("by", Text, nullable=False),
     Column("created_at", Float, nullable=False),
 )
 
@@ -88,10 +130,11 @@ pods = Table(
     Column("audited", JSON),
 )
 
+# A training has several receipts, each under the run's id and a suffix.
 receipts = Table(
     "receipts",
     metadata,
-    Column("run_id", String, ForeignKey("runs.id"), primary_key=True),
+    Column("run_id", String, primary_key=True),
     Column("pod", String, primary_key=True),
     Column("content", LargeBinary, nullable=False),
     Column("summary", JSON, nullable=False),

@@ -1,17 +1,15 @@
 """One stage of one cell, fully resolved: what to train, on what, and how."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from podgate.data.settings import DataGates
-from podgate.errors import UsageError
 from podgate.recipes.command import Command
 from podgate.workspace.config import NAME, Lower, Name, Text, Words
-from podgate.workspace.documents import Section, parse_yaml, read_yaml, validate
+from podgate.workspace.documents import Section
 
 Method = Literal["sft", "dpo", "ppo", "grpo", "command"]
 Optimizer = Literal["adamw", "adamw_8bit", "paged_adamw_8bit", "adafactor", "sgd"]
@@ -176,22 +174,3 @@ class Recipe(Section):
         if self.prune and not self.archive:
             raise ValueError("`prune` needs `archive`, since an output is deleted only once it is archived")
         return self
-
-
-def load_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:
-    written = read_yaml(path, "recipe")
-    for override in overrides:
-        _apply(override, written)
-    return validate(Recipe, written, path)
-
-
-def _apply(override: str, written: dict[str, Any]) -> None:
-    dotted, equals, value = override.partition("=")
-    if not equals or not dotted:
-        raise UsageError("call.invalid", f"--set {override} has no `=`", "Write it as --set train.epochs=2.")
-    *parents, last = dotted.split(".")
-    for key in parents:
-        if not isinstance(written.get(key), dict):
-            written[key] = {}
-        written = written[key]
-    written[last] = parse_yaml(value, f"--set {dotted}")

@@ -1,7 +1,7 @@
 """Cancel a run: its gate, or its jobs on the pods."""
 
 from podgate.agent import jobs
-from podgate.errors import PodError
+from podgate.errors import PodError, PodgateError, PodLost, UsageError
 from podgate.fleet.lab import Lab
 
 
@@ -13,7 +13,24 @@ def cancel_run(lab: Lab, run_id: str) -> None:
 
 
 def _stop_jobs(lab: Lab, run_id: str) -> None:
-    for pod, folder in lab.ledger.runs.jobs(run_id):
-        if lab.link(lab.fleet.pod(pod)).remote(jobs.cancel)(folder)["state"] == "running":
-            message = f"The job in {folder} does not end, even when killed"
-            raise PodError("job.stuck", message, "It may be stuck in a driver. Restart the pod.", pod)
+    """Newest first, so that nothing which queues takes the GPUs of what is stopped. One pod holds up no other."""
+    failures: dict[str, PodgateError] = {}
+    for pod, folder in reversed(lab.ledger.runs.jobs(run_id)):
+        try:
+            if (
+                pod not in failures
+                and lab.link(lab.fleet.pod(pod)).remote(jobs.cancel)(folder)["state"] == "running"
+            ):
+                message = f"The job in {folder} does not end, even when killed"
+                failures[pod] = PodError(
+                    "job.stuck", message, "It may be stuck in a driver. Restart the pod.", pod
+                )
+        except (PodLost, UsageError) as error:
+            if "run.unwatched" in lab.fleet.policy.allow:
+                lab.ledger.runs.add_note(run_id, f"Cancelled without word from {pod}.", "podgate")
+                lab.ledger.runs.drop_jobs(run_id, pod)
+            else:
+                fix = "If the pod is off for good, add --allow run.unwatched."
+                failures[pod] = PodLost("run.unwatched", f"The work may still be going on. {error}", fix, pod)
+    if failures:
+        raise PodgateError.by(finding for error in failures.values() for finding in error.findings)

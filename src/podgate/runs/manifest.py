@@ -1,15 +1,17 @@
-"""The manifest: all that a run was made of. It follows from the operation, so it never changes."""
+"""What an approval to train covers, and the manifest that each stage gets from it."""
 
 import datetime
+import math
 import subprocess
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel
 
-from podgate.fleet.inventory import Pod
+from podgate.ledger.checkpoints import Checkpoint
 from podgate.ledger.gates import Operation
-from podgate.runs.probe import data_path
+from podgate.recipes.recipe import Recipe
+from podgate.workspace.config import Archive
 
 
 class DataFile(BaseModel):
@@ -17,50 +19,120 @@ class DataFile(BaseModel):
     rows: int
 
 
-class Inputs(BaseModel):
-    """What an approval to train is an approval of."""
+class StagePlan(BaseModel):
+    """One stage of one cell. A plain recipe has a single one, with no names."""
 
-    recipe: dict[str, Any]
-    recipe_sha256: str
+    cell: str
+    stage: str
+    condition: str
+    values: dict[str, str]
+    recipe: Recipe
     data: dict[str, DataFile]
-    base_model: dict[str, str | None]
+    dataset: str | None
+    base_model: dict[str, str | None] | None
+    start: str | None  # The registered model that a cell's first stage starts from.
+    fingerprint: str  # Of all that decides the result, the earlier stages included.
+    sealed: str | None = None  # An earlier run's result, for which this stage is skipped.
+    resume_from: str | None = None  # A checkpoint of an earlier run.
+
+    @property
+    def can_rehearse(self) -> bool:
+        pinned = self.base_model and (self.base_model["revision"] or self.base_model["digest"])
+        return bool(pinned) and not (self.recipe.command or self.sealed)
+
+    @property
+    def steps(self) -> int:
+        train = self.recipe.train
+        return train.max_steps or math.ceil(train.epochs * self.steps_a_pass)
+
+    @property
+    def steps_a_pass(self) -> int:
+        return math.ceil(self.data["train"].rows / self.recipe.train.batch_size)
+
+
+class Setup(BaseModel):
+    """What a pod offers a run."""
+
     pod: str
     workspace: str
-    python: dict[str, str]
-    libraries: dict[str, str]
+    gpus: list[str]  # Their names.
+    price_per_hour: float | None
+    venvs: dict[str, dict[str, Any]]  # For "trainer" and "command": `python` and `libraries`.
+    bf16: bool = False
+    optimizers: list[str] = []
+    scripts: dict[str, dict[str, Any]] = {}
+
+    def gpus_for(self, recipe: Recipe) -> int:
+        """What the recipe asks for. If it does not say: one GPU where the pod has any."""
+        return min(1, len(self.gpus)) if recipe.resources.gpus is None else recipe.resources.gpus
+
+    def rate_for(self, recipe: Recipe) -> float | None:
+        """The price of an hour, for the run's share of the pod's GPUs."""
+        share = self.gpus_for(recipe) / len(self.gpus) if self.gpus_for(recipe) and self.gpus else 1
+        return None if self.price_per_hour is None else self.price_per_hour * share
+
+    def environment(self, recipe: Recipe) -> dict[str, Any]:
+        """The part of a manifest that depends on the pod."""
+        gpus = self.gpus_for(recipe)
+        told = {"gpus": gpus, "device": "cuda" if gpus else "cpu"}
+        if recipe.command:
+            return {**self.venvs["command"], **told, "script": self.scripts[recipe.command.script]}
+        dtype = recipe.dtype or "bfloat16"
+        optimizer = recipe.train.optimizer
+        runs = optimizer in self.optimizers if gpus else "8bit" not in optimizer
+        return {
+            **self.venvs["trainer"],
+            **told,
+            "dtype": dtype if gpus and (dtype != "bfloat16" or self.bf16) else "float32",
+            "optimizer": optimizer if runs else "adamw",
+        }
+
+
+class Inputs(BaseModel):
+    track: str
+    recipe_sha256: str
+    stages: dict[str, StagePlan]  # By CELL/STAGE, in the order in which they run.
+    pods: dict[str, Setup]  # A cell runs on the first of these that has room.
+    archives: dict[str, Archive]
     bundle: str
-    gpus: int
-    device: Literal["cuda", "cpu"]
-    dtype: Literal["bfloat16", "float32"]
     allowed: list[str]
 
+    def cells(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for key, stage in self.stages.items():
+            found.setdefault(stage.cell, []).append(key)
+        return found
 
-def run_folder(pod: Pod, run_id: str) -> str:
-    return pod.own("runs", run_id)
 
-
-def manifest_of(operation: Operation, pod: Pod) -> dict[str, Any]:
-    inputs, decision = Inputs(**operation.plan.inputs), operation.decision
-    data = {
-        name: {**file.model_dump(), **({} if name == "eval" else {"path": data_path(pod, file.sha256)})}
-        for name, file in inputs.data.items()
-    }
+def manifest_of(
+    operation: Operation, inputs: Inputs, key: str, setup: Setup, parent: Checkpoint | None
+) -> dict[str, Any]:
+    stage, context, decision = inputs.stages[key], operation.plan.context, operation.decision
+    environment = setup.environment(stage.recipe)
+    approved = datetime.datetime.fromtimestamp(decision.decided_at, datetime.UTC)
+    pod_git = context["pod_git"].get(setup.pod)
     return {
         "format": 1,
         "run": operation.run_id,
-        "track": inputs.recipe["name"],
-        **inputs.model_dump(),
-        "data": data,
-        **operation.plan.context,
+        **inputs.model_dump(include={"track", "recipe_sha256", "bundle", "allowed"}),
+        **stage.model_dump(exclude={"start", "sealed"}),
+        "parent": parent and {"id": parent.id, "files": parent.files},
+        "seed": stage.recipe.seed,
+        "effective_batch": None if stage.recipe.command else stage.recipe.train.batch_size,
+        "pod": setup.pod,
+        **environment,
+        "gpu_names": sorted(set(setup.gpus)) if environment["gpus"] else [],
+        **{name: context[name] for name in ("recipe_file", "overrides", "extra")},
+        "data_files": context["data_files"][key],
+        "git": context["git"] or pod_git,
+        "pod_git": pod_git,
         "findings": [finding.as_json() for finding in operation.plan.findings],
         "approval": {
             "gate": operation.gate_id,
             "digest": operation.plan.digest,
             "by": decision.by,
             "note": decision.note,
-            "at": datetime.datetime.fromtimestamp(decision.decided_at, datetime.UTC).isoformat(
-                timespec="seconds"
-            ),
+            "at": approved.isoformat(timespec="seconds"),
         },
     }
 

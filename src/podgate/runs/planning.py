@@ -1,156 +1,209 @@
-"""From a recipe, its data and a pod's answers to the plan that a person approves."""
+"""From a checked recipe and the pods' answers to the inputs that a person approves."""
 
-import math
-from dataclasses import dataclass
-from pathlib import Path
+import hashlib
+import json
+import posixpath
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from podgate.agent import files
+from podgate.agent import command, seals
 from podgate.agent.findings import Finding
-from podgate.data.checking import Report
 from podgate.errors import Blocked, UsageError
-from podgate.fleet.health import PodHealth
 from podgate.fleet.lab import Lab
-from podgate.fleet.link import Link
-from podgate.ledger.plan import Plan
-from podgate.recipes.recipe import Recipe, load_recipe
-from podgate.report.document import Section, count, facts
-from podgate.runs import placement
-from podgate.runs.inputs import check_data
-from podgate.runs.manifest import DataFile, Inputs, git_state
-from podgate.runs.probe import probe, trainer_bundle
-from podgate.runs.tokens import problems_of, sample_section
-from podgate.workspace.folder import resolve
+from podgate.ledger.checkpoints import Checkpoint
+from podgate.recipes.recipe import Recipe
+from podgate.runs.ancestry import HASH_SECONDS, weights_of, whole_places
+from podgate.runs.checking import Checked, CheckedStage
+from podgate.runs.launching import output_of, stage_folder
+from podgate.runs.manifest import DataFile, Inputs, Setup, StagePlan, git_state
+from podgate.runs.probe import trainer_bundle
+from podgate.runs.surveying import Survey
+
+# The keys of a recipe that decide its result. Data and base model count by their hashes.
+DECISIVE = {"method", "seed", "dtype", "quantization", "adapter", "train", "resources", "command"}
 
 
-@dataclass(frozen=True)
-class CheckedRecipe:
-    path: Path
-    sha256: str
-    recipe: Recipe
-    data: Report
-
-
-def check_recipe(lab: Lab, path: Path, overrides: list[str]) -> CheckedRecipe:
-    recipe = load_recipe(path, overrides)
-    if recipe.status == "template":
-        message = f"{recipe.name} is a template: {recipe.blocked_reason or 'no reason is given'}"
-        raise Blocked("recipe.template", message, "Deal with that, then set `status: active`.")
-    if (recipe.resources.gpus or 0) > 1:
-        message = f"{path}: resources.gpus is {recipe.resources.gpus}, and a run can use one GPU at most"
-        raise UsageError("config.invalid", message, "Set it to 1.")
-    report = check_data(lab, recipe.data, recipe.gates, path, freeze=True)
-    for split in report.splits.values():
-        if other := set(split.scan.kinds) - {"chat"}:
-            message = (
-                f"{split.source} has {' and '.join(sorted(other))} rows, and SFT takes chats with an answer"
-            )
-            report.findings.append(Finding("data.wrong_kind", "error", message, "Name other data."))
-    if any(finding.severity != "warning" for finding in report.findings):
-        raise Blocked.by(report.findings)
-    return CheckedRecipe(path, files.sha256_of(str(path)), recipe, report)
-
-
-def plan_training(link: Link, checked: CheckedRecipe, health: PodHealth) -> Plan:
-    recipe, pod = checked.recipe, link.pod
-    # The eval split is sealed, so it does not travel.
-    frozen = {
-        name: split.frozen for name, split in checked.data.splits.items() if name != "eval" and split.frozen
-    }
-    answer = probe(link, _model_name(checked, local=pod.address is None), recipe.train.max_length, frozen)
-    gpus = placement.gpus_to_use(recipe, health)
-    problems = problems_of(answer, pod.name)
-    if gpus and answer["cuda"] and not answer["cuda"]["devices"]:
-        problems.append(
-            placement.no_cuda(pod.name, f"has torch {answer['libraries']['torch']}, which sees none")
-        )
-    if problems:
-        unknown_model = all(problem.code == "model.unknown" for problem in problems)
-        raise (UsageError if unknown_model else Blocked).by(problems)
-    inputs = Inputs(
-        recipe=recipe.model_dump(),
-        recipe_sha256=checked.sha256,
-        data={
-            name: DataFile(sha256=split.sha256, rows=split.scan.rows)
-            for name, split in checked.data.splits.items()
-        },
-        base_model=answer["model"],
-        pod=pod.name,
-        workspace=pod.workspace,
-        python=answer["python"],
-        libraries=answer["libraries"],
+def inputs_of(lab: Lab, checked: Checked, surveys: Sequence[Survey]) -> Inputs:
+    stages: dict[str, StagePlan] = {}
+    before: dict[str, StagePlan] = {}
+    for key, stage in checked.stages.items():
+        earlier = before.get(stage.cell.name)
+        _refuse_other_adapter(lab, stage, earlier)
+        stages[key] = before[stage.cell.name] = _stage_plan(stage, surveys[0], earlier)
+    return Inputs(
+        track=checked.pipeline.name,
+        recipe_sha256=checked.pipeline.sha256,
+        stages=stages,
+        pods={survey.setup.pod: _as_used(survey.setup, checked) for survey in surveys},
+        archives={r.archive: lab.fleet.archive(r.archive) for r in checked.recipes if r.archive},
         bundle=trainer_bundle().sha256,
-        gpus=gpus,
-        device="cuda" if gpus else "cpu",
-        dtype="bfloat16" if gpus and answer["cuda"]["bf16"] else "float32",
-        allowed=link.site["policy"]["allow"],
+        allowed=lab.fleet.policy.allow,
     )
-    sources = {name: str(split.source) for name, split in checked.data.splits.items()}
-    return Plan(
-        title=f"Train {recipe.name} on {pod.name}",
-        choices=["approve"],
-        inputs=inputs.model_dump(),
-        context={
-            "recipe_file": str(checked.path),
-            "data_files": sources,
-            "dataset": checked.data.dataset,
-            "git": git_state(checked.path.parent),
+
+
+def skip_sealed(lab: Lab, inputs: Inputs, shown: Inputs | None) -> list[Finding]:
+    """Skip each cell's stages up to the last one that an earlier run has sealed and that can still be had."""
+    found: list[Finding] = []
+    for keys in inputs.cells().values():
+        for position, key in reversed(list(enumerate(keys))):
+            alike = reversed(lab.ledger.checkpoints.with_fingerprint(inputs.stages[key].fingerprint))
+            offered = (
+                c for c in alike if not shown or key not in shown.stages or shown.stages[key].sealed == c.id
+            )
+            sealed = next((c for c in offered if c.track == inputs.track and _can_be_had(lab, c)), None)
+            if sealed:
+                found += _other_code(key, sealed, inputs)
+                for skipped in reversed(keys[: position + 1]):
+                    assert sealed
+                    inputs.stages[skipped].sealed = sealed.id
+                    sealed = lab.ledger.checkpoints.find(sealed.parent or "")
+                break
+    return found
+
+
+def earlier_pod(lab: Lab, checked: Checked) -> str | None:
+    """The pod that has the checkpoints which `resume_from` names."""
+    named = next((recipe.resume_from for recipe in checked.recipes if recipe.resume_from), None)
+    if not named or named.startswith("/"):
+        return None
+    tried = lab.ledger.attempts.of_run(_run_named(lab, named))
+    return next((str(attempts[-1].setup["pod"]) for attempts in tried.values()), None)
+
+
+def find_resume_points(lab: Lab, inputs: Inputs) -> None:
+    """`resume_from` carries a run on under a new approval, as after a limit or a cancellation."""
+    setup = next(iter(inputs.pods.values()))
+    link, wanted = lab.link(lab.fleet.pod(setup.pod)), None
+    for key, stage in inputs.stages.items():
+        named = stage.recipe.resume_from
+        if named and not stage.sealed:
+            wanted = named
+            if named.startswith("/"):
+                seal = link.remote(seals.whole, HASH_SECONDS)(named)
+                stage.resume_from = named if seal and seal["fingerprint"] == stage.fingerprint else None
+            else:
+                folder = posixpath.join(stage_folder(setup, _run_named(lab, named), key), "checkpoints")
+                stage.resume_from = link.remote(seals.newest_whole, HASH_SECONDS)(folder, stage.fingerprint)[
+                    0
+                ]
+    if wanted and not any(stage.resume_from for stage in inputs.stages.values()):
+        message = f"{wanted} has no sealed, whole checkpoint that was made with this recipe, data and model"
+        raise Blocked("resume.no_checkpoint", message, "Leave resume_from out, to start afresh.", setup.pod)
+    if wanted:
+        inputs.pods = {setup.pod: setup}
+
+
+def refuse_taken_outputs(lab: Lab, inputs: Inputs, run_id: str) -> None:
+    for setup in inputs.pods.values():
+        link = lab.link(lab.fleet.pod(setup.pod))
+        for key, stage in inputs.stages.items():
+            if stage.recipe.command and stage.recipe.command.output and not stage.sealed:
+                output = output_of(stage, setup, stage_folder(setup, run_id, key))
+                if link.remote(command.is_taken)(output):
+                    message = f"{output} is not empty, and the script could replace what is there"
+                    raise Blocked(
+                        "command.output_taken", message, "Retire it, or name another output.", setup.pod
+                    )
+
+
+def context_of(checked: Checked, surveys: Sequence[Survey]) -> dict[str, Any]:
+    checkouts = {s.setup.pod: s.health.facts.get("checkout") for s in surveys if s.health.facts}
+    return {
+        "recipe_file": str(checked.pipeline.path),
+        "extra": checked.pipeline.extra,
+        "data_files": {
+            key: {name: str(split.source) for name, split in stage.data.splits.items()} if stage.data else {}
+            for key, stage in checked.stages.items()
         },
-        uses={pod.name: [answer["model"]["name"]] if answer["model"]["digest"] else []},
-        sections=[
-            _summary(recipe, inputs, health),
-            _data_table(checked, answer["tokens"]),
-            *sample_section(answer["sample"]),
-        ],
-        findings=[
-            *checked.data.findings,
-            *(finding for finding in health.findings if finding.code != "pod.idle"),
-        ],
-    )
-
-
-def _model_name(checked: CheckedRecipe, local: bool) -> str:
-    """On a local pod a folder may be relative to the recipe, like any other path in it."""
-    name = checked.recipe.base_model
-    folder = resolve(name, checked.path)
-    return str(folder) if local and (name.startswith((".", "~")) or folder.is_dir()) else name
-
-
-def _summary(recipe: Recipe, inputs: Inputs, health: PodHealth) -> Section:
-    train, adapter, model, pod = recipe.train, recipe.adapter, inputs.base_model, health.pod
-    a_pass = math.ceil(inputs.data["train"].rows / train.batch_size)
-    steps = train.max_steps or math.ceil(train.epochs * a_pass)
-    gpu_names = {gpu["name"] for gpu in health.gpus}
-    device = f"1 GPU ({', '.join(sorted(gpu_names))})" if inputs.gpus else "CPU"
-    price = f", {pod.price_per_hour:g} an hour" if pod.price_per_hour else ""
-    method = f"LoRA rank {adapter.rank}, alpha {adapter.alpha:g}" if adapter else "all weights"
-    return facts(
-        "",
-        {
-            "Model": f"{model['name']} at {(model['revision'] or model['digest'] or '')[:10]}",
-            "Method": f"SFT, {method}, seed {recipe.seed}",
-            "Steps": f"{steps:,} ({steps / a_pass:.1f} epochs), {count(train.batch_size, 'row')} each, "
-            f"learning rate {train.learning_rate:g}",
-            "Pod": f"{pod.name} ({pod.place}): {device}, {inputs.dtype}{price}",
-            "Venv": pod.venv,
-            "Libraries": ", ".join(
-                f"{name} {inputs.libraries[name]}" for name in ("torch", "transformers", "trl")
-            ),
-            "Writes": f"a new folder in {pod.own('runs')}; nothing is replaced or deleted",
+        "git": git_state(checked.pipeline.path.parent),
+        "pod_git": {
+            pod: {"sha": c["commit"], "dirty": bool(c["changed"])} for pod, c in checkouts.items() if c
         },
-    )
+    }
 
 
-def _data_table(checked: CheckedRecipe, tokens: dict[str, Any]) -> Section:
-    rows = [
-        [
-            name,
-            split.source.name,
-            f"{split.scan.rows:,}",
-            f"{tokens[name]['trained']:,}" if name in tokens else "sealed",
-        ]
-        for name, split in checked.data.splits.items()
+def paths_used(lab: Lab, inputs: Inputs, run_id: str) -> dict[str, list[str]]:
+    used: dict[str, set[str]] = {name: set() for name in inputs.pods}
+    for key, stage in inputs.stages.items():
+        for name, setup in inputs.pods.items():
+            if stage.base_model and str(stage.base_model["name"]).startswith("/"):
+                used[name].add(str(stage.base_model["name"]))
+            if stage.recipe.command:
+                used[name].add(setup.scripts[stage.recipe.command.script]["path"])
+                used[name].add(output_of(stage, setup, stage_folder(setup, run_id, key)))
+        for parent in filter(None, (stage.start, stage.sealed)):
+            for place in lab.ledger.checkpoints.get(parent).held("pod"):
+                used.setdefault(place.name, set()).add(place.path)
+    return {name: sorted(paths) for name, paths in used.items()}
+
+
+def _stage_plan(stage: CheckedStage, survey: Survey, earlier: StagePlan | None) -> StagePlan:
+    recipe, splits = stage.recipe, stage.data.splits if stage.data else {}
+    model = survey.models.get(stage.base_model or "")
+    start = stage.start.id if stage.start and not earlier else None
+    decisive = [
+        recipe.model_dump(include=DECISIVE - ({"adapter", "train"} if recipe.command else set())),
+        {name: path.stem for name, path in stage.frozen.items()},
+        model and (model["revision"] or model["digest"] or model["name"]),
+        recipe.command and [survey.setup.scripts[recipe.command.script]["sha256"], _values_used(stage)],
+        earlier.fingerprint if earlier else start,
     ]
-    return Section(
-        heading=checked.data.dataset or "", columns=["Data", "File", "Rows", "Answer tokens"], rows=rows
+    return StagePlan(
+        cell=stage.cell.name,
+        stage=stage.name,
+        condition=stage.cell.condition,
+        values=stage.cell.values,
+        recipe=recipe,
+        data={name: DataFile(sha256=split.sha256, rows=split.scan.rows) for name, split in splits.items()},
+        dataset=stage.data.dataset if stage.data else None,
+        base_model=model,
+        start=start,
+        fingerprint=hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest(),
     )
+
+
+def _values_used(stage: CheckedStage) -> dict[str, str]:
+    texts = stage.recipe.command.texts() if stage.recipe.command else ()
+    return {
+        name: value for name, value in stage.cell.values.items() if any(f"{{{name}}}" in t for t in texts)
+    }
+
+
+def _as_used(setup: Setup, checked: Checked) -> Setup:
+    """A venv that the run does not use may change without voiding the approval."""
+    used = {"command" if recipe.command else "trainer" for recipe in checked.recipes}
+    return setup.model_copy(update={"venvs": {name: setup.venvs[name] for name in sorted(used)}})
+
+
+def _refuse_other_adapter(lab: Lab, stage: CheckedStage, earlier: StagePlan | None) -> None:
+    before = earlier.recipe if earlier else None
+    if not earlier and (adapter := weights_of(lab.ledger, stage.start)[1]):
+        before = Recipe(**adapter.manifest["recipe"])
+    if before and before.adapter and stage.recipe.adapter and not (before.command or stage.recipe.command):
+        old, new = (
+            recipe.adapter.model_dump(exclude={"dropout"})
+            for recipe in (before, stage.recipe)
+            if recipe.adapter
+        )
+        if old != new:
+            message = f"{stage.name or 'The run'} goes on training an adapter with {old}, and asks for {new}"
+            raise UsageError("config.invalid", message, "Give both the same adapter, or use `adapter: none`.")
+
+
+def _can_be_had(lab: Lab, checkpoint: Checkpoint) -> bool:
+    return bool(checkpoint.held("archive") or next(whole_places(lab, checkpoint), None))
+
+
+def _other_code(key: str, sealed: Checkpoint, inputs: Inputs) -> Iterator[Finding]:
+    setup = next(iter(inputs.pods.values()))
+    then, now = sealed.manifest, setup.environment(inputs.stages[key].recipe)
+    changed = [name for name in ("libraries", "dtype") if then.get(name) != now.get(name)]
+    changed += ["commit"] if "script" in now and then["script"]["commit"] != now["script"]["commit"] else []
+    if changed:
+        message = f"{key} is skipped for {sealed.id}, which was made with other {' and '.join(changed)}"
+        yield Finding("stage.reused", "warning", message, "If that matters, add --fresh.")
+
+
+def _run_named(lab: Lab, name: str) -> str:
+    checkpoint = lab.ledger.checkpoints.find(name)
+    return checkpoint.run_id if checkpoint else lab.ledger.runs.get(name).id

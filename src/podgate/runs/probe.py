@@ -6,7 +6,9 @@ from typing import Any
 from podgate.agent import files, venv_call
 from podgate.fleet.bundles import Bundle, bundle
 from podgate.fleet.inventory import Pod
+from podgate.fleet.lab import Lab
 from podgate.fleet.link import Link
+from podgate.workspace.folder import state_folder
 
 # A model in a folder is hashed whole, which takes a while on a network volume.
 PROBE_SECONDS = 1800
@@ -30,15 +32,18 @@ def send_data(link: Link, frozen: Path, sha256: str) -> str:
     return path
 
 
-def ask_trainer(link: Link, command: str, request: dict[str, Any], seconds: float = PROBE_SECONDS) -> Any:
-    """Run one of the trainer's request-and-answer commands in the canonical venv."""
-    trainer = trainer_bundle()
-    path = bundle_path(link.pod, trainer.sha256)
-    link.ensure(path, trainer.sha256, lambda: [trainer.content])
-    return link.remote(venv_call.ask, seconds + 30)(link.site, [path, command], request, seconds)
+def send_bundle(lab: Lab, link: Link, sha256: str | None = None) -> str:
+    """A copy stays here, so that a run goes on with its own trainer after podgate is upgraded."""
+    sha256 = sha256 or trainer_bundle().sha256
+    kept = state_folder(lab.fleet.root) / "bundles" / f"{sha256}.zip"
+    if sha256 == trainer_bundle().sha256 and not files.holds(str(kept), sha256):
+        files.write_atomically(str(kept), [trainer_bundle().content])
+    link.ensure(bundle_path(link.pod, sha256), sha256, lambda: files.read(str(kept)))
+    return bundle_path(link.pod, sha256)
 
 
-def probe(link: Link, base_model: str, max_length: int, frozen: dict[str, Path]) -> dict[str, Any]:
+def probe(lab: Lab, link: Link, request: dict[str, Any], frozen: dict[str, Path]) -> dict[str, Any]:
     data = {name: send_data(link, path, path.stem) for name, path in frozen.items()}
-    request = {"base_model": base_model, "revision": None, "max_length": max_length, "data": data}
-    return dict(ask_trainer(link, "probe", request))
+    ask = link.remote(venv_call.ask, PROBE_SECONDS + 30)
+    site, program = link.site_with(link.pod.trainer_venv), [send_bundle(lab, link), "probe"]
+    return dict(ask(site, program, {"revision": None, **request, "data": data}, PROBE_SECONDS))

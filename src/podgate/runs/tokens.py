@@ -34,7 +34,12 @@ def check_tokens(
     if None in chats.values():
         message = "Only rows with an assistant's answer can be checked with a tokenizer"
         return {}, [Finding("data.untokenized", "unknown", message, "Leave --model out.")]
-    answer = probe(link, model, max_length, {name: path for name, path in chats.items() if path})
+    answer = probe(
+        lab,
+        link,
+        {"base_model": model, "max_length": max_length},
+        {name: path for name, path in chats.items() if path},
+    )
     return {key: answer.get(key) for key in ("tokens", "sample")}, problems_of(answer, link.pod.name)
 
 

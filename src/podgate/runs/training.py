@@ -1,84 +1,80 @@
-"""Carry out an approved training: prepare its folder, read its progress, and judge its end."""
+"""An approved training, as the ledger has it: its stages, their attempts, and what is left of its limits."""
 
-import hashlib
-import json
-import posixpath
-from typing import Any
+from collections.abc import Iterator
+from pathlib import Path
 
-from podgate.agent import files, jobs
-from podgate.errors import Blocked, PodError
-from podgate.fleet.inventory import Pod
-from podgate.fleet.jobs import Job, how_it_ended
-from podgate.fleet.lab import Lab
+from podgate.agent.claims import Claim
+from podgate.agent.watchdog import Stop
+from podgate.ledger.attempts import Attempt
 from podgate.ledger.checkpoints import Checkpoint
 from podgate.ledger.gates import Operation
-from podgate.ledger.runs import Progress
-from podgate.runs import placement
-from podgate.runs.inputs import data_store
-from podgate.runs.manifest import Inputs, manifest_of, run_folder
-from podgate.runs.probe import bundle_path, send_data
-
-PROGRESS = "progress.json"
-SUMMARY = "training_summary.json"
+from podgate.ledger.ledger import Ledger
+from podgate.runs.launching import stage_folder
+from podgate.runs.manifest import Inputs, Setup, manifest_of
+from podgate.workspace.folder import resolve
 
 
-def pod_of(lab: Lab, operation: Operation) -> Pod:
-    """The pod at today's address, with the workspace that was approved."""
-    inputs = Inputs(**operation.plan.inputs)
-    return lab.fleet.pod(inputs.pod).model_copy(update={"workspace": inputs.workspace})
+class Training:
+    def __init__(self, ledger: Ledger, operation: Operation) -> None:
+        self.ledger, self.operation, self.id = ledger, operation, operation.run_id
+        self.inputs = Inputs(**operation.plan.inputs)
+        self.stages, self.cells = self.inputs.stages, self.inputs.cells()
 
+    def checkpoint_id(self, key: str) -> str:
+        own = "-".join(filter(None, [self.inputs.track, self.id.removeprefix("train-"), *key.split("/")]))
+        return self.stages[key].sealed or own
 
-def prepare(lab: Lab, operation: Operation) -> Job:
-    """Put manifest and data on the pod. The bundle went there for the checks."""
-    inputs, pod = Inputs(**operation.plan.inputs), pod_of(lab, operation)
-    link, folder = lab.link(pod), run_folder(pod, operation.run_id)
-    trainer = bundle_path(pod, inputs.bundle)
-    if link.remote(jobs.status)(folder)["state"] == "absent":
-        if not link.remote(files.holds)(trainer, inputs.bundle):
-            raise PodError("train.failed", f"{trainer} is gone or changed", "Start a new run.", pod.name)
-        for name, file in inputs.data.items():
-            if name != "eval":
-                send_data(link, data_store(lab.fleet) / f"{file.sha256}.jsonl", file.sha256)
-        text = json.dumps(manifest_of(operation, pod), indent=2).encode() + b"\n"
-        link.ensure(
-            posixpath.join(folder, "run_manifest.json"), hashlib.sha256(text).hexdigest(), lambda: [text]
-        )
-    # -I keeps the user's site-packages and the current folder off the import path.
-    return Job(folder, [inputs.python["executable"], "-I", "-u", trainer, "train", folder], claim=inputs.gpus)
+    def receipt_name(self, key: str) -> str:
+        return ".".join(filter(None, [self.id, *key.split("/")]))
 
+    def result(self, key: str) -> Checkpoint | None:
+        return self.ledger.checkpoints.find(self.checkpoint_id(key))
 
-def progress_of(status: jobs.Status) -> Progress:
-    if status["state"] == "queued":
-        return Progress(doing=f"queued: {status['detail']}")
-    told = status["files"].get(PROGRESS) or {"status": "starting"}
-    loss = f", loss {told['loss']:.3f}" if told.get("loss") is not None else ""
-    doing = told["status"].replace("_", " ") + loss
-    return Progress(doing=doing, done=told.get("step") or 0, total=told.get("max_steps") or None)
+    def parent(self, key: str) -> Checkpoint | None:
+        keys = self.cells[self.stages[key].cell]
+        if key != keys[0]:
+            return self.result(keys[keys.index(key) - 1])
+        return self.ledger.checkpoints.find(self.stages[key].start or "")
 
+    def latest(self, key: str) -> Attempt | None:
+        return next(reversed(self.ledger.attempts.of_stage(self.id, key)), None)
 
-def summary_of(status: jobs.Status, operation: Operation) -> dict[str, Any]:
-    """The summary of a job that ended well. For any other end, an error that says why."""
-    pod = operation.plan.inputs["pod"]
-    told = status["files"].get(PROGRESS) or {}
-    if told.get("status") == placement.NO_CUDA:
-        raise Blocked.by([placement.no_cuda(pod, "had none that torch could use at the launch")])
-    if status["exit_status"] != 0 or not status["files"].get(SUMMARY):
-        message = f"Training failed: {told.get('error') or how_it_ended(status)}"
-        raise PodError("train.failed", message, f"`podgate logs {operation.run_id}` shows the log.", pod)
-    return dict(status["files"][SUMMARY])
+    def begin(self, key: str, setup: Setup) -> Attempt:
+        """Give a stage its pod and its manifest, unless another process just has."""
+        manifest = manifest_of(self.operation, self.inputs, key, setup, self.parent(key))
+        track, placed = self.inputs.track, setup.model_dump()
+        first = Attempt(run_id=self.id, stage=key, number=1, track=track, setup=placed, manifest=manifest)
+        return self.ledger.attempts.add(first)
 
+    def folder(self, attempt: Attempt) -> str:
+        return stage_folder(Setup(**attempt.setup), attempt.run_id, attempt.stage)
 
-def register(lab: Lab, operation: Operation, summary: dict[str, Any]) -> Checkpoint:
-    pod = pod_of(lab, operation)
-    manifest = manifest_of(operation, pod)
-    checkpoint = Checkpoint(
-        id=f"{manifest['track']}-{operation.run_id.removeprefix('train-')}",
-        run_id=operation.run_id,
-        track=manifest["track"],
-        pod=pod.name,
-        path=summary["adapter_dir"],
-        files=summary["files"],
-        manifest=manifest,
-    )
-    lab.ledger.checkpoints.register(checkpoint)
-    return checkpoint
+    def claim(self, key: str, setup: Setup) -> Claim:
+        """Runs queue by the time of their approval, and a sweep's cells in their order."""
+        stage = self.stages[key]
+        since = self.operation.decision.decided_at + list(self.cells).index(stage.cell) / 1e6
+        return Claim(gpus=setup.gpus_for(stage.recipe), owner=f"{self.id} {key}".strip(), since=since)
+
+    def cost(self, attempt: Attempt) -> float | None:
+        rate = Setup(**attempt.setup).rate_for(self.stages[attempt.stage].recipe)
+        return None if rate is None else rate * attempt.seconds / 3600
+
+    def limit(self, key: str, setup: Setup) -> tuple[float, Stop] | None:
+        """The seconds that a new attempt may take. Each cell has the hours, and an even share of the cost."""
+        return min(self._limits(key, setup), key=lambda limit: limit[0], default=None)
+
+    def local_path(self, written: str) -> Path:
+        return resolve(written, Path(self.operation.plan.context["recipe_file"]))
+
+    def _limits(self, key: str, setup: Setup) -> Iterator[tuple[float, Stop]]:
+        recipe, tried = self.stages[key].recipe, self.ledger.attempts.of_run(self.id)
+        spent = [attempt for other in self.cells[self.stages[key].cell] for attempt in tried.get(other, [])]
+        if hours := recipe.limits.hours:
+            stop = Stop(code="limit.hours", message=f"it reached the approved limit of {hours:g} hours")
+            yield 3600 * hours - sum(attempt.seconds for attempt in spent), stop
+        if (cost := recipe.limits.cost) and (rate := setup.rate_for(recipe)):
+            left = cost / len(self.cells) - sum(self.cost(attempt) or 0 for attempt in spent)
+            yield (
+                3600 * left / rate,
+                Stop(code="limit.cost", message=f"it reached the approved cost of {cost:g}"),
+            )

@@ -29,17 +29,23 @@ def probe(request: dict[str, Any]) -> dict[str, Any]:
         libraries.require_importable()
         result["optimizers"] = libraries.optimizers()
         result["cuda"] = _cuda()
-        result["model"], folder = base_model.pin(request["base_model"], request.get("revision"))
-        encoder = Encoder(base_model.load_tokenizer(request["base_model"], folder))
-        result["tokens"] = {}
-        for split, path in request["data"].items():
-            examples, found = encoder.split(split, path, request["max_length"])
-            result["tokens"][split] = _counts(examples)
-            result["sample"] = result["sample"] or encoder.sample(path)
-            problems += found
+        if request["base_model"] is not None:
+            problems += _try_model(request, result)
     except Problem as problem:
         problems.append(problem)
     return {"problems": [problem.as_json() for problem in problems], **result}
+
+
+def _try_model(request: dict[str, Any], result: dict[str, Any]) -> list[Problem]:
+    result["model"], folder = base_model.pin(request["base_model"], request.get("revision"))
+    encoder = Encoder(base_model.load_tokenizer(request["base_model"], folder))
+    result["tokens"], problems = {}, []
+    for split, path in request["data"].items():
+        examples, found = encoder.split(split, path, request["max_length"])
+        result["tokens"][split] = _counts(examples)
+        result["sample"] = result["sample"] or encoder.sample(path)
+        problems += found
+    return problems
 
 
 def _cuda() -> dict[str, int | bool]:

@@ -44,6 +44,7 @@ class PodDefaults(Section):
     project: Text | None = None
     repo: Text | None = None
     venv: Text | None = None
+    trainer_venv: Text | None = None
     extras: Words = []
     secrets: Variables = []
     gpus: int | None = Field(None, ge=0)

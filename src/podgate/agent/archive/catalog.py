@@ -10,7 +10,7 @@ from podgate.agent.archive import hashing, packs
 from podgate.agent.archive.entries import Entry
 from podgate.agent.archive.folder import FolderStore, machine
 from podgate.agent.archive.relay import RelayStore
-from podgate.agent.archive.store import Listed, Missing, Spec, Store
+from podgate.agent.archive.store import About, Listed, Missing, Spec, Store
 from podgate.agent.protocol import AgentError
 from podgate.agent.work import Meter
 
@@ -126,6 +126,10 @@ class Catalog:
             except (ValueError, KeyError, TypeError, Missing):
                 raise AgentError(f"the archive's index {index} is damaged") from None
         return self._indexes[index]
+
+
+def about(spec: Spec) -> About:
+    return KINDS[spec["kind"]](spec).about()
 
 
 def span_of(entry: Entry) -> tuple[int, int]:

@@ -62,6 +62,8 @@ def _reasons(site: Site, path: str, protected: dict[str, str]) -> Iterator[str]:
     root = real(path)
     sealed = {site["venv"]: "the canonical venv", own_path(site): "podgate's own folder"}
     sealed[os.path.expanduser("~/.cache/podgate")] = "podgate's own folder"
+    if site["trainer_venv"]:
+        sealed[site["trainer_venv"]] = "the trainer's venv"
     held = {
         "/": "the root",
         site["workspace"]: "the workspace",

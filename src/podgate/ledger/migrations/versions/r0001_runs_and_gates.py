@@ -1,7 +1,7 @@
 """The first schema."""
 
 from alembic import op
-from sqlalchemy import JSON, Column, Float, ForeignKey, LargeBinary, String, Text
+from sqlalchemy import JSON, Column, Float, ForeignKey, Integer, LargeBinary, String, Text
 
 revision = "0001"
 down_revision = None
@@ -13,7 +13,7 @@ def upgrade() -> None:
         Column("id", String, primary_key=True),
         Column("kind", String, nullable=False),
         Column("subject", Text, nullable=False),
-        Column("status", String, nullable=False),
+        Column("status", String, nullable=False, index=True),
         Column("flow_run_id", String, nullable=False, unique=True),
         Column("findings", JSON, nullable=False),
         Column("result", JSON, nullable=False),
@@ -48,12 +48,46 @@ def upgrade() -> None:
     op.create_table(
         "checkpoints",
         Column("id", String, primary_key=True),
-        Column("run_id", String, ForeignKey("runs.id"), nullable=False),
-        Column("track", String, nullable=False),
-        Column("pod", String, nullable=False),
-        Column("path", Text, nullable=False),
+        Column("run_id", String, ForeignKey("runs.id"), nullable=False, index=True),
+        Column("stage", String, nullable=False),
+        Column("track", String, nullable=False, index=True),
+        Column("kind", String, nullable=False),
+        Column("fingerprint", String, nullable=False, index=True),
+        Column("parent", String, ForeignKey("checkpoints.id")),
+        Column("dataset", String),
         Column("files", JSON, nullable=False),
+        Column("tensors", Integer, nullable=False),
         Column("manifest", JSON, nullable=False),
+        Column("created_at", Float, nullable=False),
+    )
+    op.create_table(
+        "places",
+        Column("checkpoint_id", String, ForeignKey("checkpoints.id"), primary_key=True),
+        Column("kind", String, primary_key=True),
+        Column("name", String, primary_key=True),
+        Column("path", Text, nullable=False),
+        Column("receipt", String),
+        Column("revision", String),
+        Column("gone", Text),
+    )
+    op.create_table(
+        "attempts",
+        Column("run_id", String, ForeignKey("runs.id"), primary_key=True),
+        Column("stage", String, primary_key=True),
+        Column("number", Integer, primary_key=True, autoincrement=False),
+        Column("track", String, nullable=False, index=True),
+        Column("setup", JSON, nullable=False),
+        Column("manifest", JSON, nullable=False),
+        Column("seconds", Float, nullable=False),
+        Column("ending", JSON(none_as_null=True)),
+        Column("created_at", Float, nullable=False),
+    )
+    op.create_table(
+        "notes",
+        Column("id", Integer, primary_key=True),
+        Column("run_id", String, ForeignKey("runs.id"), nullable=False, index=True),
+        Column("text", Text, nullable=False),
+        Column("by", Text, nullable=False),
         Column("created_at", Float, nullable=False),
     )
     op.create_table(
@@ -66,6 +100,7 @@ def upgrade() -> None:
         "jobs",
         Column("pod", String, primary_key=True),
         Column("folder", String, primary_key=True),
+        Column("created_at", Float, nullable=False),
         Column("run_id", String, ForeignKey("runs.id"), nullable=False, index=True),
     )
     op.create_table(
@@ -76,7 +111,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "receipts",
-        Column("run_id", String, ForeignKey("runs.id"), primary_key=True),
+        Column("run_id", String, primary_key=True),
         Column("pod", String, primary_key=True),
         Column("content", LargeBinary, nullable=False),
         Column("summary", JSON, nullable=False),

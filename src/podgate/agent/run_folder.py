@@ -1,0 +1,74 @@
+"""The files in a training's folder that other programs poll, where the trainer cannot see to them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import time
+from typing import Any
+
+from podgate.agent import files
+
+MANIFEST = "run_manifest.json"
+LAUNCH = "launch.json"
+PROGRESS = "progress.json"
+SUMMARY = "training_summary.json"
+LOSSES = "losses.jsonl"
+CHECKPOINTS = "checkpoints"
+HELD = "checkpoints/held"
+NO_CUDA = "blocked_no_cuda"
+
+
+def now() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime())
+
+
+def progress(folder: str) -> dict[str, Any]:
+    with contextlib.suppress(OSError, ValueError):
+        return files.read_json(os.path.join(folder, PROGRESS)) or {}
+    return {}
+
+
+def begin(folder: str, track: str) -> None:
+    """Leave nothing that an earlier attempt said."""
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(os.path.join(folder, SUMMARY))
+    blank = dict.fromkeys(("pid", "max_steps", "epoch", "loss", "eval_loss", "lr"))
+    started = {"status": "starting", "updated": now(), "track": track, "step": 0, **blank}
+    files.write_json(os.path.join(folder, PROGRESS), started)
+
+
+def note(folder: str, fields: dict[str, Any]) -> dict[str, Any]:
+    told = {**progress(folder), **fields, "updated": now()}
+    with contextlib.suppress(OSError):  # The job's exit record says how it ended, also on a full disk.
+        files.write_json(os.path.join(folder, PROGRESS), told)
+    return told
+
+
+def mirror(folder: str, told: dict[str, Any], summary: dict[str, Any] | None) -> None:
+    """A summary that is not this run's is renamed, so that nobody takes it for this run's."""
+    path = os.path.join(folder, SUMMARY)
+    with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(ValueError):
+            if summary is not None and files.read_json(path) == summary:
+                return files.write_json(os.path.join(folder, PROGRESS), told)
+        os.rename(path, os.path.join(folder, f"training_summary.{os.stat(path).st_mtime_ns}.json"))
+    if summary is not None:
+        files.write_json(path, summary)
+    return files.write_json(os.path.join(folder, PROGRESS), told)
+
+
+def set_aside(path: str, suffix: str) -> None:
+    """What a failed attempt wrote must not be sealed with the next one's output."""
+    if os.path.isfile(path) or (os.path.isdir(path) and os.listdir(path)):
+        os.rename(path, f"{path}.{suffix}")
+
+
+def remove_checkpoints(folder: str) -> None:
+    shutil.rmtree(os.path.join(folder, CHECKPOINTS), ignore_errors=True)
+
+
+def hold(folder: str, checkpoint: str) -> None:
+    """Keep the trainer from pruning a checkpoint while it is being uploaded."""
+    files.write_atomically(os.path.join(folder, HELD), [checkpoint.encode()])

@@ -1,0 +1,91 @@
+"""`logs`."""
+
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+
+from podgate.agent import jobs
+from podgate.agent.findings import Finding
+from podgate.cli.context import lab_of
+from podgate.cli.output import Outcome, err, out
+from podgate.errors import PodLost
+from podgate.fleet.lab import Lab
+from podgate.ledger.runs import OPEN
+from podgate.report import terminal
+from podgate.report.document import Section
+
+LOG_BYTES = 200_000
+
+
+def logs(arguments: Namespace) -> Outcome:
+    with lab_of(arguments) as lab:
+        run, reader = lab.ledger.runs.get(arguments.run), _Reader(lab, arguments.run)
+        if arguments.follow:
+            reader.follow(to_error=arguments.json)
+        else:
+            list(reader.news())
+    sections = [Section(heading=place, lines=_lines(text)) for place, text in reader.texts.items()]
+    outcome = Outcome(
+        {"run": run.id, "logs": reader.texts}, [] if arguments.follow else sections, reader.findings()
+    )
+    outcome.closing = [] if reader.texts else [f"{run.id} has logged nothing."]
+    outcome.exit_status = int(bool(outcome.findings))
+    return outcome
+
+
+class _Reader:
+    def __init__(self, lab: Lab, run: str) -> None:
+        self._lab, self._run = lab, run
+        self.texts: dict[str, str] = {}
+        self._read: dict[str, int] = {}
+        self._ended: set[str] = set()
+        self._lost: dict[str, PodLost] = {}
+        self._alive = False
+
+    def follow(self, to_error: bool) -> None:
+        """Until the run has ended, or its jobs have and no flow is there to start another."""
+        console, last = err if to_error else out, None
+        unfinished: dict[str, str] = {}
+        while True:
+            run = self._lab.ledger.runs.get(self._run)
+            for place, text in self.news():
+                if place != last:
+                    terminal.say(console, last := place, "bold")
+                *whole, unfinished[place] = (
+                    (unfinished.get(place, "") + text).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+                )
+                for line in whole:
+                    terminal.say(console, line)
+            if run.status not in OPEN or not (self._alive or self._lost or time.time() - run.seen_at < 30):
+                break
+            time.sleep(1)
+        for line in filter(None, unfinished.values()):
+            terminal.say(console, line)
+
+    def news(self) -> Iterator[tuple[str, str]]:
+        self._alive, self._lost = False, {}
+        for pod, folder in self._lab.ledger.runs.jobs(self._run):
+            place = f"{pod}:{folder}/log"
+            if place in self._ended or pod in self._lost:
+                continue
+            link = self._lab.link(self._lab.fleet.pod(pod))
+            try:
+                state = link.remote(jobs.status)(folder)["state"]
+                text, self._read[place] = link.remote(jobs.log)(folder, LOG_BYTES, self._read.get(place, 0))
+            except PodLost as lost:
+                self._lost[pod] = lost
+                continue
+            self._alive |= state == "running"
+            if state not in ("running", "absent"):
+                self._ended.add(place)
+            if text:
+                self.texts[place] = (self.texts.get(place, "") + text)[-LOG_BYTES:]
+                yield place, text
+
+    def findings(self) -> list[Finding]:
+        return [finding for lost in self._lost.values() for finding in lost.findings]
+
+
+def _lines(text: str) -> list[str]:
+    """Of a progress bar, only the last state."""
+    return [line.rstrip("\r").rpartition("\r")[2] for line in text.rstrip("\n").split("\n")]

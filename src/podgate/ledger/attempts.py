@@ -1,0 +1,71 @@
+"""Each try at a stage of a training: where it ran, with what manifest, and how it ended."""
+
+import time
+from typing import Any, Literal
+
+import sqlalchemy as sa
+from pydantic import BaseModel, Field
+
+from podgate.agent.findings import Finding
+from podgate.ledger.database import Database
+from podgate.ledger.tables import attempts
+
+
+class Ending(BaseModel):
+    status: Literal["done", "failed"]
+    findings: list[Finding] = []
+    losses: list[float | None] = []
+    dev_losses: list[tuple[int, float | None]] = []
+    summary: dict[str, Any] = {}
+
+
+class Attempt(BaseModel):
+    run_id: str
+    stage: str
+    number: int
+    track: str
+    setup: dict[str, Any]
+    manifest: dict[str, Any]  # The same for all attempts at a stage.
+    seconds: float = 0
+    ending: Ending | None = None
+    created_at: float = Field(default_factory=time.time)
+
+
+class Attempts:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, attempt: Attempt) -> Attempt:
+        """Of two that race, both get the one that was stored."""
+        self._database.insert_once(attempts, **attempt.model_dump(mode="json"))
+        return self._select(attempts.select().where(_is(attempt)))[0]
+
+    def of_stage(self, run_id: str, stage: str) -> list[Attempt]:
+        return self._select(
+            attempts.select().filter_by(run_id=run_id, stage=stage).order_by(attempts.c.number)
+        )
+
+    def of_run(self, run_id: str) -> dict[str, list[Attempt]]:
+        found: dict[str, list[Attempt]] = {}
+        for attempt in self._select(attempts.select().filter_by(run_id=run_id).order_by(attempts.c.number)):
+            found.setdefault(attempt.stage, []).append(attempt)
+        return found
+
+    def last_run_of(self, track: str) -> str | None:
+        query = sa.select(attempts.c.run_id).filter_by(track=track).order_by(attempts.c.created_at.desc())
+        return next((row["run_id"] for row in self._database.rows(query.limit(1))), None)
+
+    def spent(self, attempt: Attempt, seconds: float) -> None:
+        row = attempts.update().where(_is(attempt), attempts.c.seconds < seconds)
+        self._database.change(row.values(seconds=seconds))
+
+    def end(self, attempt: Attempt, ending: Ending) -> None:
+        row = attempts.update().where(_is(attempt), attempts.c.ending.is_(None))
+        self._database.change(row.values(ending=ending.model_dump(mode="json")))
+
+    def _select(self, query: sa.Executable) -> list[Attempt]:
+        return [Attempt(**row) for row in self._database.rows(query)]
+
+
+def _is(attempt: Attempt) -> sa.ColumnElement[bool]:
+    return sa.and_(*(key == getattr(attempt, key.name) for key in attempts.primary_key))

@@ -1,0 +1,146 @@
+"""The checks on a recipe and its data that need no pod's venv."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from podgate.agent.findings import Finding, demote
+from podgate.data.checking import Report
+from podgate.errors import Blocked, UsageError
+from podgate.fleet.lab import Lab
+from podgate.ledger.checkpoints import Checkpoint
+from podgate.recipes.pipeline import Cell, Pipeline, load_pipeline
+from podgate.recipes.placeholders import names_in
+from podgate.recipes.recipe import Recipe
+from podgate.runs.inputs import check_data
+from podgate.workspace.folder import resolve
+
+FROM_STAGE = "stage:"  # Stands for the base model where a script makes it.
+# The kinds of row that each method takes.
+ROWS = {"sft": ({"chat"}, "chats with an answer")}
+
+
+@dataclass(frozen=True)
+class CheckedStage:
+    cell: Cell
+    name: str
+    recipe: Recipe
+    data: Report | None
+    base_model: str | None
+    start: Checkpoint | None  # Where `base_model` is a registered model.
+
+    @property
+    def frozen(self) -> dict[str, Path]:
+        """The rows that go to the pod. The eval split is sealed, so it does not travel."""
+        splits = self.data.splits.items() if self.data else ()
+        return {name: split.frozen for name, split in splits if name != "eval" and split.frozen}
+
+
+@dataclass(frozen=True)
+class Checked:
+    pipeline: Pipeline
+    stages: dict[str, CheckedStage]
+    findings: list[Finding]
+
+    @property
+    def recipes(self) -> list[Recipe]:
+        return [stage.recipe for stage in self.stages.values()]
+
+
+def check_recipe(lab: Lab, path: Path, overrides: Sequence[str], cwd: Path) -> Checked:
+    pipeline = load_pipeline(path, overrides, cwd)
+    reports: dict[str, Report] = {}
+    stages, findings = {}, list(pipeline.findings)
+    for cell in pipeline.cells:
+        start = _registered(lab, cell.stages[0].recipe.base_model)
+        for stage in cell.stages:
+            recipe, base, report = stage.recipe, stage.recipe.base_model, None
+            _refuse_unusable(lab, recipe, path, has_input=bool(base) or stage is not cell.stages[0])
+            if recipe.data:
+                asked = recipe.model_dump_json(include={"data", "gates"})
+                if asked not in reports:
+                    reports[asked] = check_data(lab, recipe.data, recipe.gates, path, freeze=True)
+                report = reports[asked]
+                findings += [*report.findings, *_wrong_rows(recipe, report)]
+                findings += demote(_not_as_declared(recipe, report), lab.fleet.policy.allow)
+            key = "/".join(filter(None, [cell.name, stage.name]))
+            stages[key] = CheckedStage(cell, stage.name, recipe, report, base, start)
+        findings += _promotion_warnings(stages[key], path)
+    findings = list(dict.fromkeys(findings))
+    if any(finding.severity != "warning" for finding in findings):
+        raise Blocked.by(findings)
+    return Checked(pipeline, stages, findings)
+
+
+def for_stage(key: str, findings: Sequence[Finding]) -> list[Finding]:
+    return [dataclasses.replace(f, message=f"{key}: {f.message}") if key else f for f in findings]
+
+
+def _registered(lab: Lab, name: str | None) -> Checkpoint | None:
+    if name and lab.ledger.runs.find(name):
+        return lab.ledger.checkpoints.get(name)
+    return lab.ledger.checkpoints.find(name) if name else None
+
+
+def _refuse_unusable(lab: Lab, recipe: Recipe, path: Path, has_input: bool) -> None:
+    def refuse(problem: str, fix: str) -> None:
+        raise UsageError("config.invalid", f"{path}: {problem}", fix)
+
+    if recipe.archive:
+        lab.fleet.archive(recipe.archive)
+    if recipe.command:
+        if not has_input and not recipe.data and any("input" in names_in(t) for t in recipe.command.texts()):
+            refuse(
+                "the command uses {input}, and no stage comes before it", "Give it `data` or `base_model`."
+            )
+    elif recipe.method not in ROWS or recipe.quantization != "none" or (recipe.resources.gpus or 0) > 1:
+        refuse(
+            "podgate trains by SFT, unquantized, on one GPU at most", "Use `method: command` for the rest."
+        )
+
+
+def _wrong_rows(recipe: Recipe, report: Report) -> Iterator[Finding]:
+    for split in report.splits.values() if not recipe.command else ():
+        kinds, wanted = ROWS[recipe.method]
+        if other := set(split.scan.kinds) - kinds:
+            message = f"{split.source} has {' and '.join(sorted(other))} rows, and {recipe.method.upper()} takes {wanted}"
+            yield Finding("data.wrong_kind", "error", message, "Name other data.")
+
+
+def _not_as_declared(recipe: Recipe, report: Report) -> Iterator[Finding]:
+    assert recipe.data
+    train, fix = report.splits["train"], "Export the dataset again, with its job manifest."
+    if recipe.data.content_digest and recipe.data.content_digest.removeprefix("sha256:") != train.scan.digest:
+        message = (
+            f"{train.source} has the digest {train.scan.digest}, and {recipe.data.content_digest} is declared"
+        )
+        yield Finding("data.changed", "error", message, fix)
+    if recipe.data.record_count not in (None, train.scan.rows):
+        message = (
+            f"{train.source} has {train.scan.rows:,} rows, and {recipe.data.record_count:,} are declared"
+        )
+        yield Finding("data.changed", "error", message, fix)
+
+
+def _promotion_warnings(last: CheckedStage, path: Path) -> Iterator[Finding]:
+    rules, report = last.recipe.promotion, last.recipe.gates.baseline_report
+    if last.recipe.command and not rules:
+        return
+    lacking = [] if last.data and "eval" in last.data.splits else ["eval data"]
+    lacking += [
+        f"promotion.{key}"
+        for key in ("metric", "margin", "max_family_drop")
+        if getattr(rules, key, None) is None
+    ]
+    if lacking:
+        message = f"THIS MODEL CAN NEVER BE PROMOTED: the recipe has no {', '.join(lacking)}"
+        yield Finding(
+            "promotion.impossible", "warning", message, "The rules are frozen now, so add them first."
+        )
+    if not report or not resolve(report, path).exists():
+        where = f" at {resolve(report, path)}" if report else ""
+        message = f"THERE IS NO BASELINE{where}, so nothing shows that this training is needed"
+        yield Finding(
+            "baseline.missing", "warning", message, "Measure one, and name it with gates.baseline_report."
+        )

@@ -1,0 +1,175 @@
+"""Find out what a pod would really run a recipe with: interpreter, libraries, model and scripts."""
+
+import hashlib
+import json
+import posixpath
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from podgate.agent import command, files
+from podgate.agent.environment import interpreter
+from podgate.agent.findings import Finding, demote, from_json
+from podgate.errors import Blocked, UsageError
+from podgate.fleet.health import PodHealth
+from podgate.fleet.inventory import Pod
+from podgate.fleet.lab import Lab
+from podgate.ledger.checkpoints import Checkpoint
+from podgate.recipes.recipe import Recipe
+from podgate.runs import placement
+from podgate.runs.ancestry import weights_of
+from podgate.runs.checking import FROM_STAGE, Checked, CheckedStage
+from podgate.runs.manifest import Setup
+from podgate.runs.probe import probe
+from podgate.runs.tokens import problems_of
+from podgate.workspace.folder import resolve
+
+# These change neither what a probe answers nor how much memory and time a step takes.
+NOT_OF_THE_SHAPE: Any = {
+    "seed": True,
+    "job_name": True,
+    "train": {"learning_rate", "epochs", "max_steps", "warmup_steps", "weight_decay", "lr_scheduler"},
+}
+
+
+@dataclass
+class Survey:
+    health: PodHealth
+    setup: Setup
+    models: dict[str, dict[str, str | None]] = field(default_factory=dict)  # Pins, by `base_model`.
+    answers: dict[str, dict[str, Any]] = field(default_factory=dict)  # The probe's, by shape.
+    findings: list[Finding] = field(default_factory=list)
+
+
+def shape_of(recipe: Recipe) -> str:
+    return hashlib.sha256(recipe.model_dump_json(exclude=NOT_OF_THE_SHAPE).encode()).hexdigest()[:12]
+
+
+def survey(lab: Lab, checked: Checked, health: PodHealth, bring: Callable[[Checkpoint], str]) -> Survey:
+    """`bring` has a registered model on the pod, and says where."""
+    found = Survey(health, bare_setup(health))
+    for stage in checked.stages.values():
+        if stage.recipe.command:
+            _inspect_script(lab, found, stage, checked.pipeline.path)
+        elif shape_of(stage.recipe) not in found.answers:
+            _probe(lab, found, stage, checked.pipeline.path, bring)
+    found.findings = list(dict.fromkeys(found.findings))
+    if problems := [finding for finding in found.findings if finding.severity != "warning"]:
+        raise (UsageError if all(f.code == "model.unknown" for f in problems) else Blocked).by(problems)
+    return found
+
+
+def bare_setup(health: PodHealth) -> Setup:
+    assert health.facts
+    pod, venv = health.pod, health.facts.get("venv")
+    canonical = {
+        "python": {
+            "executable": interpreter(pod.venv),
+            "prefix": pod.venv,
+            "version": venv and venv["python"],
+        },
+        "libraries": {name: library["version"] for name, library in venv["libraries"].items()}
+        if venv
+        else {},
+    }
+    gpus = [gpu["name"] for gpu in health.gpus]
+    return Setup(
+        pod=pod.name,
+        workspace=pod.workspace,
+        gpus=gpus,
+        price_per_hour=pod.price_per_hour,
+        venvs={"command": canonical},
+    )
+
+
+def note_probe(setup: Setup, answer: dict[str, Any], recipe: Recipe) -> list[Finding]:
+    """Put the trainer's venv into the setup. Returns what is wrong with it."""
+    problems = problems_of(answer, setup.pod)
+    if answer["cuda"] and answer["cuda"]["devices"] < setup.gpus_for(recipe):
+        sees = f"has torch {answer['libraries']['torch']}, which sees {answer['cuda']['devices'] or 'none'}"
+        problems.append(placement.no_cuda(setup.pod, sees, setup.gpus_for(recipe)))
+    if not problems:
+        setup.venvs["trainer"] = {key: answer[key] for key in ("python", "libraries")}
+        setup.bf16, setup.optimizers = answer["cuda"]["bf16"], answer["optimizers"]
+    return problems
+
+
+def _probe(
+    lab: Lab, found: Survey, stage: CheckedStage, path: Path, bring: Callable[[Checkpoint], str]
+) -> None:
+    assert stage.base_model
+    pod, recipe = found.health.pod, stage.recipe
+    asked: dict[str, Any] = {"base_model": _model_name(stage.base_model, path, pod)}
+    pin: dict[str, str | None] | None = None
+    if stage.base_model.startswith(FROM_STAGE):
+        asked, pin = {"base_model": None}, {"name": stage.base_model, "revision": None, "digest": None}
+        message = "A script makes the base model, so the rows cannot be tokenized, nor a step rehearsed, before it has run"
+        found.findings.append(
+            Finding("model.unchecked", "warning", message, "Name a like model as base_model.")
+        )
+    elif stage.start:
+        asked, pin = _registered_base(lab, stage.start, bring)
+    request = {**asked, "max_length": recipe.train.max_length, "recipe": recipe.model_dump()}
+    found.answers[shape_of(recipe)] = answer = probe(lab, lab.link(pod), request, stage.frozen)
+    found.findings += note_probe(found.setup, answer, recipe)
+    found.models[stage.base_model] = pin or answer["model"]
+    if pod.trainer_venv and any(
+        files.within(pod.trainer_venv, f) for f in found.health.site["policy"]["stale"]
+    ):
+        message = f"trainer_venv, {pod.trainer_venv}, is in a stale folder"
+        found.findings.append(Finding("venv.stale", "error", message, "Name another.", pod.name))
+
+
+def _registered_base(
+    lab: Lab, start: Checkpoint, bring: Callable[[Checkpoint], str]
+) -> tuple[dict[str, Any], dict[str, str | None] | None]:
+    """What to probe, and the pin where that is not the probe's to give."""
+    model, adapter = weights_of(lab.ledger, start)
+    if model:
+        digest = hashlib.sha256(json.dumps(model.files, sort_keys=True).encode()).hexdigest()
+        return {"base_model": bring(model)}, {"name": model.id, "revision": None, "digest": digest}
+    pin = adapter.manifest["base_model"] if adapter else None
+    if pin is None:
+        message = f"{start.id} is neither a whole model nor an adapter with a known base"
+        raise UsageError("model.unknown", message, "Name another base_model.")
+    return {"base_model": pin["name"], "revision": pin["revision"]}, pin
+
+
+def _model_name(name: str, recipe_file: Path, pod: Pod) -> str:
+    """On a local pod a folder may be relative to the recipe, like any other path in it."""
+    folder = resolve(name, recipe_file)
+    return str(folder) if pod.address is None and (name.startswith((".", "~")) or folder.is_dir()) else name
+
+
+def _inspect_script(lab: Lab, found: Survey, stage: CheckedStage, recipe_file: Path) -> None:
+    assert stage.recipe.command
+    pod, written = found.health.pod, stage.recipe.command.script
+    link, ours = lab.link(pod), resolve(written, recipe_file)
+    words = [*stage.recipe.command.texts(), *stage.cell.values.values()]
+    inspected = link.remote(command.inspect, 120)(link.site, list(_places(written, ours, pod)), words)
+    problems = from_json(inspected["findings"], pod.name)
+    script = inspected["script"]
+    if script is None:
+        raise Blocked.by(problems)
+    if not problems and ours.is_file() and files.sha256_of(str(ours)) != script["sha256"]:
+        message = f"{script['path']} is not the same as {ours}, beside the recipe"
+        problems.append(
+            Finding("command.differs", "error", message, "Push it, and run `podgate sync`.", pod.name)
+        )
+    found.findings += demote(problems, lab.fleet.policy.allow)
+    found.setup.scripts[written] = dict(script)
+    if stage.base_model and not stage.base_model.startswith(FROM_STAGE):
+        name = _model_name(stage.base_model, recipe_file, pod)
+        found.models.setdefault(stage.base_model, {"name": name, "revision": None, "digest": None})
+
+
+def _places(written: str, ours: Path, pod: Pod) -> Iterator[str]:
+    """Beside the recipe, then at that place in the pod's checkout, then from the top of that checkout."""
+    home = pod.project or pod.workspace
+    top = next((folder for folder in ours.parents if (folder / ".git").exists()), None)
+    if pod.address is None:
+        yield str(ours)
+    elif top and not written.startswith("/"):
+        yield posixpath.join(home, ours.relative_to(top).as_posix())
+    yield posixpath.join(home, written)

@@ -1,0 +1,196 @@
+"""The tasks before a training's gate: check, choose pods, rehearse, and make the plan."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from podgate.agent import jobs
+from podgate.agent.claims import Claim
+from podgate.agent.findings import Finding, demote
+from podgate.errors import Blocked, PodgateError
+from podgate.fleet.health import PodHealth
+from podgate.fleet.inventory import Pod
+from podgate.ledger.checkpoints import Checkpoint
+from podgate.ledger.plan import Plan
+from podgate.report.document import Section
+from podgate.runs import checking, endings, estimates, launching, placement, planning
+from podgate.runs.ancestry import weights_of
+from podgate.runs.checking import Checked
+from podgate.runs.manifest import Inputs
+from podgate.runs.plan_tables import plan_sections, substitutions
+from podgate.runs.surveying import Survey, shape_of, survey
+from podgate.tasks.keeping import bring, require_private
+from podgate.tasks.pods import examine_pods
+from podgate.tasks.recording import ActiveRun
+from podgate.tasks.step import step
+from podgate.workspace.folder import resolve
+
+
+@dataclass(frozen=True)
+class Request:
+    recipe: str
+    pod: str | None
+    overrides: list[str]
+    rehearse: bool
+    fresh: bool
+    cwd: str | None
+
+
+def plan_training(run: ActiveRun, request: Request, shown: Plan | None) -> Plan:
+    """After the approval all is checked again, on the pods that were shown. The rehearsal is not repeated."""
+    lab, approved = run.lab, Inputs(**shown.inputs) if shown else None
+    checked = check_recipe(run, request)
+    surveys, passed_over = _choose_pods(run, checked, request.pod, approved)
+    inputs = planning.inputs_of(lab, checked, surveys)
+    findings = [*checked.findings, *passed_over, *substitutions(inputs)]
+    findings += [f for s in surveys for f in (*s.health.findings, *s.findings) if f.code != "pod.idle"]
+    if checked.pipeline.reuses and not request.fresh:
+        findings += planning.skip_sealed(lab, inputs, approved)
+    planning.find_resume_points(lab, inputs)
+    planning.refuse_taken_outputs(lab, inputs, run.id)
+    rehearsals = shown.context["rehearsals"] if shown else {}
+    if not shown:
+        for name, archive in inputs.archives.items():
+            require_private(run, surveys[0].health.pod, name, archive)
+        for key, stage in inputs.stages.items():
+            if request.rehearse and stage.can_rehearse and shape_of(stage.recipe) not in rehearsals:
+                rehearsals[shape_of(stage.recipe)] = rehearse(run, inputs, key, checked.stages[key].start)
+    expected = estimates.estimate(inputs, rehearsals)
+    if expected:
+        findings += _within_means(run, inputs, expected, surveys)
+    return Plan(
+        title=f"Train {inputs.track} on {', '.join(inputs.pods)}",
+        choices=["approve"],
+        inputs=inputs.model_dump(mode="json"),
+        context={
+            **planning.context_of(checked, surveys),
+            "overrides": request.overrides,
+            "rehearsals": rehearsals,
+            "estimate": expected and dataclasses.asdict(expected),
+        },
+        uses=planning.paths_used(lab, inputs, run.id),
+        sections=plan_sections(lab.ledger, checked, inputs, surveys, expected),
+        findings=list(dict.fromkeys(findings)),
+    )
+
+
+def report_dry_run(run: ActiveRun, plan: Plan) -> None:
+    run.result.update(dry_run=True, estimate=plan.context["estimate"], rehearsals=plan.context["rehearsals"])
+    closing = Section(lines=["This was a dry run: nothing was trained or registered."])
+    run.sections += [Section(heading=plan.title), *plan.sections, closing]
+    run.findings += plan.findings
+
+
+@step("check recipe and data")
+def check_recipe(run: ActiveRun, request: Request) -> Checked:
+    run.report("checking the recipe and its data")
+    path = resolve(request.recipe, run.lab.fleet.config)
+    return checking.check_recipe(run.lab, path, request.overrides, Path(request.cwd or run.lab.fleet.root))
+
+
+@step("check venv and model on {health.pod.name}")
+def survey_pod(run: ActiveRun, checked: Checked, health: PodHealth) -> Survey:
+    run.report(f"checking the venv and the model on {health.pod.name}")
+    return survey(run.lab, checked, health, lambda model: bring(run, model, health.pod))
+
+
+@step("rehearse {key}")
+def rehearse(run: ActiveRun, inputs: Inputs, key: str, start: Checkpoint | None) -> dict[str, Any]:
+    """In a folder of its own. A later stage is rehearsed on its cell's first weights, which have its size."""
+    lab, stage, setups = run.lab, inputs.stages[key], list(inputs.pods.values())
+    since = lab.ledger.runs.get(run.id).created_at
+    claim = Claim(gpus=setups[0].gpus_for(stage.recipe), owner=f"{run.id} (rehearsal)", since=since)
+
+    def waiting(why: str) -> None:
+        run.stop_if_cancelled()
+        run.report(f"queued to rehearse: {why}")
+
+    def watch(status: jobs.Status) -> None:
+        run.report(f"rehearsing: {endings.progress_of(status).doing}")
+
+    name = f"/rehearsals/{run.id}/{stage.fingerprint[:12]}"
+    begun = [
+        inputs.pods[pod]
+        for pod, folder in lab.ledger.runs.jobs(run.id)
+        if name in folder and pod in inputs.pods
+    ]
+    setup = begun[0] if begun else placement.wait_for_room(lab, setups, claim, waiting)
+    pod, model = launching.pod_of(lab, setup), weights_of(lab.ledger, start)[0]
+    manifest = {"format": 1, "run": run.id, "track": inputs.track, "bundle": inputs.bundle, "git": None}
+    manifest.update({**stage.model_dump(), **setup.environment(stage.recipe)})
+    points = {"model": bring(run, model, pod) if model else None}
+    launch = launching.Launch(
+        stage, setup, manifest, pod.own(name[1:]), 1, claim, lambda: points, rehearsal=True
+    )
+    status = run.job(pod, launching.prepare(lab, launch), (endings.PROGRESS, endings.SUMMARY), watch)
+    if failure := endings.failure_of(status, run.id, pod.name, resumable=False):
+        message = failure.message.replace("Training", "The rehearsal", 1)
+        raise Blocked.by(checking.for_stage(key, [dataclasses.replace(failure, message=message)]))
+    return dict(status["files"][endings.SUMMARY]["rehearsal"])
+
+
+def _choose_pods(
+    run: ActiveRun, checked: Checked, named: str | None, approved: Inputs | None
+) -> tuple[list[Survey], list[Finding]]:
+    """The pods that the run may use, and warnings about the busy ones and those that were passed over."""
+    fleet, named = run.lab.fleet, named or planning.earlier_pod(run.lab, checked)
+    if approved:
+        examined = examine_pods(run, [fleet.pod(name) for name in approved.pods], "write")
+        if obstacles := [
+            found for health in examined for found in placement.obstacles(checked.recipes, health)
+        ]:
+            raise Blocked.by(obstacles)
+        return [future.result() for future in [survey_pod.submit(run, checked, h) for h in examined]], []
+    left = placement.rank(run.lab, checked.recipes, examine_pods(run, _pods_named(run, named), "write"))
+    surveys: dict[str, Survey] = {}
+    failures: list[PodgateError] = []
+    while True:
+        chosen = placement.enough_for(len(checked.pipeline.cells), left)
+        futures = [
+            (c, survey_pod.submit(run, checked, c.health)) for c in chosen if c.health.pod.name not in surveys
+        ]
+        if not futures:
+            break
+        for candidate, future in futures:
+            try:
+                surveys[candidate.health.pod.name] = _like_the_others(future.result(), list(surveys.values()))
+            except PodgateError as error:
+                failures.append(error)
+                left.remove(candidate)
+    refusals = list(dict.fromkeys(finding for error in failures for finding in error.findings))
+    if not chosen:
+        raise type(failures[0]).by(refusals)
+    warnings = [Finding("pod.passed_over", "warning", f.message, f.fix, f.pod) for f in refusals]
+    if not any(candidate.room for candidate in chosen):
+        warnings += [
+            Finding("pod.busy", "warning", f"The run will queue: {'; '.join(c.taken)}", "", c.health.pod.name)
+            for c in chosen
+        ]
+    return [surveys[candidate.health.pod.name] for candidate in chosen], warnings
+
+
+def _pods_named(run: ActiveRun, named: str | None) -> list[Pod]:
+    fleet = run.lab.fleet
+    return [fleet.pod(named)] if named in fleet.pods else fleet.select(named.split(",") if named else None)
+
+
+def _like_the_others(found: Survey, others: list[Survey]) -> Survey:
+    def identity(one: Survey) -> object:
+        return one.models, {name: script["sha256"] for name, script in one.setup.scripts.items()}
+
+    if others and identity(found) != identity(others[0]):
+        message = f"Its base model or scripts are not the same as on {others[0].setup.pod}"
+        raise Blocked("pod.differs", message, "Run `podgate sync`.", found.setup.pod)
+    return found
+
+
+def _within_means(
+    run: ActiveRun, inputs: Inputs, expected: estimates.Estimate, surveys: list[Survey]
+) -> list[Finding]:
+    disks = [survey.health.facts.get("disk") if survey.health.facts else None for survey in surveys]
+    free = sum(disk["free_bytes"] for disk in disks if disk) if all(disks) else None
+    found = demote(estimates.beyond_means(inputs, expected, free), run.lab.fleet.policy.allow)
+    if any(finding.severity != "warning" for finding in found):
+        raise Blocked.by(found)
+    return found
