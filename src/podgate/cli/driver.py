@@ -6,8 +6,10 @@ Prefect's Pending state is the claim: of this process and a worker, only one get
 
 import contextlib
 import importlib
+import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future, wait
 from typing import Any
 from uuid import UUID
 
@@ -23,6 +25,7 @@ from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Pending, Scheduled
 
 from podgate.blocks.publish import publish
+from podgate.cli.main import FLOW_THREAD
 from podgate.cli.progress import progress_bar
 from podgate.errors import PodgateError
 from podgate.fleet.inventory import Fleet
@@ -34,6 +37,9 @@ from podgate.runs.cancelling import cancel_run
 from podgate.server.deployments import deploy_all, prefect_file
 from podgate.server.embedded import POOL
 from podgate.tasks.recording import ABANDONED_SECONDS
+
+# How long a flow that has ended in the ledger may take to tell Prefect. Else `reconcile` does it.
+LAST_WORDS_SECONDS = 15
 
 
 class Driver:
@@ -154,9 +160,26 @@ class Driver:
     def _execute(self, client: SyncPrefectClient, kind: str, flow_run: FlowRun) -> None:
         flow = getattr(importlib.import_module(f"podgate.flows.{kind}"), kind)
         identifier = run_id(kind, str(flow_run.id))
+        outcome: Future[None] = Future()
+
+        def work() -> None:
+            try:
+                with contextlib.suppress(Pause, Abort):
+                    run_flow(flow, flow_run=flow_run, parameters=flow_run.parameters, return_type="state")
+                outcome.set_result(None)
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        # In a thread that the command can leave behind: Prefect waits for tasks, and for a dead server.
+        thread = threading.Thread(target=work, name=FLOW_THREAD, daemon=True)
+        thread.start()
         try:
-            with contextlib.suppress(Pause, Abort):
-                run_flow(flow, flow_run=flow_run, parameters=flow_run.parameters, return_type="state")
+            ended = 0
+            while not wait([outcome], 1).done and ended < LAST_WORDS_SECONDS:
+                ended = ended + 1 if self._has_ended(identifier) else 0
+            if outcome.done():
+                thread.join()
+                outcome.result()
         except httpx.HTTPError:
             if not self._has_ended(identifier):
                 raise

@@ -1,7 +1,9 @@
 """Parse the command line and run one command."""
 
 import importlib
+import os
 import sys
+import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -12,10 +14,17 @@ from podgate.errors import PodgateError, UsageError
 if TYPE_CHECKING:
     from podgate.cli.output import Outcome
 
+FLOW_THREAD = "podgate flow"
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    return run_command(words or ["--help"]).emit(as_json="--json" in words)
+    status = run_command(words or ["--help"]).emit(as_json="--json" in words)
+    if any(thread.name == FLOW_THREAD for thread in threading.enumerate()):
+        # Its work is on the pods and in the ledger. Python would wait here for its tasks.
+        sys.stdout.flush()
+        os._exit(status)
+    return status
 
 
 def run_command(words: list[str]) -> "Outcome":
