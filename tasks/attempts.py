@@ -2,16 +2,19 @@
 
 import contextlib
 import contextvars
+import functools
+import posixpath
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from podgate.agent import jobs, run_folder, seals
 from podgate.agent.findings import Finding, examples
 from podgate.errors import Blocked, PodError, PodgateError
+from podgate.fleet.inventory import Pod
 from podgate.fleet.jobs import Job
 from podgate.ledger.attempts import Attempt
-from podgate.runs import endings, launching, results
-from podgate.runs.ancestry import HASH_SECONDS, weights_of
+from podgate.runs import endings, launching, nodes, results
+from podgate.runs.ancestry import HASH_SECONDS, copy_sealed, weights_of
 from podgate.runs.checking import FROM_STAGE, for_stage
 from podgate.runs.manifest import Setup
 from podgate.runs.resuming import archived_checkpoints
@@ -32,8 +35,9 @@ def run_attempt(run: ActiveRun, training: Training, attempt: Attempt) -> None:
             run.save("running")
         begun = (watch.pod.name, folder) in run.lab.ledger.runs.jobs(run.id)
         begun = begun and link.remote(jobs.status)(folder)["state"] != "absent"
-        job = Job(folder, []) if begun else launching.prepare(run.lab, watch.launch())
+        job = Job(folder, []) if begun else nodes.prepare(run.lab, watch.launch())
         status = run.job(watch.pod, job, (endings.PROGRESS, endings.SUMMARY), watch.see)
+        status = nodes.conclude(run.lab, watch.launch(), status)
         run.lab.ledger.attempts.spent(attempt, status["seconds"])
         ending = endings.ending_of(link, training, attempt, status)
         if ending.status == "failed":
@@ -136,18 +140,24 @@ class _Watch:
             with contextlib.suppress(PodgateError):
                 self._link.remote(run_folder.hold)(self.folder, "")
 
-    def _starting_points(self) -> dict[str, str | None]:
+    def _starting_points(self, pod: Pod) -> dict[str, str | None]:
         run, parent = self._run, self._training.parent(self._key)
         if self._stage.recipe.command:
-            return {"input": keeping.bring(run, parent, self.pod) if parent else None}
+            return {"input": keeping.bring(run, parent, pod) if parent else None}
         model, adapter = (
-            keeping.bring(run, one, self.pod) if one else None for one in weights_of(run.lab.ledger, parent)
+            keeping.bring(run, one, pod) if one else None for one in weights_of(run.lab.ledger, parent)
         )
         if not model and self._attempt.manifest["base_model"]["name"].startswith(FROM_STAGE):
             message = "The script before this stage left no whole model, and the recipe names no base_model"
             raise Blocked("model.unknown", message, "Have it save one in {output}, or name a base_model.")
-        return {"model": model, "adapter": adapter, "resume": self._resume_point()}
+        resume = self._resume_point
+        if resume and pod.name != self.pod.name:
+            copy = pod.own("restored", self._training.receipt_name(self._key), posixpath.basename(resume))
+            copy_sealed(run.lab, self.pod, resume, pod, copy)
+            resume = copy
+        return {"model": model, "adapter": adapter, "resume": resume}
 
+    @functools.cached_property
     def _resume_point(self) -> str | None:
         if self._attempt.number == 1:
             return self._stage.resume_from

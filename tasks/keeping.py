@@ -15,7 +15,7 @@ from podgate.errors import Blocked, PodError
 from podgate.fleet.inventory import Pod
 from podgate.fleet.volumes import Volumes
 from podgate.ledger.checkpoints import Checkpoint, Place
-from podgate.runs.ancestry import copy_between, is_whole, whole_places
+from podgate.runs.ancestry import copy_sealed, is_whole, whole_places
 from podgate.tasks.archiving import archive_job, inventory, scratch_folder, send
 from podgate.tasks.recording import ActiveRun
 from podgate.tasks.restoring import bring_back
@@ -73,7 +73,7 @@ def bring(run: ActiveRun, checkpoint: Checkpoint, pod: Pod) -> str:
         return source.path
     archived, path = checkpoint.held("archive"), pod.own("models", checkpoint.id)
     if source:
-        copy_between(run.lab, checkpoint, source, pod, path)
+        copy_sealed(run.lab, run.lab.fleet.pod(source.name), source.path, pod, path)
     elif archived:
         path = fetch(run, str(archived[0].receipt), pod)
     place = Place(kind="pod", name=pod.name, path=path)

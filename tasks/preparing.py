@@ -14,12 +14,12 @@ from podgate.fleet.inventory import Pod
 from podgate.ledger.checkpoints import Checkpoint
 from podgate.ledger.plan import Plan
 from podgate.report.document import Section
-from podgate.runs import checking, endings, estimates, launching, placement, planning
+from podgate.runs import checking, endings, estimates, launching, nodes, placement, planning
 from podgate.runs.ancestry import weights_of
 from podgate.runs.checking import Checked
-from podgate.runs.manifest import Inputs
+from podgate.runs.manifest import Inputs, shape_of
 from podgate.runs.plan_tables import plan_sections, substitutions
-from podgate.runs.surveying import Survey, shape_of, survey
+from podgate.runs.surveying import Survey, survey
 from podgate.tasks.keeping import bring, require_private
 from podgate.tasks.pods import examine_pods
 from podgate.tasks.recording import ActiveRun
@@ -118,12 +118,14 @@ def rehearse(run: ActiveRun, inputs: Inputs, key: str, start: Checkpoint | None)
     setup = begun[0] if begun else placement.wait_for_room(lab, setups, claim, waiting)
     pod, model = launching.pod_of(lab, setup), weights_of(lab.ledger, start)[0]
     manifest = {"format": 1, "run": run.id, "track": inputs.track, "bundle": inputs.bundle, "git": None}
-    manifest.update({**stage.model_dump(), **setup.environment(stage.recipe)})
-    points = {"model": bring(run, model, pod) if model else None}
-    launch = launching.Launch(
-        stage, setup, manifest, pod.own(name[1:]), 1, claim, lambda: points, rehearsal=True
-    )
-    status = run.job(pod, launching.prepare(lab, launch), (endings.PROGRESS, endings.SUMMARY), watch)
+    manifest.update({**stage.model_dump(), **setup.environment(stage.recipe), "sharing": None})
+
+    def points(on: Pod) -> dict[str, str | None]:
+        return {"model": bring(run, model, on) if model else None}
+
+    launch = launching.Launch(stage, setup, manifest, pod.own(name[1:]), 1, claim, points, rehearsal=True)
+    status = run.job(pod, nodes.prepare(lab, launch), (endings.PROGRESS, endings.SUMMARY), watch)
+    status = nodes.conclude(lab, launch, status)
     if failure := endings.failure_of(status, run.id, pod.name, resumable=False):
         message = failure.message.replace("Training", "The rehearsal", 1)
         raise Blocked.by(checking.for_stage(key, [dataclasses.replace(failure, message=message)]))
@@ -136,17 +138,23 @@ def _choose_pods(
     """The pods that the run may use, and warnings about the busy ones and those that were passed over."""
     fleet, named = run.lab.fleet, named or planning.earlier_pod(run.lab, checked)
     if approved:
-        examined = examine_pods(run, [fleet.pod(name) for name in approved.pods], "write")
+        examined = examine_pods(run, [fleet.pod(name) for name in approved.all_pods()], "write")
         if obstacles := [
             found for health in examined for found in placement.obstacles(checked.recipes, health)
         ]:
             raise Blocked.by(obstacles)
         return [future.result() for future in [survey_pod.submit(run, checked, h) for h in examined]], []
-    left = placement.rank(run.lab, checked.recipes, examine_pods(run, _pods_named(run, named), "write"))
+    examined = examine_pods(run, _pods_named(run, named), "write")
+    left = placement.rank(run.lab, checked.recipes, examined)
     surveys: dict[str, Survey] = {}
     failures: list[PodgateError] = []
     while True:
         chosen = placement.enough_for(len(checked.pipeline.cells), left)
+        if checked.nodes > 1 and left:
+            unfit = [found for health in examined for found in placement.obstacles(checked.recipes, health)]
+            chosen = placement.nodes_for(
+                checked.nodes, left, [*unfit, *(f for e in failures for f in e.findings)]
+            )
         futures = [
             (c, survey_pod.submit(run, checked, c.health)) for c in chosen if c.health.pod.name not in surveys
         ]
@@ -154,7 +162,9 @@ def _choose_pods(
             break
         for candidate, future in futures:
             try:
-                surveys[candidate.health.pod.name] = _like_the_others(future.result(), list(surveys.values()))
+                surveys[candidate.health.pod.name] = _like_the_others(
+                    future.result(), list(surveys.values()), checked
+                )
             except PodgateError as error:
                 failures.append(error)
                 left.remove(candidate)
@@ -162,10 +172,11 @@ def _choose_pods(
     if not chosen:
         raise type(failures[0]).by(refusals)
     warnings = [Finding("pod.passed_over", "warning", f.message, f.fix, f.pod) for f in refusals]
-    if not any(candidate.room for candidate in chosen):
+    if not (all if checked.nodes > 1 else any)(candidate.room for candidate in chosen):
         warnings += [
             Finding("pod.busy", "warning", f"The run will queue: {'; '.join(c.taken)}", "", c.health.pod.name)
             for c in chosen
+            if not c.room
         ]
     return [surveys[candidate.health.pod.name] for candidate in chosen], warnings
 
@@ -175,13 +186,17 @@ def _pods_named(run: ActiveRun, named: str | None) -> list[Pod]:
     return [fleet.pod(named)] if named in fleet.pods else fleet.select(named.split(",") if named else None)
 
 
-def _like_the_others(found: Survey, others: list[Survey]) -> Survey:
+def _like_the_others(found: Survey, others: list[Survey], checked: Checked) -> Survey:
     def identity(one: Survey) -> object:
         return one.models, {name: script["sha256"] for name, script in one.setup.scripts.items()}
 
     if others and identity(found) != identity(others[0]):
         message = f"Its base model or scripts are not the same as on {others[0].setup.pod}"
         raise Blocked("pod.differs", message, "Run `podgate sync`.", found.setup.pod)
+    for recipe in (recipe for recipe in checked.recipes if others and recipe.resources.nodes > 1):
+        if listed := found.setup.unlike(others[0].setup, recipe):
+            message = f"It cannot train together with {others[0].setup.pod}: {listed}"
+            raise Blocked("pod.differs", message, "Run `podgate sync`.", found.setup.pod)
     return found
 
 

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
 from unittest import mock
 
@@ -27,8 +28,11 @@ TRAIN = {
     "weight_decay": 0.0,
     "lr_scheduler": "constant",
     "gradient_checkpointing": False,
+    "max_new_tokens": 8,
+    "share_prefixes": True,
+    "settings": {},
 }
-LORA = {"rank": 8, "alpha": 16, "dropout": 0.0, "bias": "none", "target_modules": None}
+LORA = {"rank": 8, "alpha": 16, "dropout": 0.0, "bias": "none", "target_modules": None, "rslora": False}
 # The answers differ in length, so that a mean of micro-batch means is not the batch's loss.
 CHATS = [
     [{"role": "user", "content": f"{word} {n}"}, {"role": "assistant", "content": json.dumps(answer)}]
@@ -56,14 +60,20 @@ class Bench:
             signal.signal(signal.SIGTERM, handler)
         return None
 
+    def spawn(self, *arguments, **options):
+        """Several processes are started from a process of their own."""
+        return subprocess.Popen([sys.executable, "-m", "podgate.trainer.main", *arguments], **options)
+
     def ask(self, command, **request):
         question, answer = self.folder / "request.json", self.folder / "result.json"
         question.write_text(json.dumps(request, default=str))
         return self.run(command, question, answer) or json.loads(answer.read_text())
 
     def data(self, chats=CHATS, name="train"):
+        """Each is a list of messages, or a row as the data gate stores it."""
         path = self.folder / f"{name}.jsonl"
-        rows = [{"line": line, "messages": chat} for line, chat in enumerate(chats, 1)]
+        rows = [chat if isinstance(chat, dict) else {"messages": chat} for chat in chats]
+        rows = [{"line": line, **row} for line, row in enumerate(rows, 1)]
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
         return {"path": str(path), "sha256": sha256_of(str(path)), "rows": len(rows)}
 
@@ -78,17 +88,25 @@ class Bench:
     def plan(self, name="run", adapter=LORA, train=None, data=None, launch=None, recipe=None, **changes):
         data = data or {"train": self.data()}
         settings = {"name": "tiny", "job_name": None, "method": "sft", "seed": 7, "report_to": []}
+        settings |= {"quantization": "none", "merge": False, "reward": None, "resources": {"strategy": "ddp"}}
         manifest = {
             "format": 1,
             "run": name,
             "track": "tiny",
             "fingerprint": "f1",
-            "recipe": settings | {"adapter": adapter, "train": TRAIN | (train or {})} | (recipe or {}),
+            "recipe": settings
+            | {"adapter": adapter and LORA | adapter, "train": TRAIN | (train or {})}
+            | (recipe or {}),
             "base_model": self.pin(),
             "data": {split: {"sha256": file["sha256"], "rows": file["rows"]} for split, file in data.items()},
             "libraries": libraries.installed(),
             "optimizer": "adamw",
             "device": "cpu",
+            "processes": 1,
+            "nodes": 1,
+            "sharing": None,
+            "reward_script": None,
+            "reward_model": None,
             "dtype": "float32",
             "git": {"sha": "abc123", "dirty": False},
         }
@@ -103,13 +121,17 @@ class Bench:
             "model": None,
             "adapter": None,
             "resume": None,
+            "reward_script": changes.get("reward_script"),
         }
         (run_dir / "launch.json").write_text(json.dumps(usual | (launch or {}), default=str))
         return run_dir
 
     def train(self, *arguments, command="train", **changes):
         run_dir = self.plan(*arguments, **changes)
-        assert self.run(command, run_dir) is None
+        if changes.get("processes", 1) > 1:
+            assert self.spawn(command, run_dir).wait() == 0
+        else:
+            assert self.run(command, run_dir) is None
         return json.loads((run_dir / "training_summary.json").read_text())
 
     def refusal(self, *arguments, **changes):

@@ -150,6 +150,7 @@ def test_absent_extras_are_reported(bench, monkeypatch):
     usual = libraries.version
     monkeypatch.setattr(libraries, "version", lambda name: None if name == "wandb" else usual(name))
     monkeypatch.setitem(sys.modules, "bitsandbytes", None)
-    result = ask(bench, recipe={"report_to": ["wandb"]})
-    assert "reports to wandb" in only_problem(result, "lib.missing")
+    recipe = json.loads((bench.plan() / "run_manifest.json").read_text())["recipe"]
+    result = ask(bench, recipe={**recipe, "report_to": ["wandb"]}, processes=1)
+    assert "needs wandb" in only_problem(result, "lib.missing")
     assert result["optimizers"] == ["adamw", "adafactor", "sgd"]

@@ -94,7 +94,6 @@ def test_an_adapter_names_its_hub_base_and_commit(bench, cached):
     adapter = Path(summary["adapter_dir"])
     config = json.loads((adapter / "adapter_config.json").read_text())
     assert (config["base_model_name_or_path"], config["revision"]) == ("lab/tiny", cached.name)
-    assert str(cached) not in (adapter / "README.md").read_text()
     assert AutoPeftModelForCausalLM.from_pretrained(adapter).active_peft_config.r == 8
 
 

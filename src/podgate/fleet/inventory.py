@@ -23,6 +23,7 @@ class Pod(BaseModel):
     name: str
     address: Target | None = Field(None, description="Absent for a local pod.")
     machine: str | None = Field(None, description="The one machine on which a local pod can be used.")
+    private_address: str | None = Field(None, description="Where the other pods of a run reach it.")
     workspace: str
     project: str | None = None
     repo: str | None = None
@@ -151,6 +152,7 @@ def _pod(name: str, own: PodEntry, defaults: PodDefaults, config: Path) -> Pod:
         if host
         else None,
         machine=this_machine() if entry.local else None,
+        private_address=entry.private_address,
         workspace=workspace,
         project=project,
         venv=path("venv") or usual_venv,

@@ -3,7 +3,8 @@
 import itertools
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 from podgate.agent import claims, jobs
 from podgate.agent.watchdog import Watch
@@ -14,6 +15,19 @@ from podgate.fleet.link import Link
 PATIENCE_SECONDS = 600
 
 
+class Peers(Protocol):
+    """Jobs on other pods, which start with a job or not at all."""
+
+    arguments: list[str]  # Once they have started: what the job must be told, to find them.
+
+    def obstacle(self) -> str | None: ...
+
+    def start(self) -> str | None:
+        """Why not all of them could, if so."""
+
+    def stop(self) -> None: ...
+
+
 @dataclass(frozen=True)
 class Job:
     folder: str
@@ -22,6 +36,7 @@ class Job:
     watch: Watch | None = None
     venv: str | None = None  # In place of the canonical one.
     before_start: Callable[[], None] = lambda: None  # Called when its turn has come. It may raise.
+    peers: Peers | None = None
 
 
 def run_job(
@@ -54,14 +69,28 @@ def run_job(
 
 
 def _start(link: Link, job: Job) -> jobs.Status:
-    if job.claim and (obstacle := link.remote(claims.obstacle)(link.site, job.claim)):
-        return jobs.queued(obstacle)
+    """Every pod's queue is in the same order, so two runs that want the same pods cannot block each other."""
+    own = link.remote(claims.obstacle)(link.site, job.claim) if job.claim else None
+    if obstacles := list(filter(None, (own, job.peers.obstacle() if job.peers else None))):
+        return jobs.queued("; ".join(obstacles))
     try:
         job.before_start()
+        if job.peers and (obstacle := job.peers.start()):
+            job.peers.stop()
+            return jobs.queued(obstacle)
     except (Blocked, PodError):
         if job.claim:
             link.remote(claims.withdraw)(link.site, job.claim)
         raise
+    if not job.peers or not isinstance(job.work, list):
+        return start_now(link, job)
+    status = start_now(link, replace(job, work=[*job.work, *job.peers.arguments]))
+    if status["state"] in ("queued", "cancelled"):
+        job.peers.stop()
+    return status
+
+
+def start_now(link: Link, job: Job) -> jobs.Status:
     return link.remote(jobs.start)(link.site_with(job.venv), job.folder, job.work, job.claim, job.watch)
 
 

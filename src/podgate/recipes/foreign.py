@@ -30,6 +30,9 @@ HYPERPARAMETERS = {
     "lora_rank": "adapter.rank",
     "lora_alpha": "adapter.alpha",
     "lora_dropout": "adapter.dropout",
+    "use_rslora": "adapter.rslora",
+    "max_completion_length": "train.max_new_tokens",
+    **{key: f"train.{key}" for key in ("beta", "loss_type", "max_grad_norm", "kl_coef", "num_generations")},
     "seed": "seed",
     "report_to": "report_to",
 }
@@ -46,6 +49,8 @@ JSON_RECIPE = {
     "base_model.dtype": "dtype",
     **{f"adapter.{key}": f"adapter.{key}" for key in Adapter.model_fields},
     "adapter.r": "adapter.rank",
+    "adapter.use_rslora": "adapter.rslora",
+    **{key: key for key in ("merge", "reward")},
     "gates.min_train_examples": "gates.min_train",
     "gates.min_eval_examples": "gates.min_eval",
     **{f"gates.{key}": f"gates.{key}" for key in SAME_GATES},

@@ -11,6 +11,13 @@ from podgate.recipes.source import parse_value
 Keys = tuple[str, ...]
 # Below these, keys are the user's own names and keep their letter case.
 OWN_NAMES = ("env", "floors")
+# Keys that people also write in another place: the section and name there, and ours.
+ELSEWHERE: dict[Keys, Keys] = {
+    ("train", "report_to"): ("report_to",),
+    ("adapter", "merge"): ("merge",),
+    ("adapter", "use_rslora"): ("adapter", "rslora"),
+    ("nodes",): ("resources", "nodes"),
+}
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,10 @@ def keys_of(dotted: str) -> Keys:
     parts = [part.strip() for part in dotted.split(".")]
     own = next((place for place, part in enumerate(parts[:-1], 1) if part.lower() in OWN_NAMES), len(parts))
     keys = (*(part.lower() for part in parts[:own]), *([".".join(parts[own:])] if parts[own:] else []))
-    return (*keys[:-2], "report_to") if keys[-2:] == ("train", "report_to") else keys
+    for theirs, ours in ELSEWHERE.items():
+        if keys[-len(theirs) :] == theirs and keys[-2:] != ("resources", "nodes"):
+            return (*keys[: -len(theirs)], *ours)
+    return keys
 
 
 def flattened(nested: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -21,7 +21,7 @@ from podgate.workspace.documents import suggestion, validate
 __all__ = ["Cell", "Pipeline", "Stage", "Track", "expand", "load_pipeline", "read_track"]
 
 # A script sees these only through its placeholders.
-TRAINER_ONLY = {"adapter", "train", "dtype", "quantization", "report_to"}
+TRAINER_ONLY = {"adapter", "train", "dtype", "quantization", "merge", "report_to"}
 NOT_OF_THE_RESULT = {"job_name", "output_dir", "telemetry_sink", "prune"}
 
 

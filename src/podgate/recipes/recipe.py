@@ -12,6 +12,7 @@ from podgate.workspace.config import NAME, Lower, Name, Text, Words
 from podgate.workspace.documents import Section
 
 Method = Literal["sft", "dpo", "ppo", "grpo", "command"]
+SAMPLING = ("ppo", "grpo")
 Optimizer = Literal["adamw", "adamw_8bit", "paged_adamw_8bit", "adafactor", "sgd"]
 Scheduler = Literal[
     "cosine",
@@ -70,6 +71,7 @@ class Adapter(Section):
     dropout: float = Field(0.05, ge=0, lt=1)
     bias: Annotated[Literal["none", "all", "lora_only"], Lower] = "none"
     target_modules: Words | None = None
+    rslora: bool = False
 
     @field_validator("target_modules")
     @classmethod
@@ -92,6 +94,9 @@ class Train(Section):
     optimizer: Annotated[Optimizer, OPTIMIZERS] = "adamw"
     lr_scheduler: Annotated[Scheduler, Lower] = "cosine"
     gradient_checkpointing: bool = False
+    max_new_tokens: int = Field(128, ge=1)
+    share_prefixes: bool = True
+    settings: dict[str, Any] = {}
 
     @model_validator(mode="after")
     def _whole_micro_batches(self) -> Self:
@@ -101,7 +106,42 @@ class Train(Section):
 
 
 class Resources(Section):
-    gpus: int | None = Field(None, ge=0)
+    gpus: int | None = Field(None, ge=0)  # On each pod.
+    nodes: int = Field(1, ge=1)
+    processes: int | None = Field(None, ge=1)  # On each CPU pod.
+    strategy: Annotated[Literal["ddp", "fsdp", "zero2", "zero3"], Lower] = "ddp"
+
+    @property
+    def processes_a_pod(self) -> int:
+        return self.gpus or self.processes or 1
+
+    @model_validator(mode="after")
+    def _fits_the_device(self) -> Self:
+        if self.processes and self.gpus != 0:
+            raise ValueError("`processes` goes with `gpus: 0`; on GPUs there is one process for each")
+        if self.strategy != "ddp" and not self.gpus:
+            raise ValueError(f"{self.strategy} shards a model over GPUs, so `gpus` must say how many")
+        return self
+
+
+class Reward(Section):
+    function: Annotated[str, Field(pattern=r"^.+\.py:[A-Za-z_]\w*$")] | None = None
+    model: Text | None = None
+    builtin: Annotated[Literal["tool_call"] | None, _also(tool_calls="tool_call", tool_call="tool_call")] = (
+        None
+    )
+
+    @property
+    def script(self) -> str | None:
+        return self.function and self.function.rpartition(":")[0]
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if [self.function, self.model, self.builtin].count(None) != 2:
+            raise ValueError(
+                "give exactly one of `function: FILE.py:NAME`, `model: NAME` and `builtin: tool_call`"
+            )
+        return self
 
 
 class Limits(Section):
@@ -131,6 +171,8 @@ class Recipe(Section):
     seed: int = Field(42, ge=0, lt=2**32)
     data: Data | None = None
     adapter: Adapter | None = Adapter()
+    merge: bool = False
+    reward: Reward | None = None
     train: Train = Train()
     gates: DataGates = DataGates()
     resources: Resources = Resources()
@@ -159,6 +201,16 @@ class Recipe(Section):
         is_full = isinstance(given, dict) and given.get("adapter", "") is None
         return {**given, "adapter": "none"} if is_full else given
 
+    @property
+    def script(self) -> str | None:
+        """The file of the lab's own that the stage runs."""
+        return self.command.script if self.command else self.reward.script if self.reward else None
+
+    @field_validator("reward", mode="before")
+    @classmethod
+    def _reward_in_a_word(cls, value: Any) -> Any:
+        return {"function" if ".py" in value else "builtin": value} if isinstance(value, str) else value
+
     @field_validator("adapter", mode="before")
     @classmethod
     def _none_is_a_full_fine_tune(cls, value: Any) -> Any:
@@ -173,4 +225,27 @@ class Recipe(Section):
                 raise ValueError(f"`{key}` is missing, and the method {self.method} needs it")
         if self.prune and not self.archive:
             raise ValueError("`prune` needs `archive`, since an output is deleted only once it is archived")
+        if self.method == "grpo" and not self.reward:
+            raise ValueError("`reward` is missing, and the method grpo needs it")
+        if self.reward and self.method not in SAMPLING:
+            raise ValueError(f"`reward` goes with ppo and grpo, and the method is {self.method}")
+        return self
+
+    @model_validator(mode="after")
+    def _what_the_weights_allow(self) -> Self:
+        resources, train = self.resources, self.train
+        if self.command:
+            if resources.nodes > 1:
+                raise ValueError("a command runs on one pod, so it takes no `nodes`")
+            return self
+        if not self.adapter and (self.merge or self.quantization != "none"):
+            raise ValueError(f"`{'merge' if self.merge else 'quantization'}` needs an adapter")
+        if self.quantization != "none" and resources.strategy in ("fsdp", "zero3"):
+            raise ValueError("4-bit weights cannot be sharded; use the strategy ddp or zero2")
+        world = resources.nodes * resources.processes_a_pod
+        if train.batch_size % (unit := world * (train.micro_batch_size or 1)):
+            raise ValueError(
+                f"train.batch_size is {train.batch_size}, which {world} processes cannot share "
+                f"in equal micro-batches; make it a multiple of {unit}"
+            )
         return self

@@ -8,15 +8,16 @@ from typing import Any
 
 from podgate.agent.findings import Finding
 from podgate.errors import UsageError
-from podgate.recipes.overrides import Override
-from podgate.recipes.recipe import Recipe
+from podgate.recipes.overrides import ELSEWHERE, Override
+from podgate.recipes.recipe import SAMPLING, Recipe, Train
+from podgate.recipes.settings import passed_through
 from podgate.recipes.source import Spelt, invalid, lowered, plain
 from podgate.workspace.documents import Section, suggestion, validate
 
 KEYS = {*Recipe.model_fields, "stages", "sweep"}
 TOP_ONLY = {"name", "status", "blocked_reason", "limits", "archive", "promotion", "stages", "sweep"}
 STAGE_KEYS = KEYS - TOP_ONLY | {"enabled"}
-REPLACED_WHOLE = ("data", "command")
+REPLACED_WHOLE = ("data", "command", "reward")
 SLUG = r"[A-Za-z0-9][A-Za-z0-9._-]{0,39}"
 
 Written = dict[str, Any]
@@ -39,10 +40,12 @@ def tidied(written: Written, known: Iterable[str], where: str) -> Written:
         key: lowered(value, where) if isinstance(value, dict) and key not in ("stages", "sweep") else value
         for key, value in lowered(written, where).items()
     }
-    if isinstance(tidy.get("train"), dict) and "report_to" in tidy["train"]:
-        if "report_to" in tidy:
-            raise invalid(where, "`report_to` is also given under `train`", "Keep one of the two.")
-        tidy["report_to"] = tidy["train"].pop("report_to")
+    for theirs, ours in ELSEWHERE.items():
+        if theirs[-1] in _holder(tidy, theirs):
+            if ours[-1] in _holder(tidy, ours):
+                problem = f"`{'.'.join(ours)}` is also given as `{'.'.join(theirs)}`"
+                raise invalid(where, problem, "Keep one of the two.")
+            Override(ours, _holder(tidy, theirs).pop(theirs[-1])).apply(tidy)
     for key in tidy:
         check_key(key, known, where)
     return tidy
@@ -107,10 +110,15 @@ def resolve_stages(
     resolved: list[Stage] = []
     findings: list[Finding] = []
     any_command = any(_method(written) == "command" for written in merged.values())
+    any_samples = any(_method(written) in SAMPLING for written in merged.values())
     for name in on:
         written = merged[name]
         if any_command and _method(written) != "command" and not said[name].get("command"):
             written.pop("command", None)
+        if any_samples and _method(written) not in SAMPLING and not said[name].get("reward"):
+            written.pop("reward", None)
+        if isinstance(written.get("train"), dict):
+            written["train"] = passed_through(written["train"], Train.model_fields, places[name])
         if resolved:
             _follow(resolved[-1], written, said[name], places[name])
         recipe = validate(Recipe, {**_typed(written), "prune": switches[name].prune}, places[name])
@@ -144,6 +152,11 @@ def aim(override: Override, names: Sequence[str], where: str) -> tuple[str, Over
             return target, Override(rest[length:], override.value)
     fix = f"Write stages.NAME.KEY, where NAME is one of {', '.join(names)}, or a position from 0."
     raise invalid(where, f"{dotted} does not name a key of a stage", fix)
+
+
+def _holder(written: Written, keys: tuple[str, ...]) -> Written:
+    section = written.get(keys[0]) if keys[1:] else written
+    return section if isinstance(section, dict) else {}
 
 
 def _method(written: Written) -> str:

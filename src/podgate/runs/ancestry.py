@@ -57,10 +57,13 @@ def whole_places(lab: Lab, checkpoint: Checkpoint, first: str = "") -> Iterator[
             continue
 
 
-def copy_between(lab: Lab, checkpoint: Checkpoint, source: Place, pod: Pod, folder: str) -> None:
+def copy_sealed(lab: Lab, source: Pod, path: str, target: Pod, folder: str) -> None:
     """Through this machine. The seal goes last."""
-    reader, writer = lab.link(lab.fleet.pod(source.name)), lab.link(pod)
-    seal = reader.remote(files.sha256_of)(posixpath.join(source.path, seals.NAME))
-    for name, sha256 in {**checkpoint.files, seals.NAME: seal}.items():
-        content = partial(reader.remote(files.read), posixpath.join(source.path, name))
+    reader, writer = lab.link(source), lab.link(target)
+    seal, own = (
+        reader.remote(seals.read)(path),
+        reader.remote(files.sha256_of)(posixpath.join(path, seals.NAME)),
+    )
+    for name, sha256 in {**(seal["files"] if seal else {}), seals.NAME: own}.items():
+        content = partial(reader.remote(files.read), posixpath.join(path, name))
         writer.ensure(posixpath.join(folder, name), sha256, content)

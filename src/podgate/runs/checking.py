@@ -17,8 +17,13 @@ from podgate.runs.inputs import check_data
 from podgate.workspace.folder import resolve
 
 FROM_STAGE = "stage:"  # Stands for the base model where a script makes it.
-# The kinds of row that each method takes.
-ROWS = {"sft": ({"chat"}, "chats with an answer")}
+# The kinds of row that each method takes. One that samples its own answers takes the prompt of any.
+ROWS = {
+    "sft": ({"chat"}, "chats with an answer"),
+    "dpo": ({"preference"}, "preferences, with `chosen` and `rejected`"),
+    "ppo": ({"reward"}, "rows with a logged `reward`, unless the recipe has a `reward` of its own"),
+}
+PROMPTS = ({"prompt", "chat", "reward", "preference"}, "prompts or chats")
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,10 @@ class Checked:
     def recipes(self) -> list[Recipe]:
         return [stage.recipe for stage in self.stages.values()]
 
+    @property
+    def nodes(self) -> int:
+        return max(recipe.resources.nodes for recipe in self.recipes)
+
 
 def check_recipe(lab: Lab, path: Path, overrides: Sequence[str], cwd: Path) -> Checked:
     pipeline = load_pipeline(path, overrides, cwd)
@@ -67,6 +76,10 @@ def check_recipe(lab: Lab, path: Path, overrides: Sequence[str], cwd: Path) -> C
             key = "/".join(filter(None, [cell.name, stage.name]))
             stages[key] = CheckedStage(cell, stage.name, recipe, report, base, start)
         findings += _promotion_warnings(stages[key], path)
+    if all(stage.recipe.command for stage in stages.values()):
+        for key in (key for stage in stages.values() for key in stage.recipe.train.settings):
+            fix = "A command takes its settings from command.args."
+            raise UsageError("config.unknown_key", f"{path}: unknown key `train.{key}`", fix)
     findings = list(dict.fromkeys(findings))
     if any(finding.severity != "warning" for finding in findings):
         raise Blocked.by(findings)
@@ -84,25 +97,17 @@ def _registered(lab: Lab, name: str | None) -> Checkpoint | None:
 
 
 def _refuse_unusable(lab: Lab, recipe: Recipe, path: Path, has_input: bool) -> None:
-    def refuse(problem: str, fix: str) -> None:
-        raise UsageError("config.invalid", f"{path}: {problem}", fix)
-
     if recipe.archive:
         lab.fleet.archive(recipe.archive)
-    if recipe.command:
-        if not has_input and not recipe.data and any("input" in names_in(t) for t in recipe.command.texts()):
-            refuse(
-                "the command uses {input}, and no stage comes before it", "Give it `data` or `base_model`."
-            )
-    elif recipe.method not in ROWS or recipe.quantization != "none" or (recipe.resources.gpus or 0) > 1:
-        refuse(
-            "podgate trains by SFT, unquantized, on one GPU at most", "Use `method: command` for the rest."
-        )
+    texts = recipe.command.texts() if recipe.command else ()
+    if not has_input and not recipe.data and any("input" in names_in(text) for text in texts):
+        message = f"{path}: the command uses {{input}}, and no stage comes before it"
+        raise UsageError("config.invalid", message, "Give it `data` or `base_model`.")
 
 
 def _wrong_rows(recipe: Recipe, report: Report) -> Iterator[Finding]:
     for split in report.splits.values() if not recipe.command else ():
-        kinds, wanted = ROWS[recipe.method]
+        kinds, wanted = PROMPTS if recipe.reward else ROWS[recipe.method]
         if other := set(split.scan.kinds) - kinds:
             message = f"{split.source} has {' and '.join(sorted(other))} rows, and {recipe.method.upper()} takes {wanted}"
             yield Finding("data.wrong_kind", "error", message, "Name other data.")

@@ -13,7 +13,7 @@ from podgate.ledger.attempts import Attempt, Ending
 from podgate.ledger.checkpoints import Checkpoint, Place
 from podgate.ledger.runs import Progress
 from podgate.runs import placement
-from podgate.runs.health import telemetry, training_health
+from podgate.runs.health import reward_health, telemetry, training_health
 from podgate.runs.launching import job_folder
 from podgate.runs.losses import parse_losses
 from podgate.runs.training import Training
@@ -94,6 +94,10 @@ def losses_so_far(link: Link, folder: str) -> tuple[list[float | None], list[tup
 def health_of(ending: Ending) -> float | None:
     if any(finding.code == "train.diverged" for finding in ending.findings):
         return 0
+    if rewards := [
+        reward for reward in ending.summary.get("metrics", {}).get("reward", []) if reward is not None
+    ]:
+        return reward_health(rewards)
     return training_health(ending.losses, [loss for _, loss in ending.dev_losses]) if ending.losses else None
 
 

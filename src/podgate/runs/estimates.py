@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from podgate.agent.findings import Finding
-from podgate.runs.manifest import Inputs, StagePlan
-from podgate.runs.surveying import shape_of
+from podgate.runs.manifest import Inputs, StagePlan, shape_of
 
 Rehearsals = Mapping[str, Mapping[str, Any]]
 
@@ -22,6 +21,7 @@ class Estimate:
     cost: float | None
     disk_bytes: int
     complete: bool  # No script is among the stages.
+    sharing: list[str]  # Whether shared prefixes are computed once, and why.
 
 
 def estimate(inputs: Inputs, rehearsals: Rehearsals) -> Estimate | None:
@@ -38,9 +38,10 @@ def estimate(inputs: Inputs, rehearsals: Rehearsals) -> Estimate | None:
     return Estimate(
         **{name: max(found[name] for _, found in measured) for name in largest},
         seconds=3600 * sum(spent for _, spent in hours),
-        cost=None if setup.price_per_hour is None else cost,
+        cost=None if any(setup.rate_for(stage.recipe) is None for stage, _ in hours) else cost,
         disk_bytes=sum(_disk(stage, found) for stage, found in measured),
         complete=len(measured) == len(due),
+        sharing=sorted({found["sharing"]["reason"] for _, found in measured if found.get("sharing")}),
     )
 
 

@@ -33,6 +33,12 @@ def training_health(train: Sequence[float | None], dev: Sequence[float | None] =
     return round(health * (1 if was_finite else IF_EVER_NOT_FINITE), 4)
 
 
+def reward_health(rewards: Sequence[float]) -> float:
+    """A policy's loss hovers about zero whether it learns or not, so what its reward falls short by stands in."""
+    top = max(1.0, *rewards)
+    return training_health([top - reward for reward in rewards])
+
+
 def telemetry(mode: str, losses: Sequence[float | None], health: float) -> dict[str, Any]:
     history = [_finite(loss) for loss in losses]
     first, last = (history[0], history[-1]) if history else (None, None)

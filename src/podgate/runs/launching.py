@@ -30,8 +30,8 @@ class Launch:
     folder: str
     number: int
     claim: Claim
-    # Has them on the pod, and returns their folders: `model`, `adapter`, `resume`, and for a script, `input`.
-    starting_points: Callable[[], Mapping[str, str | None]]
+    # Has them on a pod, and returns their folders: `model`, `adapter`, `resume`, and for a script, `input`.
+    starting_points: Callable[[Pod], Mapping[str, str | None]]
     limit: tuple[float, Stop] | None = None
     mirror: str | None = None
     rehearsal: bool = False
@@ -62,7 +62,7 @@ def output_of(stage: StagePlan, setup: Setup, folder: str) -> str:
 def prepare(lab: Lab, launch: Launch) -> Job:
     """The files go first, so that the GPUs are claimed only for the work."""
     pod, recipe = pod_of(lab, launch.setup), launch.stage.recipe
-    link, points = lab.link(pod), launch.starting_points()
+    link, points = lab.link(pod), launch.starting_points(pod)
     data = {
         name: send_data(link, data_store(lab.fleet) / f"{file.sha256}.jsonl", file.sha256)
         for name, file in launch.stage.data.items()
@@ -75,9 +75,10 @@ def prepare(lab: Lab, launch: Launch) -> Job:
     else:
         send_bundle(lab, link, launch.manifest["bundle"])
         places = {name: points.get(name) for name in ("model", "adapter", "resume")}
+        function = launch.setup.scripts[recipe.script] if recipe.script else None
         link.put_json(
             f"{launch.folder}/{run_folder.LAUNCH}",
-            {"format": 1, "python": python["prefix"], "data": data, **places},
+            {"format": 1, "python": python["prefix"], "data": data, "reward_script": function, **places},
         )
         # -I keeps the user's site-packages and the current folder off the import path.
         program = [python["executable"], "-I", "-u", bundle_path(pod, launch.manifest["bundle"])]
@@ -105,13 +106,14 @@ def _preflight(lab: Lab, launch: Launch, script: command.Command | None) -> None
         raise PodLost.by(health.findings)
     if found := placement.obstacles([recipe], health):
         raise Blocked.by(found)
-    if script and recipe.command:
-        approved = launch.setup.scripts[recipe.command.script]
+    if recipe.script:
+        approved = launch.setup.scripts[recipe.script]
         if link.remote(command.inspect, 120)(link.site, [approved["path"]], [])["script"] != approved:
             message = f"{approved['path']}, or the commit of its checkout, has changed since the approval"
             raise Blocked(
                 "command.modified", message, "Start a new run. It skips the sealed stages.", link.pod.name
             )
+    if script:
         link.remote(command.make_way)(script, launch.number)
 
 

@@ -1,6 +1,7 @@
 """What an approval to train covers, and the manifest that each stage gets from it."""
 
 import datetime
+import hashlib
 import math
 import subprocess
 from pathlib import Path
@@ -10,8 +11,16 @@ from pydantic import BaseModel
 
 from podgate.ledger.checkpoints import Checkpoint
 from podgate.ledger.gates import Operation
+from podgate.ledger.plan import differences
 from podgate.recipes.recipe import Recipe
 from podgate.workspace.config import Archive
+
+# These change neither what a probe answers nor how much memory and time a step takes.
+NOT_OF_THE_SHAPE: Any = {
+    "seed": True,
+    "job_name": True,
+    "train": {"learning_rate", "epochs", "max_steps", "warmup_steps", "weight_decay", "lr_scheduler"},
+}
 
 
 class DataFile(BaseModel):
@@ -30,6 +39,7 @@ class StagePlan(BaseModel):
     data: dict[str, DataFile]
     dataset: str | None
     base_model: dict[str, str | None] | None
+    reward_model: dict[str, str | None] | None = None
     start: str | None  # The registered model that a cell's first stage starts from.
     fingerprint: str  # Of all that decides the result, the earlier stages included.
     sealed: str | None = None  # An earlier run's result, for which this stage is skipped.
@@ -61,6 +71,10 @@ class Setup(BaseModel):
     bf16: bool = False
     optimizers: list[str] = []
     scripts: dict[str, dict[str, Any]] = {}
+    peers: list["Setup"] = []  # The other pods of a run on several.
+
+    def peers_for(self, recipe: Recipe) -> list["Setup"]:
+        return self.peers[: recipe.resources.nodes - 1]
 
     def gpus_for(self, recipe: Recipe) -> int:
         """What the recipe asks for. If it does not say: one GPU where the pod has any."""
@@ -69,7 +83,17 @@ class Setup(BaseModel):
     def rate_for(self, recipe: Recipe) -> float | None:
         """The price of an hour, for the run's share of the pod's GPUs."""
         share = self.gpus_for(recipe) / len(self.gpus) if self.gpus_for(recipe) and self.gpus else 1
-        return None if self.price_per_hour is None else self.price_per_hour * share
+        rates = [peer.rate_for(recipe) for peer in self.peers_for(recipe)]
+        if self.price_per_hour is None or None in rates:
+            return None
+        return self.price_per_hour * share + sum(filter(None, rates))
+
+    def unlike(self, other: "Setup", recipe: Recipe) -> str:
+        """What would make the recipe run otherwise here than there. Paths may differ."""
+        theirs, ours = (
+            {**one.environment(recipe), "python": None, "reward_script": None} for one in (other, self)
+        )
+        return ", ".join(f"{name} is {a} and not {b}" for name, (b, a) in differences(theirs, ours).items())
 
     def environment(self, recipe: Recipe) -> dict[str, Any]:
         """The part of a manifest that depends on the pod."""
@@ -85,6 +109,9 @@ class Setup(BaseModel):
             **told,
             "dtype": dtype if gpus and (dtype != "bfloat16" or self.bf16) else "float32",
             "optimizer": optimizer if runs else "adamw",
+            "processes": recipe.resources.processes_a_pod,
+            "nodes": recipe.resources.nodes,
+            "reward_script": self.scripts[recipe.script] if recipe.script else None,
         }
 
 
@@ -97,11 +124,18 @@ class Inputs(BaseModel):
     bundle: str
     allowed: list[str]
 
+    def all_pods(self) -> dict[str, Setup]:
+        return {one.pod: one for setup in self.pods.values() for one in (setup, *setup.peers)}
+
     def cells(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
         for key, stage in self.stages.items():
             found.setdefault(stage.cell, []).append(key)
         return found
+
+
+def shape_of(recipe: Recipe) -> str:
+    return hashlib.sha256(recipe.model_dump_json(exclude=NOT_OF_THE_SHAPE).encode()).hexdigest()[:12]
 
 
 def manifest_of(
@@ -120,6 +154,8 @@ def manifest_of(
         "seed": stage.recipe.seed,
         "effective_batch": None if stage.recipe.command else stage.recipe.train.batch_size,
         "pod": setup.pod,
+        "peers": [peer.pod for peer in setup.peers_for(stage.recipe)],
+        "sharing": context["rehearsals"].get(shape_of(stage.recipe), {}).get("sharing"),
         **environment,
         "gpu_names": sorted(set(setup.gpus)) if environment["gpus"] else [],
         **{name: context[name] for name in ("recipe_file", "overrides", "extra")},

@@ -67,6 +67,16 @@ def rank(lab: Lab, recipes: Sequence[Recipe], examined: Sequence[PodHealth]) -> 
     )
 
 
+def nodes_for(nodes: int, candidates: Sequence[Candidate], refusals: Sequence[Finding]) -> list[Candidate]:
+    if len(candidates) < nodes:
+        message = f"The run needs {nodes} pods, and {len(candidates)} of those offered fit it"
+        too_few = Finding(
+            "nodes.too_few", "error", message, "Name more with --pod, or lower resources.nodes."
+        )
+        raise Blocked.by([*refusals, too_few])
+    return list(candidates[:nodes])
+
+
 def enough_for(cells: int, candidates: Sequence[Candidate]) -> list[Candidate]:
     """The first that have room for all cells, or else all that have room and some that are busy."""
     for count in range(1, len(candidates) + 1):

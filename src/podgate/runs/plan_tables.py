@@ -12,8 +12,8 @@ from podgate.ledger.plan import differences
 from podgate.report.document import Section, count, facts
 from podgate.runs.checking import Checked
 from podgate.runs.estimates import Estimate
-from podgate.runs.manifest import Inputs, Setup, StagePlan
-from podgate.runs.surveying import Survey, shape_of
+from podgate.runs.manifest import Inputs, Setup, StagePlan, shape_of
+from podgate.runs.surveying import Survey
 from podgate.runs.tokens import sample_section
 
 MOST_LINES = 12
@@ -68,13 +68,25 @@ def _stage(stage: StagePlan, setup: Setup) -> dict[str, Any]:
         }
     assert model
     train, adapter = recipe.train, recipe.adapter
-    weights = f"LoRA rank {adapter.rank}, alpha {adapter.alpha:g}" if adapter else "all weights"
+    weights = "all weights"
+    if adapter:
+        weights = f"{'rsLoRA' if adapter.rslora else 'LoRA'} rank {adapter.rank}, alpha {adapter.alpha:g}"
+        weights += " on a 4-bit base" * (recipe.quantization == "4bit") + ", then merged" * recipe.merge
+    if peers := [peer.pod for peer in setup.peers_for(recipe)]:
+        device += f" on each of {', '.join([setup.pod, *peers])}"
+    if (processes := real["processes"] * real["nodes"]) > 1:
+        device += f", {processes} processes by {recipe.resources.strategy}"
+    reward = recipe.reward and (recipe.reward.function or recipe.reward.model or "the tool-call scorer")
     return {
         "Model": " at ".join(
             filter(None, [model["name"], (model["revision"] or model["digest"] or "")[:10]])
         ),
         "Starts from": stage.resume_from or stage.start,
         "Method": f"{recipe.method.upper()}, {weights}, seed {recipe.seed}",
+        "Reward": f"{reward}, on samples of up to {train.max_new_tokens} tokens"
+        if reward
+        else "as logged in the data: an off-policy update" * (recipe.method == "ppo") or None,
+        "Settings": ", ".join(f"{key}={value}" for key, value in train.settings.items()) or None,
         "Steps": f"{stage.steps:,} ({stage.steps / stage.steps_a_pass:.1f} epochs), "
         f"{count(train.batch_size, 'row')} each, learning rate {train.learning_rate:g}",
         "Runs on": f"{device}, {real['dtype']}, in {real['python']['prefix']}",
@@ -112,9 +124,8 @@ def _whole(checked: Checked, inputs: Inputs, surveys: Sequence[Survey]) -> dict[
     }
     allowed = f", with {', '.join(inputs.allowed)} allowed" if inputs.allowed else ""
     checks = ["pod", *(["data"] if any(r.data for r in checked.recipes) else [])]
-    checks += ["libraries", "model", "tokens"] * bool(surveys[0].answers) + ["script"] * bool(
-        surveys[0].setup.scripts
-    )
+    checks += ["libraries", "model", "tokens"] * bool(surveys[0].answers)
+    checks += ["script"] * bool(surveys[0].setup.scripts)
     return {
         "Pod" if len(pods) == 1 else "Pods, as they come free": ", ".join(
             f"{pod.name} ({pod.place}" + (f", {pod.price_per_hour:g} an hour)" if pod.price_per_hour else ")")
@@ -142,6 +153,7 @@ def _rehearsal(inputs: Inputs, expected: Estimate | None) -> list[Section]:
         if expected.cost is None
         else f"about {expected.cost:.2f}",
         "Disk": f"about {humanize.naturalsize(expected.disk_bytes)}",
+        "Shared prefixes": "; ".join(expected.sharing) or None,
     }
     return [facts("Rehearsal", told)]
 

@@ -20,7 +20,18 @@ from podgate.runs.probe import trainer_bundle
 from podgate.runs.surveying import Survey
 
 # The keys of a recipe that decide its result. Data and base model count by their hashes.
-DECISIVE = {"method", "seed", "dtype", "quantization", "adapter", "train", "resources", "command"}
+DECISIVE = {
+    "method",
+    "seed",
+    "dtype",
+    "quantization",
+    "adapter",
+    "merge",
+    "reward",
+    "train",
+    "resources",
+    "command",
+}
 
 
 def inputs_of(lab: Lab, checked: Checked, surveys: Sequence[Survey]) -> Inputs:
@@ -34,7 +45,7 @@ def inputs_of(lab: Lab, checked: Checked, surveys: Sequence[Survey]) -> Inputs:
         track=checked.pipeline.name,
         recipe_sha256=checked.pipeline.sha256,
         stages=stages,
-        pods={survey.setup.pod: _as_used(survey.setup, checked) for survey in surveys},
+        pods=_as_nodes([_as_used(survey.setup, checked) for survey in surveys], checked),
         archives={r.archive: lab.fleet.archive(r.archive) for r in checked.recipes if r.archive},
         bundle=trainer_bundle().sha256,
         allowed=lab.fleet.policy.allow,
@@ -123,13 +134,14 @@ def context_of(checked: Checked, surveys: Sequence[Survey]) -> dict[str, Any]:
 
 
 def paths_used(lab: Lab, inputs: Inputs, run_id: str) -> dict[str, list[str]]:
-    used: dict[str, set[str]] = {name: set() for name in inputs.pods}
+    used: dict[str, set[str]] = {name: set() for name in inputs.all_pods()}
     for key, stage in inputs.stages.items():
-        for name, setup in inputs.pods.items():
-            if stage.base_model and str(stage.base_model["name"]).startswith("/"):
-                used[name].add(str(stage.base_model["name"]))
+        for name, setup in inputs.all_pods().items():
+            models = (str(pin["name"]) for pin in (stage.base_model, stage.reward_model) if pin)
+            used[name].update(model for model in models if model.startswith("/"))
+            if stage.recipe.script:
+                used[name].add(setup.scripts[stage.recipe.script]["path"])
             if stage.recipe.command:
-                used[name].add(setup.scripts[stage.recipe.command.script]["path"])
                 used[name].add(output_of(stage, setup, stage_folder(setup, run_id, key)))
         for parent in filter(None, (stage.start, stage.sealed)):
             for place in lab.ledger.checkpoints.get(parent).held("pod"):
@@ -140,12 +152,13 @@ def paths_used(lab: Lab, inputs: Inputs, run_id: str) -> dict[str, list[str]]:
 def _stage_plan(stage: CheckedStage, survey: Survey, earlier: StagePlan | None) -> StagePlan:
     recipe, splits = stage.recipe, stage.data.splits if stage.data else {}
     model = survey.models.get(stage.base_model or "")
+    judge = survey.models[recipe.reward.model] if recipe.reward and recipe.reward.model else None
     start = stage.start.id if stage.start and not earlier else None
     decisive = [
         recipe.model_dump(include=DECISIVE - ({"adapter", "train"} if recipe.command else set())),
         {name: path.stem for name, path in stage.frozen.items()},
-        model and (model["revision"] or model["digest"] or model["name"]),
-        recipe.command and [survey.setup.scripts[recipe.command.script]["sha256"], _values_used(stage)],
+        [pin and (pin["revision"] or pin["digest"] or pin["name"]) for pin in (model, judge)],
+        recipe.script and [survey.setup.scripts[recipe.script]["sha256"], _values_used(stage)],
         earlier.fingerprint if earlier else start,
     ]
     return StagePlan(
@@ -157,6 +170,7 @@ def _stage_plan(stage: CheckedStage, survey: Survey, earlier: StagePlan | None) 
         data={name: DataFile(sha256=split.sha256, rows=split.scan.rows) for name, split in splits.items()},
         dataset=stage.data.dataset if stage.data else None,
         base_model=model,
+        reward_model=judge,
         start=start,
         fingerprint=hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest(),
     )
@@ -169,6 +183,13 @@ def _values_used(stage: CheckedStage) -> dict[str, str]:
     }
 
 
+def _as_nodes(setups: list[Setup], checked: Checked) -> dict[str, Setup]:
+    """A run on several pods has the first as its home, and the others as that one's peers."""
+    if checked.nodes > 1:
+        setups = [setups[0].model_copy(update={"peers": setups[1:]})]
+    return {setup.pod: setup for setup in setups}
+
+
 def _as_used(setup: Setup, checked: Checked) -> Setup:
     """A venv that the run does not use may change without voiding the approval."""
     used = {"command" if recipe.command else "trainer" for recipe in checked.recipes}
@@ -179,7 +200,12 @@ def _refuse_other_adapter(lab: Lab, stage: CheckedStage, earlier: StagePlan | No
     before = earlier.recipe if earlier else None
     if not earlier and (adapter := weights_of(lab.ledger, stage.start)[1]):
         before = Recipe(**adapter.manifest["recipe"])
-    if before and before.adapter and stage.recipe.adapter and not (before.command or stage.recipe.command):
+    if (
+        before
+        and before.adapter
+        and stage.recipe.adapter
+        and not (before.merge or before.command or stage.recipe.command)
+    ):
         old, new = (
             recipe.adapter.model_dump(exclude={"dropout"})
             for recipe in (before, stage.recipe)
@@ -187,7 +213,7 @@ def _refuse_other_adapter(lab: Lab, stage: CheckedStage, earlier: StagePlan | No
         )
         if old != new:
             message = f"{stage.name or 'The run'} goes on training an adapter with {old}, and asks for {new}"
-            raise UsageError("config.invalid", message, "Give both the same adapter, or use `adapter: none`.")
+            raise UsageError("config.invalid", message, "Give both the same adapter, or merge the first.")
 
 
 def _can_be_had(lab: Lab, checkpoint: Checkpoint) -> bool:

@@ -52,6 +52,13 @@ def sections_of(training: Training, result: dict[str, Any]) -> list[Section]:
         "Loss": f"{_number(losses[0])} at the first step, {_number(losses[-1])} at the last"
         if losses
         else None,
+        **{
+            "KL"
+            if name == "kl"
+            else name.title(): f"{_number(values[0])} at the first step, {_number(values[-1])} at the last"
+            for name, values in result["metrics"].items()
+        },
+        "Shared prefixes": result["sharing"] and result["sharing"]["reason"],
         "Dev loss": _number(result["dev_loss"]) or None,
         "Health": _number(result["health"], 2) or None,
         "Cost": _number(result["cost"], 2) or None,
@@ -112,6 +119,8 @@ def _stage(training: Training, key: str) -> dict[str, Any]:
         "checkpoint": checkpoint and checkpoint.id,
         "output": ending.summary.get("adapter_dir"),
         "losses": ending.losses,
+        "metrics": ending.summary.get("metrics", {}),
+        "sharing": ending.summary.get("sharing"),
         "dev_loss": ending.summary.get("eval_loss"),
         "train_seconds": ending.summary.get("train_seconds"),
         "resumed_from": ending.summary.get("resumed_from"),

@@ -159,7 +159,9 @@ def _setup_elsewhere(lab: Lab, training: Training, attempt: Attempt, pod: str) -
     recipes = [training.stages[key].recipe for key in keys[keys.index(attempt.stage) :]]
     if pod in training.inputs.pods:
         setup = training.inputs.pods[pod]
-    elif any(recipe.command for recipe in recipes):
+    elif before.peers:
+        raise Blocked("resume.differs", "A run on several pods goes on only on those pods", AFRESH, pod)
+    elif any(recipe.script for recipe in recipes):
         raise Blocked("resume.differs", f"The run's scripts were not approved on {pod}", AFRESH, pod)
     else:
         health = examine(lab, lab.fleet.pod(pod), "write")
@@ -180,9 +182,7 @@ def _setup_elsewhere(lab: Lab, training: Training, attempt: Attempt, pod: str) -
                 "resume.differs", f"{pin['name']} has other files on {pod}", "Choose another pod.", pod
             )
     for recipe in recipes:
-        old, new = ({**one.environment(recipe), "python": None} for one in (before, setup))
-        if changed := differences(old, new):
-            listed = ", ".join(f"{name} is {now} and not {then}" for name, (then, now) in changed.items())
+        if listed := setup.unlike(before, recipe):
             raise Blocked(
                 "resume.differs", f"The pod differs from the manifest: {listed}", "Sync it first.", pod
             )

@@ -1,16 +1,16 @@
 """Find out what a pod would really run a recipe with: interpreter, libraries, model and scripts."""
 
+import dataclasses
 import hashlib
 import json
-import posixpath
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from podgate.agent import command, files
+from podgate.agent import files
 from podgate.agent.environment import interpreter
-from podgate.agent.findings import Finding, demote, from_json
+from podgate.agent.findings import Finding
 from podgate.errors import Blocked, UsageError
 from podgate.fleet.health import PodHealth
 from podgate.fleet.inventory import Pod
@@ -20,17 +20,11 @@ from podgate.recipes.recipe import Recipe
 from podgate.runs import placement
 from podgate.runs.ancestry import weights_of
 from podgate.runs.checking import FROM_STAGE, Checked, CheckedStage
-from podgate.runs.manifest import Setup
+from podgate.runs.manifest import Setup, shape_of
 from podgate.runs.probe import probe
+from podgate.runs.scripts import inspect_script
 from podgate.runs.tokens import problems_of
 from podgate.workspace.folder import resolve
-
-# These change neither what a probe answers nor how much memory and time a step takes.
-NOT_OF_THE_SHAPE: Any = {
-    "seed": True,
-    "job_name": True,
-    "train": {"learning_rate", "epochs", "max_steps", "warmup_steps", "weight_decay", "lr_scheduler"},
-}
 
 
 @dataclass
@@ -42,21 +36,18 @@ class Survey:
     findings: list[Finding] = field(default_factory=list)
 
 
-def shape_of(recipe: Recipe) -> str:
-    return hashlib.sha256(recipe.model_dump_json(exclude=NOT_OF_THE_SHAPE).encode()).hexdigest()[:12]
-
-
 def survey(lab: Lab, checked: Checked, health: PodHealth, bring: Callable[[Checkpoint], str]) -> Survey:
     """`bring` has a registered model on the pod, and says where."""
     found = Survey(health, bare_setup(health))
     for stage in checked.stages.values():
-        if stage.recipe.command:
+        if stage.recipe.script:
             _inspect_script(lab, found, stage, checked.pipeline.path)
-        elif shape_of(stage.recipe) not in found.answers:
+        if not stage.recipe.command and shape_of(stage.recipe) not in found.answers:
             _probe(lab, found, stage, checked.pipeline.path, bring)
     found.findings = list(dict.fromkeys(found.findings))
     if problems := [finding for finding in found.findings if finding.severity != "warning"]:
-        raise (UsageError if all(f.code == "model.unknown" for f in problems) else Blocked).by(problems)
+        is_recipes_fault = all(f.code == "model.unknown" or f.code.startswith("config.") for f in problems)
+        raise (UsageError if is_recipes_fault else Blocked).by(problems)
     return found
 
 
@@ -110,9 +101,25 @@ def _probe(
         )
     elif stage.start:
         asked, pin = _registered_base(lab, stage.start, bring)
-    request = {**asked, "max_length": recipe.train.max_length, "recipe": recipe.model_dump()}
+    reward, is_sound = recipe.reward, all(finding.severity == "warning" for finding in found.findings)
+    request = {
+        **asked,
+        "max_length": recipe.train.max_length,
+        "recipe": recipe.model_dump(),
+        "processes": recipe.resources.nodes * recipe.resources.processes_a_pod,
+        "reward_model": _model_name(reward.model, path, pod) if reward and reward.model else None,
+        # A file that has failed its checks is not imported.
+        "reward_script": found.setup.scripts[recipe.script] if recipe.script and is_sound else None,
+    }
     found.answers[shape_of(recipe)] = answer = probe(lab, lab.link(pod), request, stage.frozen)
-    found.findings += note_probe(found.setup, answer, recipe)
+    found.findings += [
+        dataclasses.replace(f, message=f"{path}{f', stage {stage.name}' if stage.name else ''}: {f.message}")
+        if f.code.startswith("config.")
+        else f
+        for f in note_probe(found.setup, answer, recipe)
+    ]
+    if reward and reward.model:
+        found.models[reward.model] = answer["reward_model"]
     found.models[stage.base_model] = pin or answer["model"]
     if pod.trainer_venv and any(
         files.within(pod.trainer_venv, f) for f in found.health.site["policy"]["stale"]
@@ -143,33 +150,13 @@ def _model_name(name: str, recipe_file: Path, pod: Pod) -> str:
 
 
 def _inspect_script(lab: Lab, found: Survey, stage: CheckedStage, recipe_file: Path) -> None:
-    assert stage.recipe.command
-    pod, written = found.health.pod, stage.recipe.command.script
-    link, ours = lab.link(pod), resolve(written, recipe_file)
-    words = [*stage.recipe.command.texts(), *stage.cell.values.values()]
-    inspected = link.remote(command.inspect, 120)(link.site, list(_places(written, ours, pod)), words)
-    problems = from_json(inspected["findings"], pod.name)
-    script = inspected["script"]
-    if script is None:
-        raise Blocked.by(problems)
-    if not problems and ours.is_file() and files.sha256_of(str(ours)) != script["sha256"]:
-        message = f"{script['path']} is not the same as {ours}, beside the recipe"
-        problems.append(
-            Finding("command.differs", "error", message, "Push it, and run `podgate sync`.", pod.name)
-        )
-    found.findings += demote(problems, lab.fleet.policy.allow)
-    found.setup.scripts[written] = dict(script)
-    if stage.base_model and not stage.base_model.startswith(FROM_STAGE):
+    assert stage.recipe.script
+    pod, given = found.health.pod, stage.recipe.command
+    words = [*given.texts(), *stage.cell.values.values()] if given else []
+    found.setup.scripts[stage.recipe.script], problems = inspect_script(
+        lab, pod, stage.recipe.script, recipe_file, words
+    )
+    found.findings += problems
+    if given and stage.base_model and not stage.base_model.startswith(FROM_STAGE):
         name = _model_name(stage.base_model, recipe_file, pod)
         found.models.setdefault(stage.base_model, {"name": name, "revision": None, "digest": None})
-
-
-def _places(written: str, ours: Path, pod: Pod) -> Iterator[str]:
-    """Beside the recipe, then at that place in the pod's checkout, then from the top of that checkout."""
-    home = pod.project or pod.workspace
-    top = next((folder for folder in ours.parents if (folder / ".git").exists()), None)
-    if pod.address is None:
-        yield str(ours)
-    elif top and not written.startswith("/"):
-        yield posixpath.join(home, ours.relative_to(top).as_posix())
-    yield posixpath.join(home, written)

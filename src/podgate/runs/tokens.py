@@ -1,14 +1,9 @@
 """Check data with a model's own tokenizer, through the trainer's encoder on a pod."""
 
-import hashlib
-import json
-from pathlib import Path
 from typing import Any
 
-from podgate.agent import files
 from podgate.agent.findings import Finding
-from podgate.data.checking import Report, Split
-from podgate.data.records import canonical
+from podgate.data.checking import Report
 from podgate.fleet.lab import Lab
 from podgate.report.document import Section
 from podgate.runs.probe import probe
@@ -30,16 +25,12 @@ def check_tokens(
                 "Remove it first.",
             )
         ]
-    chats = {name: _as_chats(split) for name, split in report.splits.items() if name != "eval"}
-    if None in chats.values():
-        message = "Only rows with an assistant's answer can be checked with a tokenizer"
+    sent = {name: split for name, split in report.splits.items() if name != "eval"}
+    if any("text" in split.scan.kinds for split in sent.values()):
+        message = "Plain text has no turns, so it cannot be checked with a chat template"
         return {}, [Finding("data.untokenized", "unknown", message, "Leave --model out.")]
-    answer = probe(
-        lab,
-        link,
-        {"base_model": model, "max_length": max_length},
-        {name: path for name, path in chats.items() if path},
-    )
+    frozen = {name: split.frozen for name, split in sent.items() if split.frozen}
+    answer = probe(lab, link, {"base_model": model, "max_length": max_length}, frozen)
     return {key: answer.get(key) for key in ("tokens", "sample")}, problems_of(answer, link.pod.name)
 
 
@@ -65,23 +56,3 @@ def sample_section(sample: dict[str, Any] | None) -> list[Section]:
             lines=shown.split("\n"),
         )
     ]
-
-
-def _as_chats(split: Split) -> Path | None:
-    """The frozen rows, with a preference as its two sides."""
-    assert split.frozen
-    if set(split.scan.kinds) <= {"chat", "reward"}:
-        return split.frozen
-    if set(split.scan.kinds) != {"preference"}:
-        return None
-    lines = []
-    with split.frozen.open("rb") as frozen:
-        for row in map(json.loads, frozen):
-            sides = (row["prompt_messages"] + row[side] for side in ("chosen", "rejected"))
-            lines += [
-                canonical({"line": row["line"], "tools": row.get("tools"), "messages": side})
-                for side in sides
-            ]
-    path = split.frozen.with_name(f"{hashlib.sha256(b''.join(lines)).hexdigest()}.jsonl")
-    files.write_atomically(str(path), lines)
-    return path

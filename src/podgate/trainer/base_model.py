@@ -67,11 +67,21 @@ def load_tokenizer(name: str, folder: Path) -> Any:
     return tokenizer
 
 
-def load_weights(folder: Path, dtype: str, device: str, config: Any = None) -> Any:
-    from transformers import AutoModelForCausalLM
+def load_weights(
+    folder: Path, dtype: str, device: str, config: Any = None, *, quantized: bool = False
+) -> Any:
+    from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
+    more = {}
+    if quantized:
+        more["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_use_double_quant=True,
+            bnb_4bit_compute_dtype=dtype,
+        )
     return AutoModelForCausalLM.from_pretrained(
-        folder, config=config, dtype=dtype, device_map=device, trust_remote_code=False
+        folder, config=config, dtype=dtype, device_map=device, trust_remote_code=False, **more
     )
 
 

@@ -7,7 +7,6 @@ it carries a copy of that one's weights.
 from __future__ import annotations
 
 import shutil
-from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from transformers import TrainerCallback, TrainerState
 
 from podgate.agent import seals
 from podgate.agent.files import holds, read_text
-from podgate.trainer import output
+from podgate.trainer import output, ranks
 from podgate.trainer.attempt import Attempt, damaged_checkpoint, verified_checkpoint
 from podgate.trainer.base_model import Pin
 from podgate.trainer.history import History
@@ -25,7 +24,6 @@ from podgate.trainer.progress import Progress
 SAVE_EVERY_SECONDS = 15 * 60
 # Two folders deep, because Trainer loads an adapter in a subfolder as a second adapter.
 CARRIED = Path("best", "weights")
-WEIGHT_FILES = ("*.safetensors", "*.safetensors.index.json", "*config.json")
 
 
 class Checkpoints(TrainerCallback):
@@ -34,6 +32,7 @@ class Checkpoints(TrainerCallback):
     ) -> None:
         self._folder = attempt.folder / "checkpoints"
         self._fingerprint = attempt.manifest["fingerprint"]
+        self._manifest = attempt.manifest
         self._settings = attempt.recipe["train"]
         self._has_dev = bool(attempt.manifest["data"].get("dev"))
         self._base = base
@@ -79,6 +78,9 @@ class Checkpoints(TrainerCallback):
         folder = self._folder / f"checkpoint-{step}"
         history.best_step = history.best_with_present()
         wait_for_everyone()
+        ranks.gather_files(folder, self._manifest)
+        if ranks.rank() and not ranks.local_rank():
+            shutil.rmtree(folder, ignore_errors=True)
         if state.is_world_process_zero:
             if history.best_step not in (None, step):
                 self._carry_best(folder / CARRIED)
@@ -105,7 +107,7 @@ class Checkpoints(TrainerCallback):
         target.mkdir(parents=True)
         for name, sha256 in seal["files"].items():
             file = Path(newest, name)
-            if file.parent != source or not any(fnmatch(file.name, pattern) for pattern in WEIGHT_FILES):
+            if file.parent != source or not output.is_weight_file(file.name):
                 continue
             if not file.is_file() or not holds(str(shutil.copyfile(file, target / file.name)), sha256):
                 raise damaged_checkpoint(newest)

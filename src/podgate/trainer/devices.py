@@ -4,9 +4,9 @@ import os
 import resource
 import sys
 
+from podgate.agent.run_folder import NO_CUDA
+from podgate.trainer import ranks
 from podgate.trainer.problems import Problem
-
-NO_CUDA = "blocked_no_cuda"
 
 
 def claim(device: str) -> None:
@@ -14,8 +14,8 @@ def claim(device: str) -> None:
     if device == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
         return
-    # TRL refuses a single process that sees several GPUs.
-    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    if not ranks.is_launched():  # TRL refuses a single process that sees several GPUs.
+        os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
 
     import torch
 
@@ -25,6 +25,12 @@ def claim(device: str) -> None:
             f"The run needs a GPU, and torch {torch.__version__} finds none that it can use.",
             "Check nvidia-smi and torch's CUDA build on the pod, or set resources.gpus to 0 for a CPU pod.",
         )
+    torch.cuda.set_device(ranks.local_rank())
+
+
+def own(device: str) -> str:
+    """This process's device, as torch names it."""
+    return f"cuda:{ranks.local_rank()}" if device == "cuda" else device
 
 
 def peak_memory_bytes(device: str) -> int:

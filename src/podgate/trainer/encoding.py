@@ -6,12 +6,12 @@ import contextlib
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from podgate.trainer.problems import Problem
-from podgate.trainer.turns import Conversation, Template, Unencodable
+from podgate.trainer.turns import Conversation, Template, Unencodable, normalised
 
 IGNORED = -100
 LINES_SHOWN = 5
@@ -19,8 +19,52 @@ LINES_SHOWN = 5
 
 @dataclass(frozen=True)
 class Example:
+    """A conversation, with labels on the tokens that are scored."""
+
     input_ids: list[int]
     labels: list[int]
+
+    @property
+    def sequences(self) -> list[Example]:
+        return [self]
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Each side is the prompt and its own turns. Answers within the prompt have no labels."""
+
+    chosen: Example
+    rejected: Example
+
+    @property
+    def sequences(self) -> list[Example]:
+        return [self.chosen, self.rejected]
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A logged conversation, and the reward that it got."""
+
+    example: Example
+    reward: float
+
+    @property
+    def sequences(self) -> list[Example]:
+        return [self.example]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What a sample starts from. `answer` is the row's own last answer, where it has one."""
+
+    input_ids: list[int]
+    messages: list[dict[str, Any]]
+    answer: dict[str, Any] | None
+    row: dict[str, Any]
+
+    @property
+    def sequences(self) -> list[Example]:
+        return [Example(self.input_ids, [IGNORED] * len(self.input_ids))]
 
 
 @dataclass(frozen=True)
@@ -31,15 +75,28 @@ class Question:
     answer: list[int]
 
 
+if TYPE_CHECKING:  # The probe must start on Python 3.8, to say that it is too old.
+    Item = Example | Pair | Scored | Prompt
+
+
+def form_of(recipe: dict[str, Any] | None) -> str:
+    """The method of `Encoder` that makes a recipe's items. With no recipe, each row's own shape decides."""
+    if recipe is None:
+        return "as_shaped"
+    if recipe["reward"]:
+        return "prompt"
+    return {"sft": "example", "dpo": "pair", "ppo": "scored"}[recipe["method"]]
+
+
 class Encoder:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         self._template = Template(tokenizer)
 
-    def example(self, row: dict[str, Any]) -> Example:
-        """The row through its last answer, with labels on the assistant's turns only."""
+    def example(self, row: dict[str, Any], given: int = 0) -> Example:
+        """The row through its last answer, with labels on the assistant's turns after the first `given` messages."""
         conversation = Conversation(self._template, row)
-        spans = conversation.answer_spans()
+        spans = conversation.answer_spans(given)
         # The template has already written any start token.
         tokens = self._tokenizer(
             conversation.text[: spans[-1][1]], add_special_tokens=False, return_offsets_mapping=True
@@ -60,17 +117,42 @@ class Encoder:
         ]
         return Example(tokens["input_ids"], labels)
 
+    def pair(self, row: dict[str, Any]) -> Pair:
+        prompt = row["prompt_messages"]
+        chosen, rejected = (
+            self.example({**row, "messages": prompt + row[side]}, len(prompt))
+            for side in ("chosen", "rejected")
+        )
+        if chosen == rejected:
+            raise Unencodable("the chat template makes the same tokens of both sides", "data.same_sides")
+        return Pair(chosen, rejected)
+
+    def scored(self, row: dict[str, Any]) -> Scored:
+        return Scored(self.example(row), row["reward"])
+
+    def prompt(self, row: dict[str, Any]) -> Prompt:
+        messages = list(map(normalised, row.get("prompt") or row["messages"]))
+        answer = messages.pop() if messages[-1]["role"] == "assistant" else None
+        asked = {**row, "messages": [*messages, {"role": "assistant", "content": "."}]}
+        text = Conversation(self._template, asked).last_prompt()
+        return Prompt(self._tokenizer(text, add_special_tokens=False)["input_ids"], messages, answer, row)
+
+    def as_shaped(self, row: dict[str, Any]) -> Item:
+        if "prompt_messages" in row:
+            return self.pair(row)
+        return self.prompt(row) if "prompt" in row else self.example(row)
+
     def question(self, row: dict[str, Any]) -> Question:
         conversation = Conversation(self._template, row)
         start, end = conversation.answer_spans()[-1]
         texts = [conversation.last_prompt(), conversation.text[start:end]]
         return Question(*self._tokenizer(texts, add_special_tokens=False)["input_ids"])
 
-    def sample(self, path: str) -> dict[str, Any] | None:
+    def sample(self, path: str, form: str = "example") -> dict[str, Any] | None:
         """The first row that can be encoded, as stretches of text that are trained or not."""
         for row in read_rows(path):
             with contextlib.suppress(Unencodable):
-                example = self.example(row)
+                example = getattr(self, form)(row).sequences[0]
                 runs = itertools.groupby(
                     zip(example.input_ids, example.labels, strict=True), lambda pair: pair[1] != IGNORED
                 )
@@ -80,29 +162,28 @@ class Encoder:
                 return {"line": row["line"], "parts": parts}
         return None
 
-    def split(self, name: str, path: str, max_length: int) -> tuple[list[Example], list[Problem]]:
-        """A file's examples, never truncated, and the problems that forbid training on it."""
-        examples = []
+    def split(
+        self, name: str, path: str, max_length: int, form: str = "example"
+    ) -> tuple[list[Any], list[Problem]]:
+        """A file's items, never truncated, and the problems that forbid training on it."""
+        items = []
         too_long: dict[str, list[int]] = defaultdict(list)
         refused = defaultdict(list)
         for row in read_rows(path):
             try:
-                example = self.example(row)
+                item = getattr(self, form)(row)
             except Unencodable as reason:
                 refused[str(reason), reason.code].append(row["line"])
                 continue
-            examples.append(example)
-            if len(example.input_ids) > max_length:
-                trains = any(label != IGNORED for label in example.labels[:max_length])
-                too_long["cuts off the answer" if trains else "leaves nothing of the answer"].append(
-                    row["line"]
-                )
+            items.append(item)
+            if longest([item]) > max_length:
+                too_long[_effect_of_cutting(item, max_length)].append(row["line"])
         problems = [unencodable(name, lines, reason, code) for (reason, code), lines in refused.items()]
         for effect, lines in too_long.items():
             message = f"max_length {max_length} {effect} in {_rows(name, lines)}."
-            fix = f"Raise train.max_length to {longest(examples)}, or shorten those rows."
+            fix = f"Raise train.max_length to {longest(items)}, or shorten those rows."
             problems.append(Problem("data.cut_off", message, fix))
-        return examples, problems
+        return items, problems
 
 
 def read_rows(path: str) -> Iterator[dict[str, Any]]:
@@ -110,8 +191,8 @@ def read_rows(path: str) -> Iterator[dict[str, Any]]:
         yield from (json.loads(line) for line in lines if line.strip())
 
 
-def longest(examples: list[Example]) -> int:
-    return max((len(example.input_ids) for example in examples), default=0)
+def longest(items: Sequence[Item]) -> int:
+    return max((len(sequence.input_ids) for item in items for sequence in item.sequences), default=0)
 
 
 def unencodable(split: str, lines: list[int], reason: str, code: str = "data.unencodable") -> Problem:
@@ -126,3 +207,10 @@ def _rows(split: str, lines: list[int]) -> str:
     shown = ", ".join(map(str, lines[:LINES_SHOWN])) + (", ..." if len(lines) > LINES_SHOWN else "")
     plural = "" if len(lines) == 1 else "s"
     return f"{len(lines)} {split} row{plural} (line{plural} {shown})"
+
+
+def _effect_of_cutting(item: Item, max_length: int) -> str:
+    if isinstance(item, Prompt):
+        return "cuts off the prompt"
+    trains = all(any(label != IGNORED for label in one.labels[:max_length]) for one in item.sequences)
+    return "cuts off the answer" if trains else "leaves nothing of the answer"

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from podgate.agent.files import read_json, write_atomically, write_json
+from podgate.trainer import ranks
 
 NAME = "podgate_history.json"
 FORMAT = 1
@@ -17,6 +18,8 @@ FORMAT = 1
 class History:
     losses: list[float] = field(default_factory=list)
     dev_losses: list[tuple[int, float]] = field(default_factory=list)
+    # What else a method measures at each step, such as its reward.
+    metrics: dict[str, list[float | None]] = field(default_factory=dict)
     seconds: float = 0.0
     epoch: float = 0.0
     max_steps: int | None = None
@@ -51,15 +54,24 @@ class LossLog:
     """losses.jsonl, from which a live or failed run shows its losses."""
 
     def __init__(self, run_dir: Path, history: History) -> None:
-        self._path = run_dir / "losses.jsonl"
+        self._path = run_dir / "losses.jsonl" if ranks.rank() == 0 else None
+        if self._path is None:
+            return
         entries = [(step, "loss", loss) for step, loss in enumerate(history.losses, 1)]
         entries += [(step, "eval_loss", loss) for step, loss in history.dev_losses]
+        entries += [
+            (step, name, value)
+            for name, values in history.metrics.items()
+            for step, value in enumerate(values, 1)
+            if value is not None
+        ]
         entries.sort(key=lambda entry: entry[0])
         write_atomically(str(self._path), (_line(*entry) for entry in entries))
 
     def append(self, step: int, key: str, loss: float) -> None:
-        with self._path.open("ab") as log:
-            log.write(_line(step, key, loss))
+        if self._path:
+            with self._path.open("ab") as log:
+                log.write(_line(step, key, loss))
 
 
 def _line(step: int, key: str, loss: float) -> bytes:

@@ -7,6 +7,7 @@ import importlib.metadata
 import platform
 import re
 import sys
+from typing import Any
 
 from podgate.trainer.problems import Problem, one_line
 
@@ -62,14 +63,20 @@ def unfit(versions: dict[str, str | None]) -> list[Problem]:
     return problems
 
 
-def missing_reporters(report_to: list[str]) -> list[Problem]:
+def missing_for(recipe: dict[str, Any]) -> list[Problem]:
+    """The libraries that only some recipes need."""
+    needed = dict.fromkeys(recipe["report_to"], "report_to")
+    if recipe["quantization"] == "4bit":
+        needed["bitsandbytes"] = "quantization"
+    if recipe["resources"]["strategy"].startswith("zero"):
+        needed["deepspeed"] = "resources.strategy"
     return [
         Problem(
             "lib.missing",
-            f"The recipe reports to {name}, which {sys.prefix} lacks.",
-            f"Install {name} in that venv, or take it out of report_to.",
+            f"The recipe needs {name}, which {sys.prefix} lacks.",
+            f"Install {name} in that venv, or change {key}.",
         )
-        for name in report_to
+        for name, key in needed.items()
         if version(name) is None
     ]
 

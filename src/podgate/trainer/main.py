@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import signal
 import sys
@@ -27,7 +28,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if arguments.command in RUNS:
-            RUNS[arguments.command](arguments.run_dir.absolute())
+            RUNS[arguments.command](arguments.run_dir.absolute(), arguments.node)
         else:
             result = QUERIES[arguments.command](read_json(arguments.request))
             write_json(os.path.abspath(arguments.result), result)
@@ -43,7 +44,9 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="podgate.trainer")
     commands = parser.add_subparsers(dest="command", required=True)
     for name in RUNS:
-        commands.add_parser(name).add_argument("run_dir", type=Path)
+        command = commands.add_parser(name)
+        command.add_argument("run_dir", type=Path)
+        command.add_argument("--node", type=json.loads)
     for name in QUERIES:
         command = commands.add_parser(name)
         command.add_argument("request")

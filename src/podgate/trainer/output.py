@@ -2,35 +2,64 @@
 
 from __future__ import annotations
 
+import contextlib
 import shutil
+from collections.abc import Iterator
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
-
-from peft import PeftModel
 
 from podgate.agent import seals
 from podgate.agent.files import read_json, write_json
 from podgate.agent.protocol import AgentError
 from podgate.agent.tensors import NotFinite
+from podgate.trainer import ranks
 from podgate.trainer.base_model import Pin
 from podgate.trainer.problems import Problem, diverged
 
+# Of all that a Trainer saves, these are the model.
+WEIGHT_FILES = (
+    "adapter_model.safetensors",
+    "adapter_config.json",
+    "model*.safetensors",
+    "model.safetensors.index.json",
+    "config.json",
+    "generation_config.json",
+)
 
-def save(model: Any, tokenizer: Any, base: Pin, run_dir: Path) -> Path:
-    folder = run_dir / ("adapter" if isinstance(model, PeftModel) else "model")
+
+def is_weight_file(name: str) -> bool:
+    return any(fnmatch(name, pattern) for pattern in WEIGHT_FILES)
+
+
+@contextlib.contextmanager
+def gathered(trainer: Any, run_dir: Path, wanted: bool) -> Iterator[Path | None]:
+    """A folder with the present weights, whole, on the first process. Every process must ask."""
+    folder = run_dir / "gathering"
+    try:
+        if wanted:
+            trainer.save_model(str(folder))
+            trainer.accelerator.wait_for_everyone()
+        yield folder if wanted else None
+    finally:
+        if ranks.local_rank() == 0:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def save(source: Path, tokenizer: Any, base: Pin, run_dir: Path, *, move: bool) -> Path:
+    folder = fresh(run_dir / ("adapter" if (source / "adapter_config.json").exists() else "model"))
+    for file in source.iterdir():
+        if is_weight_file(file.name):
+            (shutil.move if move else shutil.copyfile)(file, folder / file.name)
+    name_base(folder, base)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def fresh(folder: Path) -> Path:
     if folder.exists():  # An earlier attempt ended while it was saving.
         remove(folder)
-    if isinstance(model, PeftModel):
-        # peft's model card takes the base's name from here.
-        inner: Any = model.get_base_model()
-        inner.name_or_path = inner.config.name_or_path = base["name"]
-        model.active_peft_config.base_model_name_or_path = base["name"]
-        # The vocabulary never changes. Left to itself, peft asks the Hub whether it did.
-        model.save_pretrained(str(folder), save_embedding_layers=False)
-        name_base(folder, base)
-    else:
-        model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
+    folder.mkdir()
     return folder
 
 

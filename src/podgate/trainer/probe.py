@@ -6,8 +6,8 @@ import platform
 import sys
 from typing import Any
 
-from podgate.trainer import base_model, libraries
-from podgate.trainer.encoding import IGNORED, Encoder, Example, longest
+from podgate.trainer import base_model, libraries, passthrough
+from podgate.trainer.encoding import IGNORED, Encoder, Example, form_of, longest
 from podgate.trainer.problems import Problem
 
 
@@ -19,16 +19,20 @@ def probe(request: dict[str, Any]) -> dict[str, Any]:
         "optimizers": [],
         "cuda": None,
         "model": None,
+        "reward_model": None,
         "tokens": None,
         "sample": None,
     }
     if unfit := libraries.unfit(versions):
         return {"problems": [problem.as_json() for problem in unfit], **result}
-    problems = libraries.missing_reporters((request.get("recipe") or {}).get("report_to", []))
+    recipe = request.get("recipe")
+    problems = libraries.missing_for(recipe) if recipe else []
     try:
         libraries.require_importable()
         result["optimizers"] = libraries.optimizers()
         result["cuda"] = _cuda()
+        if recipe:
+            passthrough.check(recipe, request["processes"])
         if request["base_model"] is not None:
             problems += _try_model(request, result)
     except Problem as problem:
@@ -39,11 +43,11 @@ def probe(request: dict[str, Any]) -> dict[str, Any]:
 def _try_model(request: dict[str, Any], result: dict[str, Any]) -> list[Problem]:
     result["model"], folder = base_model.pin(request["base_model"], request.get("revision"))
     encoder = Encoder(base_model.load_tokenizer(request["base_model"], folder))
-    result["tokens"], problems = {}, []
+    result["tokens"], problems, form = {}, [], form_of(request.get("recipe"))
     for split, path in request["data"].items():
-        examples, found = encoder.split(split, path, request["max_length"])
-        result["tokens"][split] = _counts(examples)
-        result["sample"] = result["sample"] or encoder.sample(path)
+        items, found = encoder.split(split, path, request["max_length"], form)
+        result["tokens"][split] = _counts([sequence for item in items for sequence in item.sequences])
+        result["sample"] = result["sample"] or encoder.sample(path, form)
         problems += found
     return problems
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from podgate.agent.run_folder import NO_CUDA
+from podgate.trainer import ranks
+
 # torch.save reports a short write in the last two ways, without the system's reason.
 DISK_FULL = ("no space left on device", "disk quota exceeded", "file write failed", "unexpected pos")
+PEER_GONE = ("connection closed by peer", "connection reset by peer", "remote process exited")
 
 
 class Problem(Exception):
@@ -15,6 +19,13 @@ class Problem(Exception):
 
     def as_json(self) -> dict[str, str]:
         return {"code": self.code, "message": self.message, "fix": self.fix}
+
+    def as_progress(self) -> dict[str, str]:
+        return {
+            "status": NO_CUDA if self.code == NO_CUDA else "failed",
+            "error": str(self),
+            "code": self.code,
+        }
 
 
 def one_line(error: BaseException) -> str:
@@ -46,4 +57,6 @@ def as_problem(error: Exception) -> Problem:
             "The pod's disk is full.",
             "Free some space and resume the run, or lower train.save_total_limit.",
         )
+    if ranks.is_launched() and isinstance(error, RuntimeError) and any(sign in text for sign in PEER_GONE):
+        return Problem("nodes.lost", "Another process of the run has ended.", "Resume the run.")
     return Problem("train.crashed", one_line(error), "(the log has the traceback)")

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from podgate.agent.files import write_json
+from podgate.trainer import ranks
 
 INTERVAL_SECONDS = 0.5
 
@@ -63,5 +64,7 @@ class Progress:
             writer.join()
 
     def _write(self) -> None:
+        if ranks.local_rank():
+            return
         with self._writing:
             write_json(self._path, {**self._fields, "updated": now()})

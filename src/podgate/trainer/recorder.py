@@ -9,12 +9,15 @@ from typing import Any
 
 from transformers import TrainerCallback, TrainerState
 
+from podgate.trainer import ranks
 from podgate.trainer.history import History, LossLog
 from podgate.trainer.problems import diverged
 from podgate.trainer.progress import Progress
 
 # float16 finds its loss scale by overflowing: it skips the step, and halves a scale that starts at 2**16.
 OVERFLOWS_IN_A_ROW = 20
+# What Trainers log beside the loss, and the name under which it is kept.
+METRICS = {"reward": "reward", "kl": "kl", "rewards/margins": "margin", "rewards/accuracies": "accuracy"}
 
 
 class Recorder(TrainerCallback):
@@ -69,8 +72,13 @@ class Recorder(TrainerCallback):
         # Reading the loss has waited for the GPU, and the step's checkpoint is not yet being written.
         self.last_step_seconds = time.monotonic() - self._step_began
         step, loss, norm, rate = state.global_step, logs["loss"], logs["grad_norm"], logs["learning_rate"]
-        print(f"step {step}/{state.max_steps} loss={loss:.6g} lr={rate:.3g}", flush=True)
-        self._log.append(step, "loss", loss)
+        metrics = {
+            ours: float(logs[theirs]) for theirs, ours in METRICS.items() if logs.get(theirs) is not None
+        }
+        more = "".join(f" {name}={value:.4g}" for name, value in metrics.items())
+        _say(f"step {step}/{state.max_steps} loss={loss:.6g} lr={rate:.3g}{more}")
+        for name, value in {"loss": loss, **metrics}.items():
+            self._log.append(step, name, value)
         self._progress.note(step=step, epoch=state.epoch, loss=loss if math.isfinite(loss) else None, lr=rate)
         if not math.isfinite(loss):
             raise diverged(f"The loss is {loss} at step {step}.")
@@ -78,14 +86,24 @@ class Recorder(TrainerCallback):
         if self._overflows > (OVERFLOWS_IN_A_ROW if may_overflow else 0):
             raise diverged(f"The gradient norm is {norm} at step {step}.")
         self.history.losses.append(loss)
+        for name in {*self.history.metrics, *metrics}:
+            finite = math.isfinite(metrics.get(name, math.nan))
+            self.history.metrics.setdefault(name, [None] * (step - 1)).append(
+                metrics[name] if finite else None
+            )
         self.history.seconds += self.last_step_seconds
         self.history.epoch = state.epoch or 0.0
         self.history.updates += math.isfinite(norm)
 
     def _record_dev(self, step: int, loss: float) -> None:
-        print(f"step {step} eval_loss={loss:.6g}", flush=True)
+        _say(f"step {step} eval_loss={loss:.6g}")
         self._log.append(step, "eval_loss", loss)
         if not math.isfinite(loss):
             raise diverged(f"The loss is {loss} on the dev data at step {step}.")
         self.history.dev_losses.append((step, loss))
         self._progress.note(eval_loss=loss)
+
+
+def _say(line: str) -> None:
+    if ranks.rank() == 0:
+        print(line, flush=True)

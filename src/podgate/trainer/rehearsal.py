@@ -13,6 +13,8 @@ import torch
 from transformers import TrainerCallback, TrainerState
 
 from podgate.trainer import devices
+from podgate.trainer.encoding import longest
+from podgate.trainer.methods import Loaded
 from podgate.trainer.recorder import OVERFLOWS_IN_A_ROW, Recorder
 
 # On a CPU, a first step that takes longer than this has hardly any warm-up in it.
@@ -22,13 +24,16 @@ CHEAP_SECONDS = 2.0
 class Rehearsal(TrainerCallback):
     """A second step is free of warm-up, and is the first to run with the optimizer's state in memory."""
 
-    def __init__(self, lengths: list[int], arguments: dict[str, Any], recorder: Recorder) -> None:
-        self._lengths = lengths
+    def __init__(self, loaded: Loaded, recorder: Recorder) -> None:
+        items, arguments = loaded.items["train"], loaded.arguments
+        self._lengths = lengths = [longest([item]) for item in items]
+        self._loaded = loaded
         self._planned = arguments
         self._recorder = recorder
         self._micro = arguments["per_device_train_batch_size"]
-        self._batch = self._micro * arguments["gradient_accumulation_steps"]
+        self._batch = loaded.recipe["train"]["batch_size"]
         self.rows = sorted(range(len(lengths)), key=lambda row: -lengths[row])[: self._batch]
+        self.items = [items[row] for row in self.rows]
         self.arguments = {
             **arguments,
             "max_steps": OVERFLOWS_IN_A_ROW + 2,
@@ -41,7 +46,7 @@ class Rehearsal(TrainerCallback):
         if self._recorder.history.updates >= (1 if costly else 2):
             control.should_training_stop = True
 
-    def measurements(self, trainer: Any, *, has_dev: bool) -> dict[str, Any]:
+    def measurements(self, trainer: Any) -> dict[str, Any]:
         parameters = list(trainer.model.parameters())
         trainable = [parameter for parameter in parameters if parameter.requires_grad]
         weights, tokenizer = _bytes(trainable), _saved_bytes(trainer.processing_class)
@@ -49,18 +54,18 @@ class Rehearsal(TrainerCallback):
         steps_an_epoch = math.ceil(len(self._lengths) / self._batch)
         steps = self._planned["max_steps"]
         shuffled = random.Random(0).sample(self._lengths, len(self._lengths))
-        longest = self._padded([self._lengths[row] for row in self.rows])
+        heaviest = self._padded([self._lengths[row] for row in self.rows])
         seconds = self._recorder.last_step_seconds
         return {
             "trainable_parameters": sum(parameter.numel() for parameter in trainable),
             "parameters": sum(parameter.numel() for parameter in parameters),
-            "peak_memory_bytes": devices.peak_memory_bytes(trainer.model.device.type),
+            "peak_memory_bytes": devices.peak_memory_bytes(self._loaded.manifest["device"]),
             "loss": self._recorder.history.losses[0],
             "steps": steps if steps > 0 else math.ceil(self._planned["num_train_epochs"] * steps_an_epoch),
             "longest_step_seconds": seconds,
-            "step_seconds": seconds * self._padded(shuffled) / steps_an_epoch / longest,
+            "step_seconds": seconds * self._padded(shuffled) / steps_an_epoch / heaviest,
             # With dev data, a checkpoint may carry the best weights beside its own.
-            "checkpoint_bytes": weights * (2 if has_dev else 1) + optimizer + tokenizer,
+            "checkpoint_bytes": weights * (2 if "dev" in self._loaded.items else 1) + optimizer + tokenizer,
             "output_bytes": weights + tokenizer,
         }
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import os
+from pathlib import Path
 from typing import Any
 
 from transformers import TrainerCallback, TrainerState, set_seed
 
-from podgate.trainer.attempt import Attempt
+from podgate.trainer import ranks, strategies
+from podgate.trainer.encoding import longest
 from podgate.trainer.libraries import OPTIMIZERS
 
 MICRO_BATCH_TOKENS = 4096
@@ -30,16 +32,24 @@ def micro_batch_size(batch_size: int, longest_example: int) -> int:
     return max(size for size in range(1, fits + 1) if batch_size % size == 0)
 
 
-def training_arguments(attempt: Attempt, longest_example: int) -> dict[str, Any]:
-    manifest, train = attempt.manifest, attempt.recipe["train"]
-    micro = train["micro_batch_size"] or micro_batch_size(train["batch_size"], longest_example)
+def tokens_a_row(manifest: dict[str, Any], items: dict[str, list[Any]]) -> int:
+    """The most that one row can add to a padded batch."""
+    recipe = manifest["recipe"]
+    sampled = recipe["train"]["max_new_tokens"] if recipe["reward"] else 0
+    return int((max(map(longest, items.values())) + sampled) * len(items["train"][0].sequences))
+
+
+def training_arguments(manifest: dict[str, Any], folder: Path, row_tokens: int) -> dict[str, Any]:
+    recipe, train = manifest["recipe"], manifest["recipe"]["train"]
+    share = train["batch_size"] // ranks.world_size(manifest)
+    micro = train["micro_batch_size"] or micro_batch_size(share, row_tokens)
     # transformers has no argument for this.
-    os.environ["TENSORBOARD_LOGGING_DIR"] = str(attempt.folder / "tensorboard")
+    os.environ["TENSORBOARD_LOGGING_DIR"] = str(folder / "tensorboard")
     return {
-        "output_dir": str(attempt.folder / "checkpoints"),
+        "output_dir": str(folder / "checkpoints"),
         "run_name": manifest["run"],
-        "seed": attempt.recipe["seed"],
-        "data_seed": attempt.recipe["seed"],
+        "seed": recipe["seed"],
+        "data_seed": recipe["seed"],
         "use_cpu": manifest["device"] == "cpu",
         "bf16": manifest["dtype"] == "bfloat16",
         "fp16": manifest["dtype"] == "float16",
@@ -52,7 +62,7 @@ def training_arguments(attempt: Attempt, longest_example: int) -> dict[str, Any]
         "max_steps": train["max_steps"] or -1,
         "per_device_train_batch_size": micro,
         "per_device_eval_batch_size": micro,
-        "gradient_accumulation_steps": train["batch_size"] // micro,
+        "gradient_accumulation_steps": share // micro,
         "activation_checkpointing": train["gradient_checkpointing"],
         # The Checkpoints callback decides when to save and evaluate, and what to prune.
         "save_strategy": "no",
@@ -62,5 +72,6 @@ def training_arguments(attempt: Attempt, longest_example: int) -> dict[str, Any]
         "logging_steps": 1,
         "logging_nan_inf_filter": False,
         "disable_tqdm": True,
-        "report_to": list(attempt.recipe["report_to"]),
+        "report_to": list(recipe["report_to"]),
+        **strategies.arguments(manifest),
     }

@@ -11,22 +11,24 @@ from trl.trainer.sft_trainer import SFTTrainer
 
 from podgate.trainer.cpu_loss import CpuTrainer
 from podgate.trainer.encoding import Example
+from podgate.trainer.methods import Loaded
+
+Config = SFTConfig
 
 
-def build_trainer(
-    model: Any,
-    tokenizer: Any,
-    examples: dict[str, list[Example]],
-    arguments: dict[str, Any],
-    callbacks: list[TrainerCallback],
-) -> Any:
-    kind = CpuTrainer if arguments["use_cpu"] else SFTTrainer
+def configure(recipe: dict[str, Any], arguments: dict[str, Any]) -> SFTConfig:
+    own = {"dataset_kwargs": {"skip_prepare_dataset": True}, "max_length": None}
+    return SFTConfig(**{**arguments, **recipe["train"]["settings"], **own})
+
+
+def build_trainer(loaded: Loaded, callbacks: list[TrainerCallback]) -> Any:
+    kind = CpuTrainer if loaded.arguments["use_cpu"] else SFTTrainer
     trainer = kind(
-        model=model,
-        args=SFTConfig(**arguments, dataset_kwargs={"skip_prepare_dataset": True}, max_length=None),
-        train_dataset=_dataset(examples["train"]),
-        eval_dataset=_dataset(examples["dev"]) if "dev" in examples else None,
-        processing_class=tokenizer,
+        model=loaded.model,
+        args=configure(loaded.recipe, loaded.arguments),
+        train_dataset=_dataset(loaded.items["train"]),
+        eval_dataset=_dataset(loaded.items["dev"]) if "dev" in loaded.items else None,
+        processing_class=loaded.tokenizer,
         callbacks=callbacks,
     )
     trainer.remove_callback(PrinterCallback)

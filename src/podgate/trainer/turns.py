@@ -48,7 +48,7 @@ class Template:
 class Conversation:
     def __init__(self, template: Template, row: dict[str, Any]) -> None:
         self._template = template
-        self._messages = [_normalised(message) for message in row["messages"]]
+        self._messages = [normalised(message) for message in row["messages"]]
         self._tools = row.get("tools") or None
         self._answers = [at for at, message in enumerate(self._messages) if message["role"] == "assistant"]
         if not self._answers:
@@ -60,10 +60,10 @@ class Conversation:
         """What the model is given when it is asked for the last answer."""
         return self._render(self._messages[: self._answers[-1]], prompt=True)
 
-    def answer_spans(self) -> list[tuple[int, int]]:
-        """Where in the text each answer lies: after its role header, through its end token."""
+    def answer_spans(self, given: int = 0) -> list[tuple[int, int]]:
+        """Where each answer after the first `given` messages lies: after its role header, through its end token."""
         spans = []
-        for at in self._answers:
+        for at in (at for at in self._answers if at >= given):
             start, end = self._span(at)
             for call in self._messages[at].get("tool_calls", []):
                 if call["function"]["name"] not in self.text[start:end]:
@@ -126,7 +126,7 @@ class Conversation:
         return self._template.render(messages, self._tools, prompt=prompt)
 
 
-def _normalised(message: Message) -> Message:
+def normalised(message: Message) -> Message:
     """Templates test whether `tool_calls` is present, not whether it is empty."""
     plain = {key: value for key, value in message.items() if key != "tool_calls" and value is not None}
     calls = [_normalised_call(call) for call in message.get("tool_calls") or []]

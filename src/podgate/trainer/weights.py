@@ -10,7 +10,7 @@ import torch
 from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model
 from transformers import AutoConfig, set_seed
 
-from podgate.trainer import base_model
+from podgate.trainer import base_model, devices, ranks
 from podgate.trainer.base_model import Pin
 from podgate.trainer.problems import Problem
 
@@ -21,7 +21,9 @@ def load(
     manifest: dict[str, Any], base: Pin, folder: Path, earlier: Path | None, resumed: Path | None
 ) -> Any:
     """`folder` holds the base's weights, and `earlier` an adapter to start from."""
-    adapter, device = manifest["recipe"]["adapter"], manifest["device"]
+    adapter, quantized = manifest["recipe"]["adapter"], manifest["recipe"]["quantization"] == "4bit"
+    # A model that is to be sharded may not fit one GPU, so it waits in main memory.
+    device = "cpu" if ranks.strategy_of(manifest) in ("fsdp", "zero3") else devices.own(manifest["device"])
     config = _earlier_config(earlier, adapter, base) if earlier else None
     set_seed(manifest["recipe"]["seed"])
     if resumed and not adapter:
@@ -35,16 +37,15 @@ def load(
             model = PeftModel.from_pretrained(model, earlier, torch_device=device).merge_and_unload()
         return model.requires_grad_(True)
 
-    model = base_model.load_weights(folder, manifest["dtype"], device)
+    model = base_model.load_weights(folder, manifest["dtype"], device, quantized=quantized)
     model = get_peft_model(model, config or _lora(adapter))
+    if ranks.strategy_of(manifest) == "fsdp":  # It wants one type in a layer, and computes in the run's own.
+        model.float()
     _train_in_float32(model)
-    return restore(model, earlier) if earlier else model
+    return _restore(model, earlier) if earlier else model
 
 
-def restore(model: Any, folder: Path) -> Any:
-    """The model with the weights saved in a folder. A whole model is loaded anew, on the CPU."""
-    if not isinstance(model, PeftModel):
-        return base_model.load_weights(folder, "float32", "cpu")
+def _restore(model: Any, folder: Path) -> Any:
     loaded = model.load_adapter(str(folder), model.active_adapter, is_trainable=True, torch_device="cpu")
     if strays := [*loaded.missing_keys, *loaded.unexpected_keys]:
         raise _mismatch(folder, f"does not fit the base model, at {strays[0]}")
@@ -58,6 +59,7 @@ def _lora(adapter: dict[str, Any]) -> LoraConfig:
         lora_alpha=adapter["alpha"],
         lora_dropout=adapter["dropout"],
         bias=adapter["bias"],
+        use_rslora=adapter["rslora"],
         target_modules=adapter["target_modules"] or ALL_LINEAR,
     )
 
@@ -76,6 +78,7 @@ def _earlier_config(folder: Path, adapter: dict[str, Any] | None, base: Pin) -> 
     if not isinstance(config, LoraConfig):
         raise _mismatch(folder, "is not a LoRA adapter")
     found: dict[str, Any] = {"rank": config.r, "alpha": config.lora_alpha, "bias": config.bias}
+    found["rslora"] = config.use_rslora
     wanted = dict(adapter)
     if adapter["target_modules"] and adapter["target_modules"] != ALL_LINEAR:
         found["target_modules"] = _modules(config.target_modules)

@@ -72,6 +72,7 @@ class PodEntry(PodDefaults):
     host: Text | None = None
     ssh: Text | None = None
     local: bool = False
+    private_address: Text | None = None
 
     @model_validator(mode="after")
     def _one_way_in(self) -> Self:

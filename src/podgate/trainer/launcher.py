@@ -1,0 +1,92 @@
+"""Start a run's processes on this pod through `accelerate launch`, and tell the first failure among them."""
+
+from __future__ import annotations
+
+import contextlib
+import ipaddress
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from podgate.agent import run_folder
+from podgate.agent.files import read_json, write_json
+from podgate.trainer import lifeline, ranks
+from podgate.trainer.problems import Problem
+
+FAILURES = "failures"
+
+
+def is_needed(manifest: dict[str, Any]) -> bool:
+    several = ranks.world_size(manifest) > 1 or ranks.strategy_of(manifest) in ranks.SHARDED
+    return several and not ranks.is_launched()
+
+
+def launch(run_dir: Path, manifest: dict[str, Any], node: lifeline.Node | None) -> None:
+    """Runs this same command once for each process. If one fails, accelerate ends the others on its pod."""
+    shutil.rmtree(run_dir / FAILURES, ignore_errors=True)
+    try:
+        port = run_folder.free_port()
+        line, port = lifeline.meet(node, manifest["nodes"], port) if node else (lifeline.Lifeline([]), port)
+        _supervise(run_dir, _command(run_dir, manifest, node, port), _environment(node), line)
+    except Problem as problem:
+        (run_dir / run_folder.SUMMARY).unlink(missing_ok=True)
+        run_folder.note(str(run_dir), problem.as_progress())
+        raise
+
+
+def note_failure(run_dir: Path, problem: Problem) -> None:
+    write_json(str(run_dir / FAILURES / f"{time.time_ns()}-{ranks.rank()}.json"), problem.as_json())
+
+
+def _supervise(run_dir: Path, command: list[str], env: dict[str, str], line: lifeline.Lifeline) -> None:
+    process, held = subprocess.Popen(command, env=env), True
+    try:
+        while process.poll() is None and (held := line.holds(0.2)):
+            pass
+    finally:
+        line.close(done=process.poll() == 0)
+        process.terminate()
+        process.wait()
+    if process.returncode == 0:
+        return
+    told = [Problem(**read_json(str(file))) for file in sorted((run_dir / FAILURES).glob("*.json"))]
+    for problem in (problem for problem in told if problem.code != "nodes.lost"):
+        raise problem
+    fix = "The log names the rank. Resume the run."
+    if not held or (told and line.joins_pods):
+        raise Problem("nodes.lost", "The run's part on another pod ended, so this one was ended too.", fix)
+    raise Problem("rank.died", "One of the run's processes died, so the others were ended.", fix)
+
+
+def _command(run_dir: Path, manifest: dict[str, Any], node: lifeline.Node | None, port: int) -> list[str]:
+    """The strategy is among the Trainer's arguments. The file keeps the pod's own accelerate settings out."""
+    config = {
+        "compute_environment": "LOCAL_MACHINE",
+        # Of accelerate's launchers, this is the one that starts several processes without MPI, also on a CPU.
+        "distributed_type": "MULTI_GPU",
+        "num_processes": ranks.world_size(manifest),
+        "num_machines": manifest["nodes"],
+        "machine_rank": node["rank"] if node else 0,
+        "main_process_ip": node["address"] if node else "127.0.0.1",
+        "main_process_port": port,
+        "same_network": True,
+        "mixed_precision": {"bfloat16": "bf16", "float16": "fp16"}.get(manifest["dtype"], "no"),
+    }
+    path = run_dir / "accelerate.json"
+    write_json(str(path), config)
+    accelerate = [sys.executable, "-I", "-m", "accelerate.commands.launch", "--config_file", str(path)]
+    return [*accelerate, "--no_python", sys.executable, *sys.orig_argv[1:]]
+
+
+def _environment(node: lifeline.Node | None) -> dict[str, str]:
+    on_one_machine = node is None
+    with contextlib.suppress(OSError):
+        on_one_machine = not node or ipaddress.ip_address(socket.gethostbyname(node["address"])).is_loopback
+    # Left alone, gloo looks this machine's name up, which a container often does not know.
+    loopback = {"GLOO_SOCKET_IFNAME": "lo"} if on_one_machine and sys.platform == "linux" else {}
+    return {**loopback, **os.environ}

@@ -1,0 +1,40 @@
+"""Merge a trained adapter into its base, and check that the result answers the same."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import torch
+from peft import PeftModel
+
+from podgate.trainer import base_model, output
+from podgate.trainer.methods import Loaded
+from podgate.trainer.problems import Problem
+
+CHECKED_TOKENS = 64
+TOLERANCE = 1e-3  # Of the largest logit.
+
+
+def merge(loaded: Loaded, base_folder: Path, adapter: Path) -> Path:
+    """On the CPU and in float32: half precision would round much of a small adapter away."""
+    quantized = loaded.recipe["quantization"] == "4bit"
+    model = base_model.load_weights(base_folder, "float32", "cpu", quantized=quantized)
+    if quantized:  # The adapter was trained against the rounded weights.
+        model = model.dequantize()
+    attached = PeftModel.from_pretrained(model, adapter, torch_device="cpu").eval()
+    tokens = torch.tensor([loaded.items["train"][0].sequences[0].input_ids[-CHECKED_TOKENS:]])
+    with torch.no_grad():
+        before = attached(input_ids=tokens).logits
+        folder = output.fresh(adapter.with_name("model"))
+        attached.merge_and_unload(safe_merge=True).save_pretrained(folder)
+        del attached, model
+        after = base_model.load_weights(folder, "float32", "cpu")(input_ids=tokens).logits
+    if not (gap := float((after - before).abs().max())) <= TOLERANCE * float(before.abs().max()):
+        output.remove(folder)
+        raise Problem(
+            "merge.differs",
+            f"The merged model's logits differ from the adapter's by {gap:.3g}. The adapter is kept in {adapter}.",
+            "Set `merge: false`, or leave tied layers such as lm_head out of adapter.target_modules.",
+        )
+    loaded.tokenizer.save_pretrained(folder)
+    return folder
