@@ -1,0 +1,55 @@
+import pytest
+
+from podgate.errors import UsageError
+from podgate.recipes.pipeline import load_pipeline
+
+HEAD = "name: t\nbase_model: lab/m\ndata: {train: t.jsonl}\n"
+
+
+def recipes(tmp_path, text, *overrides):
+    (tmp_path / "r.yaml").write_text(HEAD + text)
+    return [stage.recipe for stage in load_pipeline(tmp_path / "r.yaml", overrides).cells[0].stages]
+
+
+def test_keys_are_taken_where_people_write_them(tmp_path):
+    text = (
+        "method: dpo\nnodes: 2\nadapter: {use_rslora: true, merge: true}\ntrain: {beta: 0.2, loss_type: ipo}"
+    )
+    (recipe,) = recipes(tmp_path, text, "train.beta=0.3", "resources.gpus=2", "nodes=4")
+    assert (recipe.resources.nodes, recipe.adapter.rslora, recipe.merge) == (4, True, True)
+    assert recipe.train.settings == {"beta": 0.3, "loss_type": "ipo"}
+
+
+def test_only_the_stages_that_sample_inherit_the_reward(tmp_path):
+    sft, ppo, grpo = recipes(
+        tmp_path, "reward: tool_call\nstages: [sft, ppo, {method: grpo, reward: 'a.py:f'}]"
+    )
+    assert (sft.reward, ppo.reward.builtin, grpo.reward.function, grpo.script) == (
+        None,
+        "tool_call",
+        "a.py:f",
+        "a.py",
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("method: grpo", "`reward` is missing"),
+        ("reward: tool_call", "goes with ppo and grpo"),
+        ("method: ppo\nreward: {model: a/b, builtin: tool_call}", "exactly one"),
+        ("resources: {gpus: 3}", "multiple of 3"),
+        ("resources: {gpus: 2, nodes: 2}\ntrain: {micro_batch_size: 4}", "multiple of 16"),
+        ("resources: {strategy: zero3}", "`gpus` must say"),
+        ("resources: {gpus: 2, strategy: fsdp}\nquantization: 4bit", "cannot be sharded"),
+        ("adapter: none\nmerge: true", "needs an adapter"),
+        ("train: {packing: true}", "encoded once"),
+        ("train: {per_device_train_batch_size: 2}", "`micro_batch_size`"),
+        ("train: {settings: {push_to_hub: true}}", "`archive`"),
+    ],
+)
+def test_what_cannot_work_is_named(tmp_path, text, words):
+    with pytest.raises(UsageError) as refusal:
+        recipes(tmp_path, text)
+    (finding,) = refusal.value.findings
+    assert words in finding.message + finding.fix
