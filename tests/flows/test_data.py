@@ -52,7 +52,7 @@ def test_from_captures_to_the_training_gate(served, model, server):
     assert '⟦{"decision"' in server.artifacts(flow_run_of(waiting))["train-plan"]
 
     (served.root / "tools.json").write_text("[]")
-    assert served("approve", waiting["gate"]["id"], "--by", "ada", expect=1).codes == [
+    assert list(served("approve", waiting["gate"]["id"], "--by", "ada", expect=1).errors) == [
         "data.inventory_changed",
         "gate.void",
     ]

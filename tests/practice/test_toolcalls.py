@@ -4,7 +4,7 @@ from difflib import SequenceMatcher
 
 import pytest
 
-from podgate.practice.toolcalls import SYSTEM, generate
+from podgate.practice.toolcalls import SYSTEM, generate, preferences
 
 DATA = generate()
 
@@ -44,3 +44,11 @@ def test_answers_follow_the_format_and_use_only_what_was_said():
         for name, value in answer.get("arguments", {}).items():
             assert f"{answer['tool']}({name})" in SYSTEM
             assert str(value) in row["messages"][1]["content"]
+
+
+def test_the_rejected_answer_has_another_decision():
+    for row in preferences():
+        chosen, rejected = (
+            json.loads(row[side][0]["content"])["decision"] for side in ("chosen", "rejected")
+        )
+        assert row["decision"] == chosen != rejected

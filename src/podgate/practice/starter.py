@@ -14,6 +14,7 @@ ABOUT_DATA = """\
 `podgate init` generated these rows from templates. No person labelled them and no real traffic is in them.
 Each asks for one of four decisions: `call`, `no_tool`, `clarify` or `unsupported`.
 The phrasings in `eval.jsonl` never occur in `train.jsonl`.
+`preferences.jsonl` has the training requests, each with its right answer and a wrong one.
 """
 
 
@@ -24,7 +25,7 @@ def starter_files() -> dict[str, str]:
         **{f"recipes/{path.name}": path.read_text() for path in sorted(PACKAGED.glob("recipes/*.yaml"))},
         "data/README.md": ABOUT_DATA,
     }
-    for split, rows in toolcalls.generate().items():
+    for split, rows in {**toolcalls.generate(), "preferences": toolcalls.preferences()}.items():
         files[f"data/{split}.jsonl"] = "".join(json.dumps(row) + "\n" for row in rows)
     return files
 

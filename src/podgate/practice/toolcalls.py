@@ -221,6 +221,21 @@ def generate() -> dict[str, list[dict[str, Any]]]:
     return {"train": list(_rows("train", TRAIN)), "eval": list(_rows("eval", EVAL))}
 
 
+def preferences() -> list[dict[str, Any]]:
+    """The training rows, each with the answer of a row a quarter further on, which has another decision."""
+    rows = generate()["train"]
+    others = rows[len(rows) // 4 :] + rows[: len(rows) // 4]
+    return [
+        {
+            **{key: value for key, value in row.items() if key != "messages"},
+            "prompt": row["messages"][:-1],
+            "chosen": row["messages"][-1:],
+            "rejected": other["messages"][-1:],
+        }
+        for row, other in zip(rows, others, strict=True)
+    ]
+
+
 def _rows(split: str, templates: Templates) -> Iterator[dict[str, Any]]:
     for (decision, family), (fillers, phrasings) in templates.items():
         values = itertools.cycle(fillers)
