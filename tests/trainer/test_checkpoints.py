@@ -70,8 +70,8 @@ def test_saving_by_the_clock_and_evaluating_leave_the_weights_alone(bench, monke
     assert (kept(bench), [step for step, _ in timed["dev_losses"]]) == ([5, 6], [1, 2, 3, 4, 5, 6, 7])
     assert weights(timed["adapter_dir"]) == weights(plain["adapter_dir"])
     progress = json.loads((bench.folder / "run" / "progress.json").read_text())
-    # 19 micro-batches, 7 times 8 dev batches, and 6 seals.
-    assert (progress["checkpoint"], progress["beat"]) == ("checkpoint-6", 19 + 56 + 6)
+    # 7 times 3 accumulation steps, 7 times 8 dev batches, and 6 seals.
+    assert (progress["checkpoint"], progress["beat"]) == ("checkpoint-6", 21 + 56 + 6)
 
 
 @pytest.mark.parametrize("adapter", [DROPOUT, None], ids=["lora", "full"])
@@ -132,7 +132,7 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_the_run_resumes(bench, monkey
 
 @pytest.mark.parametrize("part", ["loss", "gradient norm"])
 def test_nothing_of_a_diverged_step_is_saved(bench, monkeypatch, part):
-    usual = sft.CpuTrainer.compute_loss
+    usual = sft.Trainer.compute_loss
 
     def spoiled(trainer, *arguments, **options):
         loss = usual(trainer, *arguments, **options)
@@ -141,7 +141,7 @@ def test_nothing_of_a_diverged_step_is_saved(bench, monkeypatch, part):
         loss.register_hook(lambda gradient: gradient * torch.nan)
         return loss * torch.nan if part == "loss" else loss
 
-    monkeypatch.setattr(sft.CpuTrainer, "compute_loss", spoiled)
+    monkeypatch.setattr(sft.Trainer, "compute_loss", spoiled)
     failed = bench.refusal(train={"max_steps": 4, "save_steps": 1})
     assert (failed["code"], kept(bench)) == ("train.diverged", [1, 2])
     assert f"The {part} is nan at step 3" in failed["error"]

@@ -158,13 +158,6 @@ def test_a_gpu_run_trains_in_bfloat16(bench):
     assert summary["losses"][-1] < summary["losses"][0] / 2
 
 
-def test_the_cpu_shortcut_gives_trls_own_losses(bench, monkeypatch):
-    train = {"max_steps": 4, "micro_batch_size": 2}
-    shortcut = bench.train("shortcut", train=train)
-    monkeypatch.setattr(sft, "CpuTrainer", sft.SFTTrainer)
-    assert shortcut["losses"] == pytest.approx(bench.train("plain", train=train)["losses"], rel=1e-4)
-
-
 @pytest.mark.parametrize(
     ("changes", "words"),
     [({"launch": {"python": "/old/venv"}}, "not /old/venv"), ({"libraries": {"trl": "0.9"}}, "not 0.9")],

@@ -19,6 +19,7 @@ class Loaded:
     tokenizer: Any
     items: dict[str, list[Any]]  # By split, in the form that `encoding.form_of` names.
     arguments: dict[str, Any]  # For transformers' TrainingArguments, the same for every method.
+    rehearsed: dict[str, list[Any]] | None = None  # In a rehearsal, all the items of the run to come.
 
     @property
     def recipe(self) -> dict[str, Any]:

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import math
-import random
+import statistics
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.utils import broadcast_object_list, gather_object
 from transformers import TrainerCallback, TrainerState
 
 from podgate.trainer import devices
 from podgate.trainer.encoding import longest
 from podgate.trainer.methods import Loaded
+from podgate.trainer.passes import sampled_steps
 from podgate.trainer.recorder import OVERFLOWS_IN_A_ROW, Recorder
 
 # On a CPU, a first step that takes longer than this has hardly any warm-up in it.
 CHEAP_SECONDS = 2.0
+# DeepSpeed saves a float32 copy of each trained weight, and Adam's two moments.
+ZERO_BYTES_A_PARAMETER = 12
 
 
 class Rehearsal(TrainerCallback):
@@ -26,13 +30,11 @@ class Rehearsal(TrainerCallback):
 
     def __init__(self, loaded: Loaded, recorder: Recorder) -> None:
         items, arguments = loaded.items["train"], loaded.arguments
-        self._lengths = lengths = [longest([item]) for item in items]
         self._loaded = loaded
-        self._planned = arguments
         self._recorder = recorder
-        self._micro = arguments["per_device_train_batch_size"]
+        self._costly = False
         self._batch = loaded.recipe["train"]["batch_size"]
-        self.rows = sorted(range(len(lengths)), key=lambda row: -lengths[row])[: self._batch]
+        self.rows = sorted(range(len(items)), key=lambda row: -longest([items[row]]))[: self._batch]
         self.items = [items[row] for row in self.rows]
         self.arguments = {
             **arguments,
@@ -42,41 +44,72 @@ class Rehearsal(TrainerCallback):
         }
 
     def on_log(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        # The processes' clocks differ, and all must stop at the same step.
         costly = args.use_cpu and self._recorder.last_step_seconds > CHEAP_SECONDS
-        if self._recorder.history.updates >= (1 if costly else 2):
+        self._costly = broadcast_object_list([costly])[0]
+        if self._recorder.history.updates >= (1 if self._costly else 2):
             control.should_training_stop = True
 
     def measurements(self, trainer: Any) -> dict[str, Any]:
+        """Every process must ask."""
+        if hasattr(trainer, "take_largest_pass") and not self._costly:
+            trainer.take_largest_pass()  # Shorter rows may fill a pass that the longest did not.
         parameters = list(trainer.model.parameters())
         trainable = [parameter for parameter in parameters if parameter.requires_grad]
         weights, tokenizer = _bytes(trainable), _saved_bytes(trainer.processing_class)
-        optimizer = _bytes(value for state in trainer.optimizer.state.values() for value in state.values())
-        steps_an_epoch = math.ceil(len(self._lengths) / self._batch)
-        steps = self._planned["max_steps"]
-        shuffled = random.Random(0).sample(self._lengths, len(self._lengths))
-        heaviest = self._padded([self._lengths[row] for row in self.rows])
+        planned = self._loaded.arguments
+        steps_an_epoch = math.ceil(len(self._loaded.items["train"]) / self._batch)
+        steps = planned["max_steps"]
         seconds = self._recorder.last_step_seconds
+        # With dev data, a checkpoint may carry the best weights beside its own.
+        copies = 1 + ("dev" in self._loaded.items) + getattr(trainer.args, "sync_ref_model", False)
         return {
-            "trainable_parameters": sum(parameter.numel() for parameter in trainable),
-            "parameters": sum(parameter.numel() for parameter in parameters),
-            "peak_memory_bytes": devices.peak_memory_bytes(self._loaded.manifest["device"]),
+            "trainable_parameters": sum(map(_count, trainable)),
+            "parameters": sum(map(_count, parameters)),
+            "peak_memory_bytes": max(
+                gather_object([devices.peak_memory_bytes(self._loaded.manifest["device"])])
+            ),
             "loss": self._recorder.history.losses[0],
-            "steps": steps if steps > 0 else math.ceil(self._planned["num_train_epochs"] * steps_an_epoch),
+            "steps": steps if steps > 0 else math.ceil(planned["num_train_epochs"] * steps_an_epoch),
             "longest_step_seconds": seconds,
-            "step_seconds": seconds * self._padded(shuffled) / steps_an_epoch / heaviest,
-            # With dev data, a checkpoint may carry the best weights beside its own.
-            "checkpoint_bytes": weights * (2 if "dev" in self._loaded.items else 1) + optimizer + tokenizer,
+            "step_seconds": seconds * self._usual_part(trainer),
+            "checkpoint_bytes": weights * copies + _optimizer_bytes(trainer, trainable) + tokenizer,
             "output_bytes": weights + tokenizer,
         }
 
-    def _padded(self, lengths: list[int]) -> int:
+    def _usual_part(self, trainer: Any) -> float:
+        """What a usual step costs, as a part of the rehearsed one. It is above 1 if that one shared more."""
+        items, recipe = self._loaded.items["train"], self._loaded.recipe
+        steps = sampled_steps(len(items), self._batch)
+        if planner := getattr(trainer, "planner", None):
+            costs = [planner.step_cost(items, rows) for rows in (self.rows, *steps)]
+        else:
+            sampled = recipe["train"]["max_new_tokens"] if recipe["reward"] else 0
+            costs = [self._padded(rows, sampled) for rows in (self.rows, *steps)]
+        return float(statistics.fmean(costs[1:]) / costs[0])
+
+    def _padded(self, rows: list[int], sampled: int) -> int:
         """How many tokens these rows come to, in this order, once each micro-batch is padded."""
-        batches = (lengths[first : first + self._micro] for first in range(0, len(lengths), self._micro))
-        return sum(max(batch) * len(batch) for batch in batches)
+        items, micro = self._loaded.items["train"], self._loaded.arguments["per_device_train_batch_size"]
+        batches = ([items[row] for row in rows[at : at + micro]] for at in range(0, len(rows), micro))
+        return sum((longest(batch) + sampled) * len(batch) for batch in batches)
+
+
+def _count(tensor: Any) -> int:
+    """Of the whole tensor, also where ZeRO-3 has sharded it or bitsandbytes has packed it."""
+    if packed := getattr(tensor, "quant_state", None):
+        return math.prod(packed.shape)
+    return int(getattr(tensor, "ds_numel", tensor.numel()))
 
 
 def _bytes(values: Iterable[Any]) -> int:
-    return sum(value.nbytes for value in values if isinstance(value, torch.Tensor))
+    return sum(_count(value) * value.element_size() for value in values if isinstance(value, torch.Tensor))
+
+
+def _optimizer_bytes(trainer: Any, trainable: list[Any]) -> int:
+    if trainer.is_deepspeed_enabled:  # Each process has only its part of the state.
+        return _bytes(trainable) + ZERO_BYTES_A_PARAMETER * sum(map(_count, trainable))
+    return _bytes(value for state in trainer.optimizer.state.values() for value in state.values())
 
 
 def _saved_bytes(tokenizer: Any) -> int:

@@ -5,25 +5,41 @@ from __future__ import annotations
 from typing import Any
 
 from datasets import Dataset
-from transformers import PrinterCallback, TrainerCallback
+from transformers import TrainerCallback
 from trl.trainer.sft_config import SFTConfig
 from trl.trainer.sft_trainer import SFTTrainer
 
-from podgate.trainer.cpu_loss import CpuTrainer
-from podgate.trainer.encoding import Example
+from podgate.trainer.encoding import IGNORED, Example
 from podgate.trainer.methods import Loaded
+from podgate.trainer.stepping import Stepping, require_plannable
 
 Config = SFTConfig
+LOSS_TYPES = ("nll", "dft")
+
+
+class Trainer(Stepping, SFTTrainer):
+    def weight_of(self, item: Example) -> int:
+        return sum(label != IGNORED for label in item.labels[1:])
+
+    def setting_that_needs_batches(self) -> str | None:
+        return "label_smoothing_factor" if self.args.label_smoothing_factor else None
 
 
 def configure(recipe: dict[str, Any], arguments: dict[str, Any]) -> SFTConfig:
     own = {"dataset_kwargs": {"skip_prepare_dataset": True}, "max_length": None}
-    return SFTConfig(**{**arguments, **recipe["train"]["settings"], **own})
+    config = SFTConfig(**{**arguments, **recipe["train"]["settings"], **own})
+    require_plannable(config)
+    if config.loss_type not in LOSS_TYPES:
+        raise ValueError(f"loss_type must be one of {', '.join(LOSS_TYPES)}, not {config.loss_type!r}")
+    if config.packing or config.eval_packing:
+        raise ValueError("packing would change the rows of a step; leave it out")
+    if config.chat_template_path:
+        raise ValueError("the rows are encoded with the base model's own template, not chat_template_path")
+    return config
 
 
 def build_trainer(loaded: Loaded, callbacks: list[TrainerCallback]) -> Any:
-    kind = CpuTrainer if loaded.arguments["use_cpu"] else SFTTrainer
-    trainer = kind(
+    trainer = Trainer(
         model=loaded.model,
         args=configure(loaded.recipe, loaded.arguments),
         train_dataset=_dataset(loaded.items["train"]),
@@ -31,7 +47,7 @@ def build_trainer(loaded: Loaded, callbacks: list[TrainerCallback]) -> Any:
         processing_class=loaded.tokenizer,
         callbacks=callbacks,
     )
-    trainer.remove_callback(PrinterCallback)
+    trainer.adopt(loaded)
     return trainer
 
 

@@ -115,7 +115,9 @@ def _rehearse(attempt: Attempt, progress: Progress) -> dict[str, Any]:
     recorder = Recorder(attempt.folder, progress, History())
     loaded, _ = _load(attempt, None)
     rehearsal = Rehearsal(loaded, recorder)
-    trial = dataclasses.replace(loaded, items={"train": rehearsal.items}, arguments=rehearsal.arguments)
+    trial = dataclasses.replace(
+        loaded, items={"train": rehearsal.items}, arguments=rehearsal.arguments, rehearsed=loaded.items
+    )
     trainer = method_of(attempt.recipe).build_trainer(trial, [recorder, rehearsal])
     trainer.train()
     measured = rehearsal.measurements(trainer)
