@@ -34,6 +34,7 @@ class Record:
     reward: float | None = None
     tools: list[Any] | None = None
     extra: dict[str, Any] = field(default_factory=dict)
+    plain_prompt: bool = False  # `prompt` was a string, which is how a reward function expects it back.
 
     @property
     def group(self) -> str | None:

@@ -101,7 +101,8 @@ class Scanner:
                 scan.problems.add(bad.code, f"{self.name}:{number}: {bad.cause}")
             else:
                 self._note(scan, number, record, lines[-1])
-                copied += [b'%s,"line":%d}\n' % (record.stored()[:-2], number)] if self.copy else []
+                plain = b',"plain_prompt":true' * record.plain_prompt
+                copied += [b'%s%s,"line":%d}\n' % (record.stored()[:-2], plain, number)] if self.copy else []
         return scan, b"".join(lines), b"".join(copied)
 
     def _note(self, scan: Scan, number: int, record: Record, line: bytes) -> None:

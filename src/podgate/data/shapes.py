@@ -68,6 +68,7 @@ def parse(raw: Any, as_question: bool = False) -> Record:
     tools = structured(row.pop("tools", None) or row.pop("functions", None), "`tools`") or None
     if not isinstance(tools, list | None):
         raise BadRow("`tools` is not a list")
+    asked = row.get("prompt")
     shape, messages = _conversation(row)
     if "chosen" in row or "rejected" in row:
         record = _preference(row, messages, whole=shape in ("chat", "sharegpt"))
@@ -82,6 +83,7 @@ def parse(raw: Any, as_question: bool = False) -> Record:
         check_order(messages, answered=shape != "prompt")
         record = Record("prompt" if shape == "prompt" else "chat", shape, messages)
     record.tools = tools
+    record.plain_prompt = shape.startswith("prompt") and {"role": "user", "content": asked} in messages
     record.extra = {key: value for key, value in row.items() if value != "" and value == value}  # Not NaN.
     return record
 

@@ -15,7 +15,7 @@ from podgate.trainer.problems import Problem, one_line
 
 def check(recipe: dict[str, Any], processes: int) -> None:
     """Without settings, SFT and DPO have nothing to get wrong, and TRL is slow to import."""
-    if not recipe["train"]["settings"] and not recipe["reward"]:
+    if not recipe["train"]["settings"] and recipe["method"] in ("sft", "dpo"):
         return
     from podgate.trainer.settings import training_arguments
 
@@ -40,7 +40,7 @@ def check(recipe: dict[str, Any], processes: int) -> None:
     try:
         with tempfile.TemporaryDirectory() as folder:
             arguments = training_arguments({**manifest, "processes": processes, "nodes": 1}, Path(folder), 1)
-            method.configure(plain, arguments)
+            method.configure({**plain, "resources": recipe["resources"]}, arguments)
     except (ValueError, TypeError, ImportError) as error:
         raise _invalid(f"{name} refuses the settings under `train` ({one_line(error)}).") from error
 

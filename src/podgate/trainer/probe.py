@@ -33,23 +33,42 @@ def probe(request: dict[str, Any]) -> dict[str, Any]:
         result["cuda"] = _cuda()
         if recipe:
             passthrough.check(recipe, request["processes"])
+        tokenizer = None
+        items: dict[str, list[Any]] = {}
         if request["base_model"] is not None:
-            problems += _try_model(request, result)
+            tokenizer, items = _try_model(request, result, problems)
+        if recipe and recipe["method"] in ("ppo", "grpo"):
+            _try_reward(request, result, tokenizer, {} if problems else items)
     except Problem as problem:
         problems.append(problem)
     return {"problems": [problem.as_json() for problem in problems], **result}
 
 
-def _try_model(request: dict[str, Any], result: dict[str, Any]) -> list[Problem]:
+def _try_model(
+    request: dict[str, Any], result: dict[str, Any], problems: list[Problem]
+) -> tuple[Any, dict[str, list[Any]]]:
+    """Adds to `result` and `problems`. Returns the tokenizer, and the items by split."""
     result["model"], folder = base_model.pin(request["base_model"], request.get("revision"))
-    encoder = Encoder(base_model.load_tokenizer(request["base_model"], folder))
-    result["tokens"], problems, form = {}, [], form_of(request.get("recipe"))
+    tokenizer = base_model.load_tokenizer(request["base_model"], folder)
+    encoder, by_split = Encoder(tokenizer), {}
+    result["tokens"], form = {}, form_of(request.get("recipe"))
     for split, path in request["data"].items():
         items, found = encoder.split(split, path, request["max_length"], form)
         result["tokens"][split] = _counts([sequence for item in items for sequence in item.sequences])
         result["sample"] = result["sample"] or encoder.sample(path, form)
         problems += found
-    return problems
+        by_split[split] = items
+    return tokenizer, by_split
+
+
+def _try_reward(
+    request: dict[str, Any], result: dict[str, Any], tokenizer: Any, items: dict[str, list[Any]]
+) -> None:
+    from podgate.trainer import reward_model, rewards
+
+    if request.get("reward_model"):
+        result["reward_model"] = reward_model.pin(request["reward_model"])
+    rewards.check(request, tokenizer, items)
 
 
 def _cuda() -> dict[str, int | bool]:

@@ -1,0 +1,152 @@
+"""Sample answers from a policy, and measure its greedy answers on dev data."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import statistics
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from accelerate.utils import gather_object
+from peft import PeftModel
+from transformers import GenerationConfig, TrainerCallback, TrainerState
+
+from podgate.trainer.encoding import Encoder, Prompt
+from podgate.trainer.methods import Loaded
+from podgate.trainer.problems import Problem
+from podgate.trainer.rewards import Reward, Samples
+from podgate.trainer.step_rows import in_parts
+from podgate.trainer.turns import Unencodable
+
+# Prompts and answers that are generated together. Their cache takes far less memory than a backward pass.
+BATCH_TOKENS = 16384
+UNSCORED_STEPS_IN_A_ROW = 20
+
+
+class Sampler:
+    def __init__(self, loaded: Loaded) -> None:
+        self.stops = _stop_tokens(loaded.model, loaded.tokenizer)
+        self._limit = loaded.recipe["train"]["max_new_tokens"]
+        longest = max(len(prompt.input_ids) for prompts in loaded.items.values() for prompt in prompts)
+        self._batch_size = max(1, BATCH_TOKENS // (longest + self._limit))
+
+    def answers(self, trainer: Any, model: Any, prompts: list[Prompt], temperature: float) -> list[list[int]]:
+        """Each through its end token, if it has one. A temperature of 0 is greedy."""
+        choice = {"do_sample": True, "temperature": temperature, "top_k": 0} if temperature else {}
+        config = GenerationConfig(
+            max_new_tokens=self._limit,
+            eos_token_id=self.stops,
+            pad_token_id=self.stops[0],
+            use_cache=True,
+            disable_compile=True,
+            **choice,
+        )
+        answers = []
+        for part in in_parts([prompt.input_ids for prompt in prompts], self._batch_size):
+            width, device = max(map(len, part)), trainer.args.device
+            tokens = [[self.stops[0]] * (width - len(row)) + row for row in part]
+            mask = [[0] * (width - len(row)) + [1] * len(row) for row in part]
+            with generating(trainer), torch.no_grad(), trainer.accelerator.autocast():
+                generated = model.generate(
+                    input_ids=torch.tensor(tokens, device=device),
+                    attention_mask=torch.tensor(mask, device=device),
+                    generation_config=config,
+                )
+            for row in generated[:, width:].tolist():
+                answers.append(
+                    row[: next((at + 1 for at, token in enumerate(row) if token in self.stops), None)]
+                )
+        return answers
+
+    def dev_loss(self, trainer: Any, model: Any, prompts: list[Prompt], reward: Reward) -> float:
+        """Minus the mean reward of the greedy answers. Every process calls it."""
+        rank, world = trainer.args.process_index, trainer.args.world_size
+        # Shares are equal, because a sharded model runs only when all processes run it.
+        places = range(rank, math.ceil(len(prompts) / world) * world, world)
+        scores: list[float | None] = []
+        for part in in_parts([prompts[at % len(prompts)] for at in places], self._batch_size):
+            trainer.callback_handler.on_prediction_step(trainer.args, trainer.state, trainer.control)
+            scores += reward(Samples(part, self.answers(trainer, model, part, 0), trainer.state))
+        own = [score for at, score in zip(places, scores, strict=True) if at < len(prompts)]
+        if not (scored := [score for score in gather_object(own) if score is not None]):
+            raise _unscored("every dev row")
+        return 0.0 - statistics.fmean(scored)
+
+
+class RequireRewards(TrainerCallback):
+    """A function may leave samples unscored. A run in which it scores none would end well and learn nothing."""
+
+    def __init__(self) -> None:
+        self._unscored = 0
+
+    def on_log(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        if "loss" in kwargs["logs"]:
+            self._unscored = self._unscored + 1 if kwargs["logs"].get("reward") is None else 0
+        if self._unscored >= UNSCORED_STEPS_IN_A_ROW:
+            raise _unscored(f"every sample of {self._unscored} steps in a row")
+
+    def on_train_end(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        if all(logs.get("reward") is None for logs in state.log_history):
+            raise _unscored("every sample")
+
+
+@contextlib.contextmanager
+def generating(trainer: Any) -> Iterator[None]:
+    """Each token is a heartbeat, and the model's own generation_config fills in nothing that is left unset."""
+    model = without_adapter(trainer.model)
+    own, model.generation_config = model.generation_config, GenerationConfig()
+    try:
+        with model.get_input_embeddings().register_forward_hook(lambda *_: beat(trainer)):
+            yield
+    finally:
+        model.generation_config = own
+
+
+def beat(trainer: Any) -> None:
+    trainer.callback_handler.on_substep_end(trainer.args, trainer.state, trainer.control)
+
+
+def report_dev_loss(trainer: Any, measure: Callable[[], float]) -> dict[str, float]:
+    """What Trainer.evaluate does around a measurement."""
+    trainer.model.eval()
+    metrics = {"eval_loss": measure()}
+    trainer.log(metrics)
+    trainer.control = trainer.callback_handler.on_evaluate(
+        trainer.args, trainer.state, trainer.control, metrics
+    )
+    return metrics
+
+
+def without_adapter(model: Any) -> Any:
+    """The transformers model inside peft's wrapper. Its layers still run the adapter."""
+    return model.get_base_model() if isinstance(model, PeftModel) else model
+
+
+def disable_dropout(model: Any) -> None:
+    """Attention often keeps its rate as a plain number. The config, which is saved, stays as it is."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
+        for name, value in list(vars(module).items()):
+            if isinstance(value, float) and ("dropout" in name or "jitter" in name):
+                setattr(module, name, 0.0)
+
+
+def _stop_tokens(model: Any, tokenizer: Any) -> list[int]:
+    """The template may end a turn with a token that neither the model nor the tokenizer calls its end."""
+    own = model.generation_config.eos_token_id
+    stops = [tokenizer.eos_token_id, *(own if isinstance(own, list) else [own])]
+    with contextlib.suppress(Unencodable):
+        chat = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "."}]
+        stops.append(Encoder(tokenizer).question({"messages": chat}).answer[-1])
+    return [token for token in dict.fromkeys(stops) if token is not None]
+
+
+def _unscored(what: str) -> Problem:
+    return Problem(
+        "reward.unscored",
+        f"The reward function returned None for {what}.",
+        "Have it return a number, or leave out the rows that it cannot score.",
+    )
