@@ -80,9 +80,14 @@ def load_weights(
             bnb_4bit_use_double_quant=True,
             bnb_4bit_compute_dtype=dtype,
         )
-    return AutoModelForCausalLM.from_pretrained(
+    model: Any = AutoModelForCausalLM.from_pretrained(
         folder, config=config, dtype=dtype, device_map=device, trust_remote_code=False, **more
     )
+    for module in model.modules():
+        # On some CPUs, bitsandbytes would repack a layer for good, for inference, when it first runs in eval mode.
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
+    return model
 
 
 def _digest(folder: str) -> str:
