@@ -1,7 +1,10 @@
 import pytest
+import torch
 from safetensors.torch import load_file
 
 from podgate.trainer import rehearsal
+from podgate.trainer.passes import Costs
+from podgate.trainer.tree import Tree
 
 
 def chat(length):
@@ -42,12 +45,56 @@ def test_a_rehearsal_measures_what_the_run_then_needs(bench):
     trained = sum(tensor.numel() for tensor in load_file(checkpoint / "adapter_model.safetensors").values())
     frozen = sum(tensor.numel() for tensor in load_file(bench.model / "model.safetensors").values())
     assert (measured["trainable_parameters"], measured["parameters"]) == (trained, trained + frozen)
-    # Each row has 22 tokens besides its answer, and an epoch has four steps.
-    share = (365 + 7 * 22) / 4 / (350 + 2 * 22)
-    assert measured["step_seconds"] == pytest.approx(measured["longest_step_seconds"] * share)
+    assert 0 < measured["step_seconds"] < measured["longest_step_seconds"]
     assert measured["peak_memory_bytes"] > 50_000_000
 
 
 def test_a_slow_cpu_takes_one_step(bench, monkeypatch):
     monkeypatch.setattr(rehearsal, "CHEAP_SECONDS", 0)
     assert len(bench.train(command="rehearse")["losses"]) == 1
+
+
+def test_the_estimate_knows_that_other_rows_share_less_than_the_longest(bench, monkeypatch):
+    monkeypatch.setattr(Costs, "of", lambda *_, **__: Costs(fixed=32, span=2000))  # As of a real model.
+
+    def asked(system):
+        return [{"role": "system", "content": system}, *chat(3)]
+
+    data = {"train": bench.data([asked("s" * 200)] * 4 + [asked(letter * 190) for letter in "abcd"])}
+    shared, plain = (
+        bench.train(str(allowed), train={"share_prefixes": allowed}, data=data, command="rehearse")[
+            "rehearsal"
+        ]
+        for allowed in (True, False)
+    )
+    assert (shared["sharing"]["path"], plain["sharing"]["path"]) == ("shared", "plain")
+    assert shared["step_seconds"] > 1.3 * shared["longest_step_seconds"]
+    assert plain["step_seconds"] <= plain["longest_step_seconds"]
+
+
+def test_a_rehearsal_falls_back_when_real_rows_differ_as_a_tree(bench, monkeypatch):
+    """The fault is past the reach of the short rows that every run checks."""
+    usual = Tree.inputs
+
+    def windowed(*given):
+        inputs = usual(*given)
+        return inputs | {"position_ids": inputs["position_ids"] % 40}
+
+    prompt = [{"role": "user", "content": "a prompt that is long enough to be worth sharing"}]
+    rows = [{"prompt_messages": prompt, "chosen": chat(n)[1:], "rejected": chat(9)[1:]} for n in range(1, 5)]
+    plan = {"data": {"train": bench.data(rows)}, "recipe": {"method": "dpo"}, "command": "rehearse"}
+    sound = bench.train("sound", **plan)
+    monkeypatch.setattr(Tree, "inputs", windowed)
+    faulty = bench.train("faulty", **plan)
+    assert sound["rehearsal"]["sharing"]["path"] == "shared"
+    assert "differed" in faulty["rehearsal"]["sharing"]["reason"]
+    assert faulty["losses"] == pytest.approx(sound["losses"], rel=1e-4)
+
+
+def test_packed_and_sharded_weights_count_whole():
+    bitsandbytes = pytest.importorskip("bitsandbytes")
+    packed = bitsandbytes.nn.Params4bit(torch.randn(64, 64), requires_grad=False, quant_type="nf4").to("cpu")
+    shard = torch.nn.Parameter(torch.empty(0))
+    shard.ds_numel = 100
+    assert packed.numel() < rehearsal._count(packed) == 64 * 64
+    assert rehearsal._bytes([shard]) == 400

@@ -61,7 +61,7 @@ def _record(
     if loaded.rehearsed:
         rows = loaded.items["train"]
         most = CHECKED_ROWS_ON_A_CPU if trainer.args.use_cpu else max(2, trees.micro)
-        largest = max(trees.plan(rows, range(len(rows)), trees.processes - 1), key=lambda one: one.tokens)
+        largest = max(trees.plan(rows, range(len(rows)), trees.processes - 1), key=lambda one: len(one.rows))
         batches.append([side for row in largest.rows[:most] for side in rows[row].sequences])
     with trainer.accelerator.autocast():
         for batch in batches:

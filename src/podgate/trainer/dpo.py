@@ -100,17 +100,16 @@ def configure(recipe: dict[str, Any], arguments: dict[str, Any]) -> DPOConfig:
 
 
 def build_trainer(loaded: Loaded, callbacks: list[TrainerCallback]) -> Any:
-    config, adapter, model = (
-        configure(loaded.recipe, loaded.arguments),
-        loaded.recipe["adapter"],
-        loaded.model,
-    )
+    adapter, model = loaded.recipe["adapter"], loaded.model
     # An adapter is as it starts until Trainer resumes it. But trained biases belong to the base model.
     separate = not adapter or adapter["bias"] != "none"
+    # Once a ZeRO-3 config exists, transformers refuses to load a model onto a named device.
+    reference = language_model(loaded.starting_model()).requires_grad_(False).eval() if separate else None
+    config = configure(loaded.recipe, loaded.arguments)
     multiple: Any = AUTO_MULTIPLE if config.pad_to_multiple_of == "auto" else config.pad_to_multiple_of
     trainer = Trainer(
         model=model,
-        ref_model=language_model(loaded.starting_model()).requires_grad_(False).eval() if separate else None,
+        ref_model=reference,
         args=config,
         data_collator=Collator(multiple),
         train_dataset=_dataset(loaded.items["train"]),
@@ -152,7 +151,7 @@ def _changes_nothing(model: PeftModel) -> bool:
     zeroed = (
         weight for name, weight in model.named_parameters() if "lora_B" in name or "embedding_A" in name
     )
-    return not any(weight.any() for weight in zeroed)
+    return all(weight.numel() and not weight.any() for weight in zeroed)  # A shard may be empty.
 
 
 def _dataset(pairs: list[Pair]) -> Dataset:

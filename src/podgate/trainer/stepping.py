@@ -70,6 +70,10 @@ class Stepping(Base):  # type: ignore[misc]
             for model in (self.model, getattr(self, "ref_model", None)):
                 if model is not None:
                     accept_trees(model)
+            # TRL turns a 4-bit model's adapter to bfloat16, which would round small updates away.
+            for weight in self.model.parameters():
+                if weight.requires_grad and getattr(self.model, "is_loaded_in_4bit", False):
+                    weight.data = weight.data.float()
         self.planner: Planner
         self.planner, sharing = choice.choose(self, loaded)
         self.record = {"sharing": sharing}
