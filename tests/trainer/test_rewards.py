@@ -108,6 +108,16 @@ def test_grades(expected, text, grade):
     assert answers.grade(answers.from_text(text), answers.from_message(expected)) == grade
 
 
+def test_calls_are_the_same_in_any_order_but_not_in_any_number():
+    send, wait, other = (
+        answers.from_message(says("", call)) for call in (SEND, WAIT, SEND | {"arguments": {}})
+    )
+
+    assert answers.same_calls([wait, send], [send, wait])
+    for made in ([send], [send, send], [other, wait], [send, wait, wait]):
+        assert not answers.same_calls(made, [send, wait])
+
+
 def test_the_builtin_reads_calls_as_the_template_writes_them(tokenizer):
     texts = ['<call>send{"to": "ann"}</call><|im_end|>', '<call>send{"to": "bob"}</call>', "<|im_end|>"]
     samples = samples_of(tokenizer, texts, {"messages": [*ASKED, says("", SEND)]})

@@ -60,6 +60,17 @@ def grade(given: Answer, expected: Answer) -> float:
     return round(total / max(len(offered), 1 + len(expected.others)), 6)
 
 
+def same_calls(made: list[Answer], due: list[Answer]) -> bool:
+    """The same tools with the same arguments, in any order."""
+    left = [[call.tool, call.arguments] for call in due]
+    for call in made:
+        at = next((at for at, other in enumerate(left) if _same([call.tool, call.arguments], other)), None)
+        if at is None:
+            return False
+        del left[at]
+    return not left
+
+
 def objects_in(text: str) -> Iterator[dict[str, Any]]:
     return (value for _, value in _placed_objects(text))
 
