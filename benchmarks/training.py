@@ -29,7 +29,7 @@ from podgate.trainer.methods import Loaded, method_of
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WORDS = "the pod run data file train model plan gate check find send list open call tool name time user rule"
-TRIAL_ROWS = 4
+TRIAL_ROWS = 2
 draw = random.Random(0)
 
 
@@ -189,10 +189,12 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--case", choices=["shared", "dpo", "alpaca"], help="run only this one")
     parser.add_argument("--no-stock", action="store_true", help="time only podgate")
+    parser.add_argument("--no-onednn", action="store_true", help="multiply matrices as stock TRL does")
     given = parser.parse_args()
     if given.case == "alpaca" and not given.alpaca:
         parser.error("the alpaca case needs its file")
     torch.set_num_threads(given.threads)
+    torch.backends.mkldnn.enabled = not given.no_onednn
     encoder = Encoder(base_model.load_tokenizer(MODEL, base_model.pin(MODEL, None)[1]))
     cases = {"shared": shared_prompts(encoder), "dpo": preferences(encoder)}
     if given.alpaca:

@@ -11,7 +11,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM, TrainerCallback
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
-from podgate.trainer import dpo, settings, sft, sharing, tree
+from podgate.trainer import cpu_kernels, dpo, settings, sft, sharing, tree
 from podgate.trainer.encoding import IGNORED, Example, Pair
 from podgate.trainer.methods import Loaded
 from podgate.trainer.passes import Costs, Layout
@@ -143,14 +143,23 @@ def assert_matches_stock(method, loaded):
 @pytest.fixture(autouse=True)
 def _settled(monkeypatch):
     torch.set_num_threads(1)
+    monkeypatch.setattr(cpu_kernels, "STRIPE_TOKENS", 24)  # So that small models use both.
+    monkeypatch.setattr(cpu_kernels, "LEAST_WEIGHTS", 1)
     monkeypatch.setenv("TENSORBOARD_LOGGING_DIR", "")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
 
 
 @pytest.mark.parametrize("method", ["sft", "dpo"])
 @pytest.mark.parametrize("kind", ["llama", "qwen2", "gpt2"])
-@pytest.mark.parametrize("lora", [True, False], ids=["lora", "full"])
-@pytest.mark.parametrize("checkpointing", [False, True], ids=["kept", "recomputed"])
+@pytest.mark.parametrize(
+    ("lora", "checkpointing"),
+    [
+        pytest.param(True, True, id="lora-recomputed"),
+        pytest.param(False, False, id="full"),
+        pytest.param(True, False, id="lora", marks=pytest.mark.slow),
+        pytest.param(False, True, id="full-recomputed", marks=pytest.mark.slow),
+    ],
+)
 def test_trees_give_trls_losses_and_gradients(tmp_path, method, kind, lora, checkpointing):
     loaded = loaded_of(tmp_path, model_of(kind, lora), items_of(method), gradient_checkpointing=checkpointing)
     ours, _ = assert_matches_stock(method, loaded)
@@ -171,7 +180,9 @@ def test_trees_give_trls_losses_and_gradients(tmp_path, method, kind, lora, chec
         ("dpo", {"loss_type": "aot"}, "loss_type aot"),
         ("dpo", {"loss_type": "aot_unpaired"}, "loss_type aot_unpaired"),
         *(
-            ("dpo", {"loss_type": kind, "label_smoothing": 0.1}, "computed once")
+            pytest.param(
+                "dpo", {"loss_type": kind, "label_smoothing": 0.1}, "computed once", marks=pytest.mark.slow
+            )
             for kind in sorted(set(dpo.LOSS_TYPES) - {"sigmoid", "ipo", "sft", *dpo.SORTING})
         ),
     ],

@@ -18,6 +18,7 @@ import torch
 from transformers import PrinterCallback
 
 from podgate.trainer import choice, ranks
+from podgate.trainer.cpu_kernels import use_onednn
 from podgate.trainer.encoding import longest
 from podgate.trainer.methods import Loaded
 from podgate.trainer.order import STRATEGIES, Steps
@@ -67,13 +68,7 @@ class Stepping(Base):  # type: ignore[misc]
         self._work = Work("train", [], 1.0)
         self._sums: defaultdict[str, float] = defaultdict(float)
         if not self._lockstep:
-            for model in (self.model, getattr(self, "ref_model", None)):
-                if model is not None:
-                    accept_trees(model)
-            # TRL turns a 4-bit model's adapter to bfloat16, which would round small updates away.
-            for weight in self.model.parameters():
-                if weight.requires_grad and getattr(self.model, "is_loaded_in_4bit", False):
-                    weight.data = weight.data.float()
+            self._prepare_models()
         self.planner: Planner
         self.planner, sharing = choice.choose(self, loaded)
         self.record = {"sharing": sharing}
@@ -137,6 +132,17 @@ class Stepping(Base):  # type: ignore[misc]
             self.planner = dataclasses.replace(planner, layout=Layout.IN_ORDER)
             self.training_step(self.model_wrapped, {"passes": [Work("train", rows[: planner.micro], 0.0)]})
             self.planner = planner
+
+    def _prepare_models(self) -> None:
+        for model in (self.model, getattr(self, "ref_model", None)):
+            if model is not None:
+                accept_trees(model)
+                if self.args.use_cpu and not self.args.torch_compile:
+                    use_onednn(model)
+        # TRL turns a 4-bit model's adapter to bfloat16, which would round small updates away.
+        for weight in self.model.parameters():
+            if weight.requires_grad and getattr(self.model, "is_loaded_in_4bit", False):
+                weight.data = weight.data.float()
 
     def _slots(self, rows: list[int]) -> list[dict[str, list[Work]]]:
         """Trainer wants a fixed number of inputs a step. It syncs gradients in the last, which is never empty."""

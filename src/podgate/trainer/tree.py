@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from peft import PeftModel
 
+from podgate.trainer.cpu_kernels import LowerMask
 from podgate.trainer.encoding import IGNORED
 from podgate.trainer.passes import common_start
 
@@ -50,6 +51,7 @@ class Tree:
             hidden = (nodes[:, None] < nodes) | (nodes[:, None] >= ends)
             mask = torch.zeros(1, 1, *hidden.shape, dtype=dtype, device=device)
             mask.masked_fill_(hidden, torch.finfo(dtype).min)
+            mask = mask.as_subclass(LowerMask) if device.type == "cpu" else mask
         return {"input_ids": tokens[None], "position_ids": depths[None], "attention_mask": mask}
 
     def _grow(self, path: list[int], row: list[int]) -> list[int]:
