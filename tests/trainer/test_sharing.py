@@ -336,3 +336,13 @@ def test_sharded_processes_take_as_many_passes_as_each_other(tmp_path, monkeypat
     counted = [work for slots in everyones for slot in slots for work in slot if work.share]
     assert sorted(row for work in counted for row in work.rows) == list(range(rows))
     assert sum(work.share for work in counted) == pytest.approx(1)
+
+
+def test_attention_on_a_cpu_leaves_out_later_keys():
+    model, examples = model_of("llama"), items_of("sft")[:1] * 2
+    with torch.profiler.profile(record_shapes=True) as profile:
+        sharing.log_probabilities(model, examples)
+    calls = [event for event in profile.events() if event.name == "aten::scaled_dot_product_attention"]
+    queries_and_keys = [(call.input_shapes[0][2], call.input_shapes[1][2]) for call in calls[-2:]]
+    length = len(examples[0].input_ids)
+    assert queries_and_keys == [(24, 24), (length - 24, length)]
