@@ -2,7 +2,7 @@
 name: podgate
 
 build:
-  - podgate.blocks.publish.publish_step:  # Saves podgate.yaml and its SSH keys as blocks.
+  - podgate.blocks.publish.publish_step:  # Makes the pools, and saves podgate.yaml and its keys as blocks.
       id: fleet
 
 pull: []  # The flows come from the installed package.
@@ -16,10 +16,23 @@ deployments:
   - <<: *usual
     name: audit
     entrypoint: podgate.flows.audit.audit
+    schedules: [{interval: 3600}]
 
   - <<: *usual
     name: train
     entrypoint: podgate.flows.train.train
+
+  - <<: *usual
+    name: eval
+    entrypoint: podgate.flows.eval.eval
+
+  - <<: *usual
+    name: promote
+    entrypoint: podgate.flows.promote.promote
+
+  - <<: *usual
+    name: rollback
+    entrypoint: podgate.flows.rollback.rollback
 
   - <<: *usual
     name: sync
@@ -40,6 +53,11 @@ deployments:
   - <<: *usual
     name: verify
     entrypoint: podgate.flows.verify.verify
+
+  - <<: *usual
+    name: recheck
+    entrypoint: podgate.flows.recheck.recheck
+    schedules: [{interval: 604800}]
 
   - <<: *usual
     name: check

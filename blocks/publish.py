@@ -13,6 +13,7 @@ from podgate.agent import dotenv
 from podgate.archive.access import local_token
 from podgate.blocks.fleet import FleetBlock
 from podgate.blocks.hub_archive import HubArchive
+from podgate.blocks.server_setup import set_up_server
 from podgate.blocks.ssh_credentials import SshCredentials
 from podgate.errors import PodLost, UsageError
 from podgate.fleet.addresses import resolve
@@ -55,7 +56,9 @@ def publish_step() -> dict[str, str]:
     except UsageError:
         print("There is no podgate.yaml here, so no blocks were saved. Run `podgate up` in a workspace.")
         return {"name": ""}
-    return {"name": publish(load_fleet(config))}
+    fleet = load_fleet(config)
+    set_up_server({pod.machine for pod in fleet.pods.values() if pod.machine})
+    return {"name": publish(fleet)}
 
 
 def _with_aliases_resolved(fleet: Fleet) -> Fleet:

@@ -9,8 +9,9 @@ from pydantic import Field
 from podgate.data.settings import DataGates
 from podgate.flows.parameters import AllowedCodes, Benchmarks, FleetName, ToolsFile
 from podgate.recipes.recipe import Data
+from podgate.tasks.active import ActiveRun
 from podgate.tasks.data import check_rows, check_tokens
-from podgate.tasks.recording import ActiveRun, recorded
+from podgate.tasks.recording import recorded
 
 
 @flow(name="check", persist_result=False)

@@ -10,8 +10,9 @@ from podgate.data.rollouts import Method
 from podgate.data.settings import SIMILARITY, DataGates
 from podgate.data.sources import Sources
 from podgate.flows.parameters import AllowedCodes, Benchmarks, FleetName, ToolsFile
+from podgate.tasks.active import ActiveRun
 from podgate.tasks.data import export_version, write_job_manifest
-from podgate.tasks.recording import ActiveRun, recorded
+from podgate.tasks.recording import recorded
 from podgate.workspace.config import Name
 from podgate.workspace.folder import resolve
 

@@ -7,7 +7,8 @@ from prefect.client.schemas.objects import State
 from pydantic import Field
 
 from podgate.flows.parameters import FleetName
-from podgate.tasks.recording import ActiveRun, on_cancellation, recorded
+from podgate.tasks.active import ActiveRun
+from podgate.tasks.recording import on_cancellation, recorded
 from podgate.tasks.restoring import find_receipts, restore_all
 
 

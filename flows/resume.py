@@ -9,8 +9,9 @@ from pydantic import Field
 from podgate.flows.parameters import AllowedCodes, FleetName
 from podgate.report.document import Section
 from podgate.runs import resuming
+from podgate.tasks.active import ActiveRun
 from podgate.tasks.reconciling import hand_to_worker
-from podgate.tasks.recording import ActiveRun, recorded
+from podgate.tasks.recording import recorded
 
 
 @flow(name="resume", persist_result=False)

@@ -9,9 +9,10 @@ from pydantic import Field
 from podgate.archive.planning import DELETE, Request
 from podgate.errors import Blocked, PodgateError
 from podgate.flows.parameters import AllowedCodes, ArchiveName, FleetName, PodNames, ProofKind, SecretsArchive
+from podgate.tasks.active import ActiveRun
 from podgate.tasks.archiving import archive_all, delete_all, plan_archiving
 from podgate.tasks.gate import gate
-from podgate.tasks.recording import ActiveRun, on_cancellation, recorded
+from podgate.tasks.recording import on_cancellation, recorded
 
 
 @flow(name="retire", persist_result=False, on_cancellation=[on_cancellation])

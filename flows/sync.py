@@ -8,9 +8,10 @@ from pydantic import Field
 
 from podgate.flows.parameters import AllowedCodes, FleetName, PodNames
 from podgate.ledger.plan import Plan
+from podgate.tasks.active import ActiveRun, Ended
 from podgate.tasks.gate import gate
 from podgate.tasks.pods import audit_pods
-from podgate.tasks.recording import ActiveRun, Ended, on_cancellation, recorded
+from podgate.tasks.recording import on_cancellation, recorded
 from podgate.tasks.syncing import apply_sync, plan_sync
 
 # What a sync is there to mend. A pod's other findings are reported, and do not fail it.

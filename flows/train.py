@@ -7,9 +7,10 @@ from prefect.client.schemas.objects import State
 from pydantic import Field
 
 from podgate.flows.parameters import AllowedCodes, FleetName, Overrides
+from podgate.tasks.active import ActiveRun
 from podgate.tasks.gate import gate
 from podgate.tasks.preparing import Request, plan_training, report_dry_run
-from podgate.tasks.recording import ActiveRun, on_cancellation, recorded
+from podgate.tasks.recording import on_cancellation, recorded
 from podgate.tasks.training import train_all
 
 

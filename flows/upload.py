@@ -9,9 +9,10 @@ from pydantic import Field
 from podgate.archive.places import pod_and_path
 from podgate.archive.planning import Request
 from podgate.flows.parameters import ArchiveName, FleetName, PodPath, ProofKind, SecretsArchive
+from podgate.tasks.active import ActiveRun
 from podgate.tasks.archiving import archive_all, plan_archiving
 from podgate.tasks.gate import gate
-from podgate.tasks.recording import ActiveRun, on_cancellation, recorded
+from podgate.tasks.recording import on_cancellation, recorded
 
 
 @flow(name="upload", persist_result=False, on_cancellation=[on_cancellation])

@@ -8,7 +8,8 @@ from pydantic import Field
 
 from podgate.archive.places import place_of, pod_and_path
 from podgate.flows.parameters import FleetName, PodPath, ProofKind
-from podgate.tasks.recording import ActiveRun, on_cancellation, recorded
+from podgate.tasks.active import ActiveRun
+from podgate.tasks.recording import on_cancellation, recorded
 from podgate.tasks.verifying import compare, report_comparison
 
 

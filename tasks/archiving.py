@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 from podgate.agent import files, tooling
 from podgate.agent.archive import deleting, planning, sending
 from podgate.agent.findings import Finding, as_text, examples
-from podgate.archive import tables
+from podgate.archive import registered, tables
 from podgate.archive.access import Access, described, reach
 from podgate.archive.planning import Part, Request, archive_plan, in_use, refuse_changes, wish_for
 from podgate.errors import Blocked, PodError, UsageError
@@ -20,7 +20,7 @@ from podgate.fleet.volumes import Volumes
 from podgate.ledger.gates import Operation
 from podgate.ledger.plan import Plan
 from podgate.report.document import Section, count
-from podgate.tasks.recording import ActiveRun
+from podgate.tasks.active import ActiveRun
 from podgate.tasks.step import step
 from podgate.workspace.config import Archive
 
@@ -71,6 +71,8 @@ def plan_archiving(run: ActiveRun, request: Request, pods: Sequence[Pod], shown:
         raise UsageError(
             "file.missing", message, "A relative path starts at the pod's workspace.", pods[0].name
         )
+    if volumes:
+        findings += registered.only_copies(run.lab, volumes, {part.pod.name: part.roots for part in parts})
     return archive_plan(run.lab, request, parts, [*findings, *absent])
 
 
@@ -131,6 +133,8 @@ def send_and_prove(run: ActiveRun, operation: Operation, name: str) -> Receipt |
     content = json.loads(text)
     bases = {root["path"]: root["base"] for root in content["roots"]}
     sha256 = run.lab.ledger.receipts.store(run.id, name, text, {"to": request.to, "bases": bases})
+    if holders := run.lab.ledger.checkpoints.holders() & run.lab.fleet.pods.keys():
+        registered.note_archived(run.lab, Volumes(run.lab, [name, *holders]), pod, text)
     revision = content["archives"][request.to].get("revision")
     _note(
         run, name, files=sent["files"], sent_bytes=sent["sent_bytes"], proof=request.proof, revision=revision
@@ -186,6 +190,7 @@ def delete_proven(run: ActiveRun, operation: Operation, receipt: Receipt, volume
     except (PodError, Blocked) as error:
         run.findings += error.findings
         return
+    registered.note_deleted(run.lab, volumes, pod, receipt.roots, run.id)
     _note(run, pod.name, deleted=deleted["files"], deleted_bytes=deleted["bytes"])
     line = f"{pod.name}: {count(deleted['files'], 'file')} deleted, {tables.size(deleted['bytes'])}."
     run.sections.append(Section(lines=[f"{line} `podgate restore {run.id}` brings back what was archived."]))

@@ -20,7 +20,7 @@ from podgate.runs.manifest import Setup
 from podgate.runs.resuming import archived_checkpoints
 from podgate.runs.training import Training
 from podgate.tasks import keeping, live
-from podgate.tasks.recording import ActiveRun
+from podgate.tasks.active import ActiveRun
 
 SPENT_SECONDS = 10
 
@@ -35,7 +35,7 @@ def run_attempt(run: ActiveRun, training: Training, attempt: Attempt) -> None:
             run.save("running")
         begun = (watch.pod.name, folder) in run.lab.ledger.runs.jobs(run.id)
         begun = begun and link.remote(jobs.status)(folder)["state"] != "absent"
-        job = Job(folder, []) if begun else nodes.prepare(run.lab, watch.launch())
+        job = Job(folder, [], watch.launch().claim) if begun else nodes.prepare(run.lab, watch.launch())
         status = run.job(watch.pod, job, (endings.PROGRESS, endings.SUMMARY), watch.see)
         status = nodes.conclude(run.lab, watch.launch(), status)
         run.lab.ledger.attempts.spent(attempt, status["seconds"])

@@ -8,7 +8,7 @@ from podgate.errors import Blocked
 from podgate.recipes.recipe import Data
 from podgate.report.document import Section
 from podgate.runs import inputs, tokens
-from podgate.tasks.recording import ActiveRun
+from podgate.tasks.active import ActiveRun
 from podgate.tasks.step import step
 
 

@@ -15,7 +15,9 @@ from podgate.ledger.gates import Gate, Operation
 from podgate.ledger.plan import Plan
 from podgate.report import markdown
 from podgate.report.document import Section
-from podgate.tasks.recording import ActiveRun, Ended, publish_report
+from podgate.tasks.active import ActiveRun, Ended
+from podgate.tasks.notices import lines_of, tell
+from podgate.tasks.recording import publish_report
 
 
 def gate(run: ActiveRun, make_plan: Callable[[Plan | None], Plan]) -> Operation:
@@ -53,6 +55,8 @@ def _open(run: ActiveRun, plan: Plan) -> Gate:
 
 def _ask(run: ActiveRun, waiting: Gate) -> Gate:
     run.lab.ledger.runs.update(run.id, "waiting", [*run.findings, *waiting.plan.findings])
+    details = [f"{waiting.plan.title}: {waiting.id} of {run.id}", *lines_of(waiting.plan.findings)]
+    tell(run.lab, waiting.id, f"{run.id} is waiting for approval", details)
     answer: Any = None
     for attempt in itertools.count():
         # A run that was forced past its form comes back with no answer, and is asked again under a new key.

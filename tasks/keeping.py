@@ -11,13 +11,14 @@ from podgate.agent.archive import catalog, deleting, sending
 from podgate.agent.findings import Finding, examples
 from podgate.archive.access import described, reach
 from podgate.archive.planning import Request, in_use, wish_for
+from podgate.archive.registered import part_of
 from podgate.errors import Blocked, PodError
 from podgate.fleet.inventory import Pod
 from podgate.fleet.volumes import Volumes
 from podgate.ledger.checkpoints import Checkpoint, Place
 from podgate.runs.ancestry import copy_sealed, is_whole, whole_places
+from podgate.tasks.active import ActiveRun
 from podgate.tasks.archiving import archive_job, inventory, scratch_folder, send
-from podgate.tasks.recording import ActiveRun
 from podgate.tasks.restoring import bring_back
 from podgate.workspace.config import Archive
 
@@ -52,9 +53,11 @@ def keep(
     return Place(kind="archive", name=to.name, path=root["base"], receipt=name, revision=revision)
 
 
-def fetch(run: ActiveRun, receipt: str, pod: Pod) -> str:
-    """Restore a receipt's one folder among podgate's own, and say where."""
-    ((owner, text),) = run.lab.ledger.receipts.of_run(receipt).items()
+def fetch(run: ActiveRun, receipt: str, pod: Pod, source: str | None = None) -> str:
+    """Restore a receipt's one folder, or its POD:PATH `source`, among podgate's own, and say where."""
+    owner, _, path = (source or "").partition(":")
+    ((owner, text),) = run.lab.ledger.receipts.of_run(receipt, owner or None).items()
+    text = part_of(text, path) if path else text
     folder = f"{scratch_folder(run, pod)}/fetch-{secrets.token_hex(3)}"
     back = bring_back(run, owner, text, pod, None, pod.own("restored", receipt), folder)
     if back["failed"]:
@@ -75,7 +78,7 @@ def bring(run: ActiveRun, checkpoint: Checkpoint, pod: Pod) -> str:
     if source:
         copy_sealed(run.lab, run.lab.fleet.pod(source.name), source.path, pod, path)
     elif archived:
-        path = fetch(run, str(archived[0].receipt), pod)
+        path = fetch(run, str(archived[0].receipt), pod, archived[0].source)
     place = Place(kind="pod", name=pod.name, path=path)
     if not (source or archived) or not is_whole(run.lab, checkpoint, place):
         message = f"No pod that answers has {checkpoint.id} whole, and no archive does"

@@ -17,7 +17,7 @@ from podgate.runs.endings import losses_so_far
 from podgate.runs.launching import pod_of
 from podgate.runs.manifest import Setup
 from podgate.runs.training import Training
-from podgate.tasks.recording import ActiveRun
+from podgate.tasks.active import ActiveRun
 
 BAR_SECONDS, CHART_SECONDS = 3, 30
 MOST_CURVES = 12

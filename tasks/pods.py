@@ -2,17 +2,25 @@
 
 import logging
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
-from prefect import get_run_logger
+from prefect import get_run_logger, runtime
 
 from podgate.agent.facts import Depth
 from podgate.fleet.health import PodHealth, examine
 from podgate.fleet.history import record_audit
 from podgate.fleet.inventory import Pod
+from podgate.fleet.lab import AT_ONCE
+from podgate.fleet.owners import note_owners
 from podgate.fleet.tables import check_table, versions
+from podgate.ledger.runs import Run
 from podgate.report.document import Section, count, printable
-from podgate.tasks.recording import ActiveRun
+from podgate.tasks.active import ActiveRun
+from podgate.tasks.notices import lines_of, tell
+from podgate.tasks.routing import ended_run, forward
 from podgate.tasks.step import step
+
+ELSEWHERE_SECONDS = 180
 
 
 @step("examine {pod.name}")
@@ -41,6 +49,44 @@ def audit_pods(run: ActiveRun, pods: Sequence[Pod]) -> list[PodHealth]:
 
 
 def report_changes(run: ActiveRun, examined: Sequence[PodHealth]) -> None:
+    for health in examined:
+        _tell_of_turn(run, health)
     run.result["changes"] = changes = record_audit(run.lab, run.id, examined)
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        for health in (health for health in examined if health.facts):
+            pool.submit(note_owners, run.lab, health.pod, bool(health.gpus))
     lines = [f"{pod}: {'; '.join(changed)}" for pod, changed in changes.items()]
     run.sections.append(Section(heading="Since the last audit", lines=lines or ["Nothing has changed."]))
+
+
+def audit_elsewhere(run: ActiveRun, pods: Sequence[Pod]) -> tuple[list[Pod], list[Run]]:
+    """Have other machines' workers audit their own local pods. Returns the pods that are left, and the audits."""
+    asked = []
+    for machine in sorted({str(pod.machine) for pod in pods if pod.is_elsewhere}):
+        names = [pod.name for pod in pods if pod.machine == machine]
+        asked.append(forward(machine, {**runtime.flow_run.parameters, "pods": names}))
+    ended = (ended_run(run.lab, run.kind, other, ELSEWHERE_SECONDS) for other in asked if other)
+    answered = [audit for audit in ended if audit and "pods" in audit.result]
+    return [pod for pod in pods if all(pod.name not in audit.result["pods"] for audit in answered)], answered
+
+
+def merge_audits(run: ActiveRun, others: Sequence[Run]) -> None:
+    for audit in others:
+        run.findings += audit.findings
+        run.sections += [Section(**section) for section in audit.result["report"]]
+        for key in ("pods", "versions", "changes"):
+            run.result[key].update(audit.result.get(key, {}))
+
+
+def _tell_of_turn(run: ActiveRun, health: PodHealth) -> None:
+    """Keyed by the audit before, so that two which see the same turn tell of it once."""
+    name, before = health.pod.name, run.lab.ledger.pods.audited(health.pod.name) or {}
+    causes = [finding for finding in health.findings if finding.severity != "warning"]
+    idle = [finding for finding in health.findings if finding.code == "pod.idle"]
+    for state, findings, was in (
+        ("is unhealthy", causes, not before.get("healthy", True)),
+        ("sits idle", idle, "pod.idle" in before.get("findings", ())),
+    ):
+        if findings and not was:
+            key, subject = f"{name} {state} after {before.get('run')}", f"The pod {name} {state}"
+            tell(run.lab, key, subject, [subject, *lines_of(findings)])

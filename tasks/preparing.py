@@ -20,9 +20,9 @@ from podgate.runs.checking import Checked
 from podgate.runs.manifest import Inputs, shape_of
 from podgate.runs.plan_tables import plan_sections, substitutions
 from podgate.runs.surveying import Survey, survey
+from podgate.tasks.active import ActiveRun
 from podgate.tasks.keeping import bring, require_private
 from podgate.tasks.pods import examine_pods
-from podgate.tasks.recording import ActiveRun
 from podgate.tasks.step import step
 from podgate.workspace.folder import resolve
 

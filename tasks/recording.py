@@ -2,8 +2,9 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any
 from uuid import UUID
 
 import httpx
@@ -12,110 +13,24 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.states import Cancelled, Completed, Failed
 
-from podgate.agent import jobs
 from podgate.agent.findings import Finding
-from podgate.agent.work import PROGRESS, RESULT
 from podgate.blocks.fleet import SAVE, FleetBlock
-from podgate.errors import Blocked, PodError, PodgateError, PodLost, UsageError
-from podgate.fleet.inventory import Pod, config_digest
-from podgate.fleet.jobs import Job, how_it_ended, next_attempt, run_job
+from podgate.blocks.server_setup import SCHEDULED
+from podgate.errors import Blocked, PodgateError, PodLost, UsageError
+from podgate.fleet.inventory import config_digest
 from podgate.fleet.lab import Lab
-from podgate.fleet.link import call_of
-from podgate.ledger.runs import CLOSED, Progress, Run, Status, run_id
+from podgate.ledger.runs import CLOSED, Run, Status, run_id
 from podgate.report import markdown
 from podgate.report.document import Section, printable
 from podgate.runs.cancelling import cancel_run
+from podgate.tasks.active import ActiveRun, Ended
+from podgate.tasks.board import refresh_board
+from podgate.tasks.notices import own_link, send_due, tell_of_end
+from podgate.tasks.routing import FORWARDED, forward_if_elsewhere
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
-HEARTBEAT_SECONDS = 3
+HEARTBEAT_SECONDS, BOARD_SECONDS = 3, 20
 # A flow that has not touched its run for this long is taken for dead. Taking over a live one is harmless.
 ABANDONED_SECONDS = 15
-
-
-class Ended(Exception):
-    """Leaves a flow's steps early, with the run's last status."""
-
-    def __init__(self, status: Status) -> None:
-        super().__init__(status)
-        self.status = status
-
-
-class ActiveRun:
-    """A run while a flow works on it. Its findings, result and report are stored when the steps end."""
-
-    def __init__(self, lab: Lab, record: Run) -> None:
-        self.lab, self.id, self.kind = lab, record.id, record.kind
-        self.findings: list[Finding] = []
-        self.result = dict(record.result)
-        self.sections: list[Section] = []
-        self.training: dict[str, Progress] = {}  # By cell. It is shown in place of the uploads beside it.
-        self._under_way: dict[str, Progress] = {}
-
-    def report(self, doing: str | Progress) -> None:
-        self.lab.ledger.runs.report(self.id, Progress(doing=doing) if isinstance(doing, str) else doing)
-
-    def save(self, status: Status) -> None:
-        report = [section.model_dump() for section in self.sections]
-        self.lab.ledger.runs.update(self.id, status, self.findings, {**self.result, "report": report})
-
-    def stop_if_cancelled(self) -> None:
-        if self.lab.ledger.runs.get(self.id).status == "cancelled":
-            raise Ended("cancelled")
-
-    def job(
-        self, pod: Pod, job: Job, read: Sequence[str], watch: Callable[[jobs.Status], None]
-    ) -> jobs.Status:
-        """Run a detached job to its end, or pick it up where it was started before."""
-        self.lab.ledger.runs.add_job(self.id, pod.name, job.folder)
-        self.stop_if_cancelled()
-        status = run_job(self.lab.link(pod), job, read, watch)
-        if status["state"] == "cancelled":
-            raise Ended("cancelled")
-        return status
-
-    def work(
-        self,
-        pod: Pod,
-        stem: str,
-        function: Callable[P, R],
-        via: list[str] | None = None,
-        check: Callable[[], None] = lambda: None,
-    ) -> Callable[P, R]:
-        """One of the agent's functions as a detached job, in the folder `stem` plus the attempt's number.
-
-        A failed attempt is followed by another only on a later pass of the flow. `check` may raise to stop watching.
-        """
-
-        def progress(status: jobs.Status) -> None:
-            check()
-            self._under_way[pod.name] = Progress(**(status["files"].get(PROGRESS) or {"doing": "working"}))
-            if not self.training:
-                self.report(Progress.of_all(dict(self._under_way)))
-
-        def call(*args: P.args, **kwargs: P.kwargs) -> R:
-            job = Job(
-                next_attempt(self.lab.link(pod), stem), {**call_of(function, *args, **kwargs), "via": via}
-            )
-            status = self.job(pod, job, (PROGRESS, RESULT), progress)
-            self._under_way.pop(pod.name, None)
-            result = status["files"].get(RESULT) or {"error": how_it_ended(status)}
-            if "error" in result:
-                fix = f"Mend that, then run the command again. `podgate logs {self.id}` has the log."
-                raise PodError(f"{self.kind}.failed", result["error"], fix, pod.name)
-            return cast(R, result["value"])
-
-        return call
-
-    def has_begun(self, pod: Pod, stem: str) -> bool:
-        """Whether `work` would pick up an attempt, and not start one."""
-        link = self.lab.link(pod)
-        return link.remote(jobs.status)(next_attempt(link, stem))["state"] != "absent"
-
-    def fail_on_findings(self) -> None:
-        if any(finding.severity != "warning" for finding in self.findings):
-            raise Ended("failed")
 
 
 def recorded(
@@ -127,13 +42,22 @@ def recorded(
     except PodgateError as error:
         return Failed(message=str(error))
     with lab:
-        record = lab.ledger.runs.begin(str(runtime.flow_run.flow_name), subject, str(runtime.flow_run.id))
+        kind, flow_run = str(runtime.flow_run.flow_name), str(runtime.flow_run.id)
+        if not lab.ledger.runs.find(run_id(kind, flow_run)):
+            if SCHEDULED in runtime.flow_run.tags and _is_under_way(lab, kind):
+                return Cancelled(name="Skipped", message=f"Another {kind} is still running.")
+            if other := forward_if_elsewhere(lab, kind):
+                return Completed(name=FORWARDED, message=str(other))
+        record = lab.ledger.runs.begin(kind, subject, flow_run)
         if record.status not in CLOSED and not _is_void(lab, record.id):
             run = ActiveRun(lab, record)
             with get_client(sync_client=True) as client:
                 client.set_flow_run_name(runtime.flow_run.id, run.id)
-            with _heartbeat(run):
-                _attempt(run, steps)
+            try:
+                with _heartbeat(run):
+                    _attempt(run, steps)
+            finally:  # Also when the flow suspends.
+                _tell_the_lab(run)
         return state_of(lab.ledger.runs.get(record.id))
 
 
@@ -149,7 +73,7 @@ def publish_report(key: str, sections: Sequence[Section], findings: Sequence[Fin
 
 def _attempt(run: ActiveRun, steps: Callable[[ActiveRun], None]) -> None:
     run.findings += _outdated_block(run.lab)
-    run.result["allowed"] = run.lab.fleet.policy.allow
+    run.result.update(allowed=run.lab.fleet.policy.allow, url=own_link())
     run.save("running")
     status: Status = "done"
     try:
@@ -173,6 +97,19 @@ def _attempt(run: ActiveRun, steps: Callable[[ActiveRun], None]) -> None:
     if run.sections or run.findings:
         with contextlib.suppress(httpx.HTTPError):  # The ledger has the report, also if the server is down.
             publish_report(f"{run.kind}-report", run.sections, list(dict.fromkeys(run.findings)))
+
+
+def _tell_the_lab(run: ActiveRun) -> None:
+    with contextlib.suppress(PodgateError):
+        tell_of_end(run.lab, run.lab.ledger.runs.get(run.id))
+        send_due(run.lab)
+    refresh_board(run.lab)
+
+
+def _is_under_way(lab: Lab, kind: str) -> bool:
+    return any(
+        run.kind == kind and time.time() - run.seen_at < ABANDONED_SECONDS for run in lab.ledger.runs.open()
+    )
 
 
 def _is_void(lab: Lab, run: str) -> bool:
@@ -206,7 +143,13 @@ def _heartbeat(run: ActiveRun) -> Iterator[None]:
                 if state and (state.is_cancelling() or state.is_cancelled()):
                     cancel_run(run.lab, run.id)
 
-    for target in (beat, obey_the_ui):
+    def keep_board() -> None:
+        seconds = 2 * HEARTBEAT_SECONDS
+        while not stop.wait(seconds):
+            refresh_board(run.lab)
+            seconds = BOARD_SECONDS
+
+    for target in (beat, obey_the_ui, keep_board):
         threading.Thread(target=target, daemon=True).start()
     try:
         yield

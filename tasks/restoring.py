@@ -16,8 +16,8 @@ from podgate.archive.access import reach
 from podgate.errors import PodgateError, PodLost, UsageError
 from podgate.fleet.inventory import Pod
 from podgate.report.document import Section, count
+from podgate.tasks.active import ActiveRun
 from podgate.tasks.archiving import archive_job, scratch_folder
-from podgate.tasks.recording import ActiveRun
 from podgate.tasks.step import step
 from podgate.workspace.config import Archive
 

@@ -14,7 +14,7 @@ from podgate.fleet.volumes import Volumes
 from podgate.ledger.gates import Operation
 from podgate.ledger.plan import Plan
 from podgate.report.document import Section, count
-from podgate.tasks.recording import ActiveRun
+from podgate.tasks.active import ActiveRun
 from podgate.tasks.step import step
 
 

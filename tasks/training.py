@@ -16,8 +16,8 @@ from podgate.runs.launching import pod_of
 from podgate.runs.manifest import Setup
 from podgate.runs.training import Training
 from podgate.tasks import keeping, live
+from podgate.tasks.active import ActiveRun
 from podgate.tasks.attempts import destination, run_attempt
-from podgate.tasks.recording import ActiveRun
 from podgate.tasks.step import step
 
 
@@ -108,7 +108,8 @@ def _prune(run: ActiveRun, training: Training, key: str, following: str) -> None
     """What stays is only a warning: the training itself has lost nothing."""
     checkpoint, successor, to = training.result(key), training.result(following), destination(training, key)
     assert checkpoint and successor and to
-    place = next((place for place in checkpoint.held("archive") if place.name == to.name), None)
+    # A receipt with a source holds more than this stage's output.
+    place = next((one for one in checkpoint.held("archive") if one.name == to.name and not one.source), None)
     if (checkpoint.kind, successor.kind) == ("model", "adapter") or place is None:
         reasons = [f"{successor.id} is an adapter that needs it" if place else f"it is not in {to.name}"]
     else:

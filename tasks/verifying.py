@@ -13,8 +13,8 @@ from podgate.archive.places import Place
 from podgate.archive.planning import Proof
 from podgate.fleet.inventory import Pod
 from podgate.report.document import count, facts
+from podgate.tasks.active import ActiveRun
 from podgate.tasks.archiving import archive_job, scratch_folder
-from podgate.tasks.recording import ActiveRun
 from podgate.tasks.step import step
 
 LISTED = 1000

@@ -7,6 +7,7 @@ from podgate.practice.pods import PracticePod, make_venv
 from podgate.practice.project import PracticeProject
 from support import tiny_model
 from support.hub import StandInHub
+from support.postgres import cluster
 from support.workspace import Server, Workspace
 
 
@@ -94,3 +95,9 @@ def project(tmp_path):
 def hub():
     with StandInHub() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with cluster() as database:
+        yield database

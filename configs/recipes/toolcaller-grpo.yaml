@@ -11,6 +11,6 @@ stages:
     train: {learning_rate: 5.0e-4, warmup_steps: 3, epochs: 1.5}
   - method: grpo
     reward: {builtin: tool_call}  # Or {function: score.py:name}, or {model: NAME}.
-    train: {learning_rate: 2.0e-5, max_steps: 10, batch_size: 8, max_new_tokens: 40}
+    train: {learning_rate: 2.0e-5, max_steps: 10, batch_size: 4, max_new_tokens: 40, num_generations: 4}
 
 promotion: {metric: decision_accuracy, margin: 0.02, floors: {valid_json: 0.9}, max_family_drop: 0.05}

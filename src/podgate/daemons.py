@@ -39,7 +39,7 @@ class Daemon(BaseModel):
         if process is None:
             return
         family = [process, *process.children(recursive=True)]
-        for end, seconds in ((psutil.Process.terminate, 15), (psutil.Process.kill, 5)):
+        for end, seconds in ((psutil.Process.terminate, 5), (psutil.Process.kill, 5)):
             for member in filter(_running, family):
                 with contextlib.suppress(psutil.NoSuchProcess):
                     end(member)

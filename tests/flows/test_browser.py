@@ -1,32 +1,68 @@
+import uuid
+
 import pytest
 
 from support.browser import signed_in
-from support.workspace import flow_run_of
+from support.promoting import webhook, write_track
+from support.workspace import until
 
 pytestmark = pytest.mark.slow
 
 
-def test_a_gate_is_read_and_approved_by_clicking(served, server, model):
-    served.recipe(model)
-    waiting = served("train", "recipe.yaml", expect=3)
+def press_run(page, server, flow, fleet, **fields):
+    """Fill in a deployment's form. Returns the flow run."""
+    deployment = server.http.get(f"/deployments/name/{flow}/{flow}").json()["id"]
+    page.goto(f"{server.ui}/deployments/deployment/{deployment}/run")
+    for label, value in {**fields, "fleet": fleet}.items():
+        if value is False:
+            page.get_by_role("switch", name=label).click()
+        else:
+            page.get_by_role("textbox", name=label).first.fill(value)
+    with page.expect_response("**/create_flow_run") as created:
+        page.get_by_role("button", name="Submit").click()
+    return created.value.json()["id"]
 
-    with signed_in(server, waiting["url"]) as page:
-        page.get_by_role("button", name="Open menu").first.click()
-        page.get_by_role("menuitem", name="Resume").click()
-        form = page.get_by_role("dialog", name="Resume Flow Run")
-        form.get_by_role("cell", name="train.jsonl").wait_for()
-        assert "LoRA rank 16" in form.inner_text()
 
-        with page.expect_response("**/resume") as empty:
-            form.get_by_role("button", name="Resume").click()
-        assert empty.value.json()["status"] == "REJECT"
-        assert server.flow_run(flow_run_of(waiting))["state_name"] == "Suspended"
+def approve(page, server, flow_run, shows):
+    assert server.at_rest(flow_run) == "Suspended"
+    page.goto(f"{server.ui}/runs/flow-run/{flow_run}")
+    page.get_by_role("button", name="Open menu").first.click()
+    page.get_by_role("menuitem", name="Resume").click()
+    form = page.get_by_role("dialog", name="Resume Flow Run")
+    form.get_by_role("cell", name=shows).first.wait_for()
 
-        form.get_by_role("button", name="Select Decision").click()
-        page.get_by_role("option", name="approve").click()
-        form.get_by_role("textbox", name="Your name").fill("ada")
+    with page.expect_response("**/resume") as empty:
         form.get_by_role("button", name="Resume").click()
-        form.wait_for(state="detached")
+    assert empty.value.json()["status"] == "REJECT"
 
-    done = served.settled(waiting["run"])
-    assert (done["status"], done["decision"]["by"], len(done["losses"])) == ("done", "ada", 4)
+    form.get_by_role("button", name="Select Decision").click()
+    page.get_by_role("option", name="approve").click()
+    form.get_by_role("textbox", name="Your name").fill("ada")
+    form.get_by_role("button", name="Resume").click()
+    form.wait_for(state="detached")
+    assert server.at_rest(flow_run) == "Completed"
+    return server.flow_run(flow_run)["name"]
+
+
+def test_from_run_through_both_gates_to_a_champion_on_the_board(served, server, model):
+    name = f"lab-{uuid.uuid4().hex[:6]}"
+    served.configure({name: {"local": True, "gpus": 0}}, notify=f"webhook/{name}")
+    write_track(served, model)
+    with webhook(server, name) as received, signed_in(server, server.ui) as page:
+        fleet = server.flow_run(served("audit")["url"].rpartition("/")[2])["parameters"]["fleet"]
+
+        training = press_run(page, server, "train", fleet, recipe="recipe.yaml", dry_run=False)
+        trained = approve(page, server, training, shows="train.jsonl")
+        assert server.at_rest(press_run(page, server, "eval", fleet, model=trained)) == "Completed"
+        promoted = approve(
+            page, server, press_run(page, server, "promote", fleet, model=trained), "valid_json"
+        )
+
+        page.goto(f"{server.ui}/artifacts/artifact/{server.board(served)['id']}")
+        page.get_by_role("cell", name=served("show", promoted)["champion"]).wait_for()
+
+        until(lambda: len(received) >= 5)
+        subjects = [notice["subject"].replace(trained, "T").replace(promoted, "P") for notice in received]
+        waiting = "is waiting for approval"
+        assert subjects[:2] + subjects[3:] == [f"T {waiting}", "T finished", f"P {waiting}", "P finished"]
+        assert received[0]["text"].endswith(f"{server.ui}/runs/flow-run/{training}")

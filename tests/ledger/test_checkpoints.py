@@ -30,8 +30,8 @@ def register(url, number, barrier):
         ledger.checkpoints.register(made(run, name))
 
 
-def test_twenty_processes_lose_and_duplicate_nothing(tmp_path):
-    url, context = f"sqlite:///{tmp_path}/ledger.db", multiprocessing.get_context("fork")
+def test_twenty_processes_lose_and_duplicate_nothing(url):
+    context = multiprocessing.get_context("fork")
     barrier = context.Barrier(20)
     processes = [context.Process(target=register, args=(url, number, barrier)) for number in range(20)]
     for process in processes:
@@ -44,8 +44,7 @@ def test_twenty_processes_lose_and_duplicate_nothing(tmp_path):
     assert {len(c.places) for c in found} == {1}
 
 
-def test_an_empty_adapter_and_other_files_under_one_id_are_refused(tmp_path):
-    ledger = Ledger(f"sqlite:///{tmp_path}/ledger.db")
+def test_an_empty_adapter_and_other_files_under_one_id_are_refused(ledger):
     run = ledger.runs.begin("train", "", "flow").id
     with pytest.raises(PodgateError, match="has no tensors"):
         ledger.checkpoints.register(made(run, "empty", tensors=0))

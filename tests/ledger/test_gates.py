@@ -17,16 +17,6 @@ from podgate.ledger.plan import Plan
 PLAN = Plan(title="Do it", choices=["approve"], inputs={"data": {"train": "aa"}}, context={"seconds": 1})
 
 
-@pytest.fixture
-def url(tmp_path):
-    return f"sqlite:///{tmp_path}/ledger.db"
-
-
-@pytest.fixture
-def ledger(url):
-    return Ledger(url)
-
-
 def gate_of(ledger, flow_run="one"):
     return ledger.gates.open(ledger.runs.begin("train", "recipe", flow_run).id, PLAN)
 
@@ -50,7 +40,8 @@ def test_processes_that_race_to_a_new_ledger_agree(url):
         assert len(set(pool.map(pin, [url] * 4, "abcd"))) == 1
 
 
-def test_a_newer_or_damaged_ledger_is_refused(ledger, url, tmp_path):
+def test_a_newer_or_damaged_ledger_is_refused(tmp_path):
+    Ledger(url := f"sqlite:///{tmp_path}/ledger.db")
     with contextlib.closing(sqlite3.connect(tmp_path / "ledger.db")) as database, database:
         database.execute("UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(PodgateError, match="Upgrade podgate"):

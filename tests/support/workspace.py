@@ -1,5 +1,6 @@
 """A workspace driven through the installed `podgate` command."""
 
+import hashlib
 import json
 import os
 import pty
@@ -91,7 +92,10 @@ class Workspace:
         return reply
 
     def lab(self):
-        return Lab(load_fleet(self.root / "podgate.yaml"), Ledger(ledger_url(state_folder(self.root))))
+        return Lab(
+            load_fleet(self.root / "podgate.yaml"),
+            Ledger(self.env.get("PODGATE_LEDGER_URL") or ledger_url(state_folder(self.root))),
+        )
 
     def settled(self, run):
         """The run's record, once it neither waits nor runs."""
@@ -140,6 +144,18 @@ class Server:
     def start(self, flow, **parameters):
         deployment = self.http.get(f"/deployments/name/{flow}/{flow}").raise_for_status().json()
         return self.post(f"/deployments/{deployment['id']}/create_flow_run", parameters=parameters)["id"]
+
+    def save_block(self, kind, name, **data):
+        kind = self.http.get(f"/block_types/slug/{kind}").raise_for_status().json()["id"]
+        schema = self.post("/block_schemas/filter", block_schemas={"block_type_id": {"any_": [kind]}})[0][
+            "id"
+        ]
+        self.post("/block_documents/", name=name, data=data, block_type_id=kind, block_schema_id=schema)
+
+    def board(self, workspace):
+        ending = hashlib.sha256(bytes(workspace.root / "podgate.yaml")).hexdigest()[:6]
+        (found,) = self.post("/artifacts/filter", artifacts={"key": {"any_": [f"board-lab-{ending}"]}})
+        return found
 
     def artifacts(self, flow_run):
         found = self.post("/artifacts/filter", artifacts={"flow_run_id": {"any_": [flow_run]}})

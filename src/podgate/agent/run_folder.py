@@ -13,6 +13,8 @@ from podgate.agent import files
 
 MANIFEST = "run_manifest.json"
 LAUNCH = "launch.json"
+EXAM = "exam.json"
+MEASURED = "measured.json"
 PROGRESS = "progress.json"
 SUMMARY = "training_summary.json"
 LOSSES = "losses.jsonl"
@@ -78,3 +80,22 @@ def remove_checkpoints(folder: str) -> None:
 def hold(folder: str, checkpoint: str) -> None:
     """Keep the trainer from pruning a checkpoint while it is being uploaded."""
     files.write_atomically(os.path.join(folder, HELD), [checkpoint.encode()])
+
+
+def copy_with_card(source: str, target: str, name: str, card: str) -> None:
+    """Of hard links where the disk has them. `target` is podgate's own, and may be left from an earlier try."""
+
+    def link(old: str, new: str) -> None:
+        try:
+            os.link(os.path.realpath(old), new)
+        except OSError:
+            shutil.copy2(old, new)
+
+    if not os.path.exists(os.path.join(target, name)):
+        remove_copy(target)
+        shutil.copytree(source, target, copy_function=link)
+        files.write_atomically(os.path.join(target, name), [card.encode()])
+
+
+def remove_copy(target: str) -> None:
+    shutil.rmtree(target, ignore_errors=True)

@@ -17,6 +17,8 @@ from podgate.agent.protocol import AgentError
 from podgate.agent.tensors import count_sound
 
 NAME = "podgate_seal.json"
+# A promoted copy has its model card under the first of these that is free. The seal does not cover it.
+CARDS = ("README.md", "MODEL_CARD.md")
 FORMAT = 1
 Kind = Literal["adapter", "model", "files"]
 
@@ -105,6 +107,7 @@ def read(folder: str) -> Seal | None:
 def _damage(folder: str, found: Seal) -> str | None:
     try:
         paths = _paths(folder)
+        paths = {name: path for name, path in paths.items() if name in found["files"] or name not in CARDS}
         for name in sorted(paths.keys() ^ found["files"].keys()):
             return f"{name} is not in its seal" if name in paths else f"{name} is missing"
         for name, path in paths.items():

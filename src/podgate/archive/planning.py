@@ -1,6 +1,5 @@
 """From the pods' inventories to the plan of a retirement or an upload."""
 
-import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -117,14 +116,9 @@ def _box(pod: Pod) -> str:
 def in_use(lab: Lab, volumes: Volumes, pod: Pod, roots: Sequence[str], run_id: str) -> list[Finding]:
     """A run can depend on files that none of its processes has open, such as its base model."""
     found = volumes.in_use(pod, roots, "retire.in_use")
-    peers = {peer.name: peer for peer in volumes.of(pod).pods}
     for operation in lab.ledger.gates.under_way():
         for name, paths in operation.plan.uses.items() if operation.run_id != run_id else ():
-            for path in paths if name in peers else ():
-                if within(path, peers[name].workspace):
-                    path = posixpath.normpath(
-                        f"{volumes.real_workspace(pod)}/{path[len(peers[name].workspace) :]}"
-                    )
+            for path in filter(None, (volumes.seen_from(pod, name, path) for path in paths)):
                 if any(within(path, root) or within(root, path) for root in roots):
                     fix = f"Let it finish, or run `podgate cancel {operation.run_id}`."
                     found.append(

@@ -47,3 +47,9 @@ def verify(arguments: Namespace) -> Outcome:
 
 def _taken(arguments: Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in names}
+
+
+def recheck(arguments: Namespace) -> Outcome:
+    return run_flow(
+        fleet_of(arguments), arguments, "recheck", archive=arguments.archive, proof=arguments.proof
+    )

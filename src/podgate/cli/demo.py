@@ -5,10 +5,10 @@ import os
 import time
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 from podgate.archive.planning import DELETE
 from podgate.cli import connect
-from podgate.cli.context import lab_of
 from podgate.cli.gated import interactive
 from podgate.cli.main import run_command
 from podgate.cli.output import Outcome, err, out
@@ -18,7 +18,6 @@ from podgate.practice.demo_lab import ARCHIVE, CLEAN, DRIFTED, STALE
 from podgate.practice.starter import RECIPE
 from podgate.report import terminal
 from podgate.report.document import Section
-from podgate.runs.accuracy import measure_accuracy
 
 
 class Tour:
@@ -80,17 +79,26 @@ def demo(arguments: Namespace) -> Outcome:
 
     tour.stop("Export a dataset from captures, one of which leaks an eval request")
     captures.write_captures(root)
-    export = f"data export {captures.FOLDER} --as sft --name toolcaller --tools {captures.TOOLS}"
+    export = f"data export {captures.FOLDER} --as sft --name toolcaller-cpu --tools {captures.TOOLS}"
     export += f" --system-template {captures.TEMPLATE}"
     tour.type(export, expect="split.conflict")
     tour.type(f"data review {captures.FOLDER} --reject leak --by demo")
     dataset = tour.type(export).data["dataset"]
 
     tour.stop("Training on a clean pod waits for approval")
-    trained = tour.type(f"train {RECIPE} --pod {CLEAN} --set data= --set data.dataset={dataset}")
+    trained = tour.type(
+        f"train {RECIPE} --pod {CLEAN} --set data= --set data.dataset={dataset} --set archive={ARCHIVE}"
+    )
 
     tour.stop("Measure it on phrasings that training never saw")
-    outcome = _accuracy(trained.data["run"], trained.data["checkpoint"])
+    measured = tour.type(f"eval {trained.data['run']}").data
+
+    tour.stop("It has won by the rules that were frozen before the training, so it may be promoted")
+    # Run a second time, the demo trains the same model again, which cannot beat itself.
+    tie = "promotion.margin" if measured["incumbent"] else None
+    promoted = tour.type(f"promote {trained.data['run']}", expect=tie).data
+    tour.type("tracks")
+    outcome = _result(trained.data["run"], measured, promoted.get("champion") or measured["incumbent"])
     outcome.data["seconds"] = round(time.monotonic() - began)
     outcome.closing = [
         f"The tour took {outcome.data['seconds']} s. The pods and the server are still running.",
@@ -119,14 +127,13 @@ def _retire_and_restore(tour: Tour, root: Path) -> None:
     tour.say(f"The other {len(wrong)} were the venv's scaffolding, which the plan discarded.")
 
 
-def _accuracy(run: str, model: str) -> Outcome:
-    with lab_of(Namespace(config=None)) as lab:
-        (checkpoint,) = (found for found in lab.ledger.checkpoints.all() if found.id == model)
-        counts = measure_accuracy(lab, checkpoint)
-    total = counts["rows"]
-    right = {"before": counts["base"]["correct"], "after": counts["adapter"]["correct"]}
-    lines = [f"Tool-decision accuracy {when}: {n / total:.1%} ({n} of {total})" for when, n in right.items()]
-    accuracy = {when: n / total for when, n in right.items()}
-    return Outcome(
-        {"run": run, "status": "done", "accuracy": accuracy, "rows": total}, [Section(lines=lines)]
-    )
+def _result(run: str, measured: dict[str, Any], champion: str) -> Outcome:
+    total, roles = measured["rows"], {"before": "base", "after": "candidate"}
+    accuracy = {
+        when: measured["models"][role]["metrics"]["decision_accuracy"] for when, role in roles.items()
+    }
+    lines = [
+        f"Tool-decision accuracy {when}: {x:.1%} ({x * total:.0f} of {total})" for when, x in accuracy.items()
+    ]
+    data = {"run": run, "status": "done", "accuracy": accuracy, "rows": total, "champion": champion}
+    return Outcome(data, [Section(lines=[*lines, f"Champion: {champion}"])])

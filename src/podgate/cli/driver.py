@@ -16,16 +16,17 @@ from uuid import UUID
 import httpx
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.client.schemas.responses import SetStateStatus
-from prefect.exceptions import Abort, ObjectAlreadyExists, ObjectNotFound, Pause
+from prefect.exceptions import Abort, ObjectNotFound, Pause
 from prefect.flow_engine import run_flow
 from prefect.settings import get_current_settings
-from prefect.states import Cancelled, Pending, Scheduled
+from prefect.states import Cancelled, Cancelling, Pending, Scheduled
 
 from podgate.blocks.publish import publish
+from podgate.blocks.server_setup import set_up_server
 from podgate.cli.main import FLOW_THREAD
+from podgate.cli.output import notice
 from podgate.cli.progress import progress_bar
 from podgate.errors import PodgateError
 from podgate.fleet.inventory import Fleet
@@ -35,11 +36,12 @@ from podgate.ledger.ledger import Ledger
 from podgate.ledger.runs import OPEN, Run, run_id
 from podgate.runs.cancelling import cancel_run
 from podgate.server.deployments import deploy_all, prefect_file
-from podgate.server.embedded import POOL
 from podgate.tasks.recording import ABANDONED_SECONDS
+from podgate.tasks.routing import FORWARDED, belongs_elsewhere
 
 # How long a flow that has ended in the ledger may take to tell Prefect. Else `reconcile` does it.
 LAST_WORDS_SECONDS = 15
+ELSEWHERE_SECONDS = 90
 
 
 class Driver:
@@ -61,8 +63,7 @@ class Driver:
             with contextlib.suppress(ObjectNotFound):
                 if not always and client.read_deployment_by_name("audit/audit"):
                     return
-            with contextlib.suppress(ObjectAlreadyExists):
-                client.create_work_pool(WorkPoolCreate(name=POOL, type="process"))
+            set_up_server()  # Prefect looks for the pool before it runs prefect.yaml's build step.
         deploy_all(self.fleet.config)
 
     def start(self, kind: str, **parameters: Any) -> Run:
@@ -82,7 +83,11 @@ class Driver:
             identifier = run_id(kind, str(flow_run.id))
             with progress_bar(self.ledger, identifier):
                 self._execute(client, kind, flow_run)
-            return self._record(client, identifier, flow_run.id)
+            state = None if self.ledger.runs.find(identifier) else client.read_flow_run(flow_run.id).state
+            if not state or state.name != FORWARDED:
+                return self._record(client, identifier, flow_run.id)
+            other = self._arrived(client, kind, UUID(state.message))
+        return self.follow(other)
 
     def answer(self, gate: Gate, choice: str, by: str, note: str, claim: bool) -> Run:
         """Fill in the gate's form, as the UI would. With `claim`, try to keep the run for `follow`."""
@@ -128,15 +133,36 @@ class Driver:
             else:
                 client.set_flow_run_state(UUID(run.flow_run_id), Scheduled(), force=True)
 
+    def cancel_elsewhere(self, run: Run) -> None:
+        """Have the worker of another machine stop a run on its local pod."""
+        with self._client() as client:
+            client.set_flow_run_state(UUID(run.flow_run_id), Cancelling(), force=True)
+        deadline = time.monotonic() + ELSEWHERE_SECONDS
+        while not self._has_ended(run.id) and time.monotonic() < deadline:
+            time.sleep(0.5)
+
     def mark_cancelled(self, run: Run) -> None:
         """A flow that is running sees the cancellation by itself. A suspended one must be told."""
         with self._client() as client:
             if not self._state(client, run).is_running():
                 client.set_flow_run_state(UUID(run.flow_run_id), Cancelled(), force=True)
 
+    def _arrived(self, client: SyncPrefectClient, kind: str, flow_run_id: UUID) -> Run:
+        identifier = run_id(kind, str(flow_run_id))
+        notice(
+            f"The pod is local to {client.read_flow_run(flow_run_id).work_queue_name}, whose worker takes {identifier}."
+        )
+        while not self.ledger.runs.find(identifier):
+            if (state := client.read_flow_run(flow_run_id).state) and state.is_final():
+                break
+            time.sleep(0.5)
+        return self._record(client, identifier, flow_run_id)
+
     def _drive(self, client: SyncPrefectClient, run: Run) -> None:
         flow_run_id = UUID(run.flow_run_id)
         seen_at, since = run.seen_at, time.monotonic()
+        self._state(client, run)  # Shows plainly that this server does not know the run.
+        elsewhere = belongs_elsewhere(client.read_flow_run(flow_run_id))
         while True:
             state = self._state(client, run)
             run = self.ledger.runs.get(run.id)
@@ -144,6 +170,9 @@ class Driver:
                 return
             if run.seen_at != seen_at:
                 seen_at, since = run.seen_at, time.monotonic()
+            if elsewhere:  # Its own worker, and `reconcile`, see to it.
+                time.sleep(0.5)
+                continue
             if state.is_cancelled() or state.is_cancelling():
                 with Lab(self.fleet, self.ledger) as lab:
                     cancel_run(lab, run.id)
@@ -235,6 +264,8 @@ class Driver:
 
 
 def _claim(client: SyncPrefectClient, run: Run, force: bool = False) -> bool:
+    if belongs_elsewhere(client.read_flow_run(UUID(run.flow_run_id))):
+        return False
     pending: State[Any] = Pending()
     return client.set_flow_run_state(UUID(run.flow_run_id), pending, force).status == SetStateStatus.ACCEPT
 

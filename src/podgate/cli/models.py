@@ -22,12 +22,17 @@ def models(arguments: Namespace) -> Outcome:
 
 
 def lineage(arguments: Namespace) -> Outcome:
-    from podgate.runs.lineage import trace
+    from podgate.tracks.lineage import trace
 
     with lab_of(arguments) as lab:
         found = trace(lab, lab.ledger.checkpoints.get(arguments.model))
     broken = any(finding.severity != "warning" for finding in found.findings)
-    return Outcome({"lineage": found.links}, found.sections, found.findings, exit_status=int(broken))
+    return Outcome(
+        {"lineage": found.links, "missing": found.missing},
+        found.sections,
+        found.findings,
+        exit_status=int(broken),
+    )
 
 
 def compare(arguments: Namespace) -> Outcome:

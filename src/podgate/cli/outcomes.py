@@ -1,7 +1,6 @@
 """A run as a command's outcome."""
 
 from podgate.cli.output import WAITING, Outcome
-from podgate.cli.progress import describe
 from podgate.ledger.gates import Gate
 from podgate.ledger.ledger import Ledger
 from podgate.ledger.runs import Run
@@ -29,7 +28,7 @@ def outcome_of(ledger: Ledger, run: Run, link: str | None = None) -> Outcome:
     outcome = Outcome(
         {"run": run.id, "kind": run.kind, "status": run.status, **result}, sections, run.findings
     )
-    outcome.closing = [f"{run.id}: {run.status}" + (f", {describe(run.progress)}" if run.progress else "")]
+    outcome.closing = [f"{run.id}: {run.status}" + (f", {run.progress}" if run.progress else "")]
     if run.progress:
         outcome.data["progress"] = run.progress.model_dump()
     gate = ledger.gates.of_run(run.id)

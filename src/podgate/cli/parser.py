@@ -13,7 +13,7 @@ def build_parser() -> Parser:
     )
     root.set_defaults(config=None, json=False, detach=False)
     root.add_commands()
-    for add in (_workspace, _fleet, _archive, _data, _training, _gates, _runs):
+    for add in (_workspace, _fleet, _archive, _data, _training, _tracks, _gates, _runs):
         add(root)
     return root
 
@@ -104,6 +104,12 @@ def _archive(root: Parser) -> None:
     for parser in (retire, upload, verify):
         summary = "read every byte back (the default), or trust the Hub's listed hashes"
         parser.add_argument("--proof", choices=("read", "listing"), default="read", help=summary)
+    recheck = root.command(
+        "recheck", "archive:recheck", "check that the archives still hold what the receipts say"
+    )
+    recheck.add_argument("archive", nargs="?", help="(default: all)")
+    summary = "read every byte, or trust the Hub's listed hashes (the default)"
+    recheck.add_argument("--proof", choices=("read", "listing"), default="listing", help=summary)
 
 
 def _data(root: Parser) -> None:
@@ -190,6 +196,26 @@ def _training(root: Parser) -> None:
     root.command("loss", "loss:loss", "read a log's losses, and rate their health").add_argument(
         "file", type=Path
     )
+
+
+def _tracks(root: Parser) -> None:
+    root.command("tracks", "tracks:tracks", "show the board: gates, live runs, champions and GPU owners")
+    evaluate = root.command(
+        "eval", "tracks:evaluate", "measure a model, its base and the champion on the sealed rows"
+    )
+    evaluate.add_argument("model", metavar="RUN", help="a run or a model; for a baseline, a recipe")
+    evaluate.add_argument("--pod", help="a pod or a tag (default: where it was trained, or any that fits)")
+    evaluate.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="change a key of the recipe"
+    )
+    evaluate.add_allow()
+    promote = root.command("promote", "tracks:promote", "make a model that has won its track's champion")
+    promote.add_argument("model", metavar="RUN", help="a run or a model")
+    promote.add_detach()
+    rollback = root.command("rollback", "tracks:rollback", "undo a track's last promotion")
+    rollback.add_argument("track")
+    rollback.add_argument("--by", type=person, metavar="NAME", help="who decides (default: the login name)")
+    rollback.add_argument("--note", default="", help="a reason, for the record")
 
 
 def _gates(root: Parser) -> None:

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-import humanize
 from rich import progress as bars
 
 from podgate.cli.output import err, notice
@@ -39,18 +38,6 @@ def progress_bar(ledger: Ledger, run_id: str) -> Iterator[None]:
             thread.join()
 
 
-def describe(progress: Progress) -> str:
-    return " ".join(filter(None, [progress.doing, _amount(progress)]))
-
-
-def _amount(progress: Progress) -> str:
-    if not progress.total:
-        return ""
-    if progress.unit == "bytes":
-        return f"({humanize.naturalsize(progress.done)} of {humanize.naturalsize(progress.total)})"
-    return f"(step {progress.done:.0f} of {progress.total:.0f})"
-
-
 @contextlib.contextmanager
 def _bar() -> Iterator[Callable[[Progress], None]]:
     text = bars.TextColumn("{task.description}", markup=False)
@@ -59,7 +46,7 @@ def _bar() -> Iterator[Callable[[Progress], None]]:
         task = display.add_task("starting", total=None)
 
         def draw(progress: Progress) -> None:
-            display.update(task, description=printable(describe(progress)), completed=progress.done)
+            display.update(task, description=printable(str(progress)), completed=progress.done)
             display.tasks[0].total = progress.total  # `update` cannot take a total away again.
 
         yield draw
@@ -73,4 +60,4 @@ class _Lines:
         stage = progress.doing.partition(",")[0]
         if stage != self._stage or time.monotonic() - self._at > LINE_SECONDS:
             self._stage, self._at = stage, time.monotonic()
-            notice(f"  {describe(progress)}")
+            notice(f"  {progress}")

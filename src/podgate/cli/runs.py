@@ -90,7 +90,13 @@ def cancel(arguments: Namespace) -> Outcome:
             raise PodgateError(
                 "run.ended", f"{run.id} has already ended: {run.status}", "There is nothing to stop."
             )
-        cancel_run(lab, run.id)  # First, so that a dead Prefect server cannot keep a GPU busy.
+        if any(
+            name in lab.fleet.pods and lab.fleet.pod(name).is_elsewhere
+            for name, _ in lab.ledger.runs.jobs(run.id)
+        ):
+            connect(lab.fleet).cancel_elsewhere(run)
+        if lab.ledger.runs.get(run.id).status != "cancelled":
+            cancel_run(lab, run.id)  # First, so that a dead Prefect server cannot keep a GPU busy.
     with contextlib.suppress(PodgateError):
         connect(lab.fleet).mark_cancelled(run)
     outcome = outcome_of(lab.ledger, lab.ledger.runs.get(run.id))

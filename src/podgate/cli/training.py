@@ -7,6 +7,7 @@ from pathlib import Path
 from podgate.cli.connect import connect
 from podgate.cli.context import allowed, fleet_of, lab_of
 from podgate.cli.gated import followed, through_gate
+from podgate.cli.outcomes import outcome_of
 from podgate.cli.output import Outcome
 from podgate.errors import Blocked, UsageError
 from podgate.recipes.pipeline import load_pipeline
@@ -60,6 +61,16 @@ def _resume(arguments: Namespace) -> Outcome:
                 lab, training, arguments.recipe.absolute(), arguments.set, Path.cwd()
             )
         driver = connect(fleet)
+        pods = [tried[-1].setup["pod"] for tried in lab.ledger.attempts.of_run(run.id).values()]
+        if any(
+            pod.is_elsewhere
+            for pod in fleet.pods.values()
+            if pod.name in ([arguments.pod] if arguments.pod else pods)
+        ):
+            asked = driver.start("resume", training=run.id, pod=arguments.pod, allow=allowed(arguments))
+            if asked.status != "done":
+                return outcome_of(lab.ledger, asked)
+            return followed(driver, lab.ledger.runs.get(run.id), follow=not arguments.detach)
         warnings = resuming.resume(lab, training, arguments.pod and fleet.pod(arguments.pod).name)
     driver.reopen(run, claim=not arguments.detach)
     outcome = followed(driver, run, follow=not arguments.detach)

@@ -118,6 +118,11 @@ def check(
     return report
 
 
+def frozen_name(path: Path, store: Path) -> str:
+    """The hash under which a file's present rows are frozen."""
+    return _read(path, Scanner(_shown(path)), store).sha256
+
+
 def _read(path: Path, scanner: Scanner, store: Path | None) -> Split:
     if store is None:
         return Split(path, scan_file(path, scanner))

@@ -82,7 +82,8 @@ def export(
         version = versions.publish(
             draft, {**digests, **_sidecar(draft, sources, gathered, by_side, findings)}
         )
-        ledger.datasets.add(name, version.id, str(sources.tools) if sources.tools else None)
+        inventory = str(sources.tools) if sources.tools else None
+        ledger.datasets.add(name, version.id, inventory, list(map(str, sources.paths)))
     for side, split in account["splits"].items():
         split["file"] = str(version.file(side))
         del split["problems"]  # Those of the draft, which the findings give at their sources.

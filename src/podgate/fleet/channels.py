@@ -38,9 +38,9 @@ class LocalRoute:
         self._pod = pod
 
     def open(self, arguments: list[str]) -> Channel:
-        if self._pod.machine != this_machine():
+        if self._pod.is_elsewhere:
             message = f"The local pod is on {self._pod.machine}, and this is {this_machine()}"
-            fix = "Run this on that machine, or give the pod an SSH address."
+            fix = "Run this on that machine, or name this pod alone while a cuda worker runs there (docs/team.md)."
             raise PodLost("pod.elsewhere", message, fix, self._pod.name)
         return LocalChannel([sys.executable, *arguments])
 

@@ -29,6 +29,7 @@ def _state(health: PodHealth, found: dict[str, str], before: dict[str, Any]) -> 
         if hidden and not code.startswith("pod.") and not code.endswith(".unknown"):
             codes.add(code)
     return {
+        "healthy": health.healthy,
         "findings": sorted(codes),
         "versions": found or before.get("versions", {}),
         "commit": checkout["commit"][:10] if checkout else before.get("commit"),

@@ -1,6 +1,7 @@
 """The fleet: podgate.yaml with its defaults applied and its paths made absolute."""
 
 import hashlib
+import os
 import posixpath
 import socket
 import sys
@@ -17,6 +18,8 @@ from podgate.fleet.addresses import Login, Target
 from podgate.workspace.config import Archive, Config, PodDefaults, PodEntry, Policy
 from podgate.workspace.documents import read_yaml, suggestion, validate
 from podgate.workspace.folder import resolve
+
+MACHINE = "PODGATE_MACHINE"
 
 
 class Pod(BaseModel):
@@ -39,6 +42,11 @@ class Pod(BaseModel):
     def place(self) -> str:
         return str(self.address or "local")
 
+    @property
+    def is_elsewhere(self) -> bool:
+        """Local to another machine."""
+        return self.address is None and not is_here(self.machine)
+
     def own(self, *parts: str) -> str:
         """A path in podgate's own folder on the pod."""
         return posixpath.join(self.workspace, ".podgate", *parts)
@@ -50,6 +58,7 @@ class Fleet(BaseModel):
     pods: dict[str, Pod]
     policy: Policy
     archives: dict[str, Archive] = {}
+    notify: list[str] = []
     allowed_once: list[str] = Field([], description="The codes in policy.allow that only this run added.")
 
     @property
@@ -103,6 +112,7 @@ def load_fleet(path: Path) -> Fleet:
         pods=pods,
         policy=config.policy,
         archives=config.archives,
+        notify=config.notify,
     )
     for pod in pods.values():
         fleet.site(pod)  # Finds a bad path in the policy now, and not in the middle of a flow.
@@ -126,7 +136,12 @@ def this_machine() -> str:
     """Containers from one image share a machine id, and two boxes can share a name, so take both."""
     identifier = Path("/etc/machine-id")
     stamp = identifier.read_bytes() if identifier.exists() else b""
-    return f"{socket.gethostname()}-{hashlib.sha256(stamp).hexdigest()[:8]}"
+    return os.environ.get(MACHINE) or f"{socket.gethostname()}-{hashlib.sha256(stamp).hexdigest()[:8]}"
+
+
+def is_here(machine: str | None) -> bool:
+    """podgate.yaml names a machine by its PODGATE_MACHINE, or if it has none, by its host name."""
+    return machine in (this_machine(), os.environ.get(MACHINE) or socket.gethostname())
 
 
 def _pod(name: str, own: PodEntry, defaults: PodDefaults, config: Path) -> Pod:
@@ -151,7 +166,7 @@ def _pod(name: str, own: PodEntry, defaults: PodDefaults, config: Path) -> Pod:
         )
         if host
         else None,
-        machine=this_machine() if entry.local else None,
+        machine=(entry.machine or this_machine()) if entry.local else None,
         private_address=entry.private_address,
         workspace=workspace,
         project=project,

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from podgate.agent import disk, files, usage
+from podgate.agent.files import within
 from podgate.agent.findings import Finding, demote
 from podgate.errors import PodgateError
 from podgate.fleet.inventory import Pod
@@ -24,11 +25,11 @@ class Volume:
 class Volumes:
     """Asks the whole fleet, since a pod that is not being changed can still be using the volume."""
 
-    def __init__(self, lab: Lab) -> None:
+    def __init__(self, lab: Lab, names: Sequence[str] | None = None) -> None:
         self._lab = lab
         self.failures: dict[str, Finding] = {}
         self._of: dict[str, Volume] = {}
-        pods = lab.fleet.select(None)
+        pods = lab.fleet.select(names)
         with ThreadPoolExecutor(AT_ONCE) as pool:
             markers = list(pool.map(self._marker, pods))
         for pod, marker in zip(pods, markers, strict=True):
@@ -50,6 +51,14 @@ class Volumes:
 
     def of(self, pod: Pod) -> Volume:
         return self._of[pod.name]
+
+    def seen_from(self, pod: Pod, other: str, path: str) -> str | None:
+        """A path on another pod as this one has it, if they share a volume."""
+        peers = self.of(pod).pods if pod.name not in self.failures else [pod]
+        peer = next((peer for peer in peers if peer.name == other), None)
+        if peer and within(path, peer.workspace):
+            return posixpath.normpath(f"{self.real_workspace(pod)}/{path[len(peer.workspace) :]}")
+        return path if peer else None
 
     def real_workspace(self, pod: Pod) -> str:
         """Inventories spell paths without links, and a workspace may be reached through one."""

@@ -55,6 +55,9 @@ class Attempts:
         query = sa.select(attempts.c.run_id).filter_by(track=track).order_by(attempts.c.created_at.desc())
         return next((row["run_id"] for row in self._database.rows(query.limit(1))), None)
 
+    def tracks(self) -> list[str]:
+        return [row["track"] for row in self._database.rows(sa.select(attempts.c.track).distinct())]
+
     def spent(self, attempt: Attempt, seconds: float) -> None:
         row = attempts.update().where(_is(attempt), attempts.c.seconds < seconds)
         self._database.change(row.values(seconds=seconds))

@@ -17,6 +17,7 @@ class Place(BaseModel):
     path: str
     receipt: str | None = None
     revision: str | None = None
+    source: str | None = None  # POD:PATH in the receipt, where that holds more than the model.
     gone: str | None = None  # Why it is no longer there.
 
     def __str__(self) -> str:
@@ -94,6 +95,11 @@ class Checkpoints:
 
     def with_fingerprint(self, fingerprint: str) -> list[Checkpoint]:
         return self._select(checkpoints.c.fingerprint == fingerprint)
+
+    def holders(self) -> set[str]:
+        """The pods that have any."""
+        query = sa.select(places.c.name).filter_by(kind="pod", gone=None).distinct()
+        return {row["name"] for row in self._database.rows(query)}
 
     def all(self) -> list[Checkpoint]:
         return self._select(sa.true())

@@ -1,6 +1,7 @@
 """Open the ledger's database, at the schema that this version uses."""
 
 import contextlib
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ MIGRATION_LOCK = 0x706F6467
 class Database:
     def __init__(self, url: str) -> None:
         try:
-            self._engine = sa.create_engine(url, poolclass=sa.NullPool)
+            self._engine = sa.create_engine(url, poolclass=sa.NullPool, json_serializer=_as_json)
         except (SQLAlchemyError, ImportError, ValueError) as error:
             reason = (
                 f"its driver is not installed ({error})" if isinstance(error, ImportError) else "it is no URL"
@@ -100,3 +101,11 @@ def _prepare_sqlite(connection: Any, _: object) -> None:
     connection.isolation_level = None  # Transactions begin where `Database.transaction` says.
     connection.execute("PRAGMA busy_timeout = 60000")
     connection.execute("PRAGMA foreign_keys = ON")
+
+
+def _as_json(value: Any) -> str:
+    """PostgreSQL refuses NaN, which JSON does not have."""
+    try:
+        return json.dumps(value, allow_nan=False)
+    except ValueError:
+        return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))

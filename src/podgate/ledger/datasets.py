@@ -12,6 +12,7 @@ class Exported(BaseModel):
     name: str
     version: str
     inventory: str | None  # Where the tool inventory was, so that a later change of it is noticed.
+    sources: list[str]  # Their paths, which the version itself does not hold.
     exported_at: float
 
 
@@ -19,9 +20,9 @@ class Datasets:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, name: str, version: str, inventory: str | None) -> None:
+    def add(self, name: str, version: str, inventory: str | None, sources: list[str]) -> None:
         """A version that is exported again becomes the latest again."""
-        values = {"inventory": inventory, "exported_at": time.time()}
+        values = {"inventory": inventory, "sources": sources, "exported_at": time.time()}
         if not self._database.insert_once(datasets, name=name, version=version, **values):
             self._database.change(
                 datasets.update()

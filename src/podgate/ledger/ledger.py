@@ -6,11 +6,14 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from podgate.ledger.attempts import Attempts
+from podgate.ledger.champions import Champions
 from podgate.ledger.checkpoints import Checkpoints
 from podgate.ledger.database import Database
 from podgate.ledger.datasets import Datasets
+from podgate.ledger.evaluations import Evaluations
 from podgate.ledger.gates import Gates
 from podgate.ledger.host_keys import HostKeys
+from podgate.ledger.notices import Notices
 from podgate.ledger.pods import Pods
 from podgate.ledger.receipts import Receipts
 from podgate.ledger.runs import Runs
@@ -23,6 +26,9 @@ class Ledger:
         self.gates = Gates(database)
         self.checkpoints = Checkpoints(database)
         self.attempts = Attempts(database)
+        self.evaluations = Evaluations(database)
+        self.champions = Champions(database)
+        self.notices = Notices(database)
         self.pods = Pods(database)
         self.receipts = Receipts(database)
         self.datasets = Datasets(database)

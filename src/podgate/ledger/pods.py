@@ -1,5 +1,6 @@
 """What was last seen of each pod."""
 
+import time
 from typing import Any
 
 from podgate.ledger.database import Database
@@ -22,6 +23,13 @@ class Pods:
 
     def note_audit(self, name: str, run_id: str, state: dict[str, Any]) -> None:
         self._set(name, audited={**state, "run": run_id})
+
+    def note_owners(self, name: str, slots: dict[str, str | None]) -> None:
+        self._set(name, owners={"slots": slots, "at": time.time()})
+
+    def owners(self) -> dict[str, dict[str, Any]]:
+        """For each pod, who had its slots when it was last asked. Only the pod's locks decide."""
+        return {row["name"]: row["owners"] for row in self._database.rows(pods.select()) if row["owners"]}
 
     def _row(self, name: str) -> dict[str, Any]:
         return next(iter(self._database.rows(pods.select().where(pods.c.name == name))), {})

@@ -43,6 +43,11 @@ class Receipts:
         )
         return [row["summary"] for row in self._database.rows(query)]
 
+    def names(self) -> list[tuple[str, str]]:
+        """The run and pod of each, oldest first."""
+        query = sa.select(receipts.c.run_id, receipts.c.pod).order_by(receipts.c.created_at)
+        return [(row["run_id"], row["pod"]) for row in self._database.rows(query)]
+
     def starting_with(self, prefix: str) -> list[str]:
         query = sa.select(receipts.c.run_id).where(receipts.c.run_id.startswith(prefix, autoescape=True))
         return [row["run_id"] for row in self._database.rows(query.order_by(receipts.c.created_at))]

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from typing import Any, Literal
 
+import humanize
 from pydantic import BaseModel
 
 from podgate.agent.findings import Finding
@@ -23,6 +24,13 @@ class Progress(BaseModel):
     done: float = 0
     total: float | None = None
     unit: Literal["steps", "bytes"] = "steps"
+
+    def __str__(self) -> str:
+        if not self.total:
+            return self.doing
+        if self.unit == "bytes":
+            return f"{self.doing} ({humanize.naturalsize(self.done)} of {humanize.naturalsize(self.total)})"
+        return f"{self.doing} (step {self.done:.0f} of {self.total:.0f})"
 
     @classmethod
     def of_all(cls, pods: dict[str, "Progress"]) -> "Progress":

@@ -1,6 +1,30 @@
 """The ledger's tables. A change here needs a migration, and a test compares the two."""
 
-from sqlalchemy import JSON, Column, Float, ForeignKey, Integer, LargeBinary, MetaData, String, Table, Text
+from sqlalchemy import (
+    JSON,
+    Column,
+    Float,
+    ForeignKey,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    TypeDecorator,
+    types,
+)
+
+from podgate.agent.findings import as_text
+
+
+class Text(TypeDecorator[str]):
+    """Anyone's text. What a database cannot hold is spelt out."""
+
+    impl, cache_ok = types.Text, True
+
+    def process_bind_param(self, value: str | None, dialect: object) -> str | None:
+        return value and as_text(value).replace("\0", "\\x00")
+
 
 metadata = MetaData()
 
@@ -86,6 +110,7 @@ places = Table(
     Column("path", Text, nullable=False),
     Column("receipt", String),
     Column("revision", String),
+    Column("source", Text),
     Column("gone", Text),
 )
 
@@ -128,6 +153,7 @@ pods = Table(
     Column("name", String, primary_key=True),
     Column("volume", String),
     Column("audited", JSON),
+    Column("owners", JSON),
 )
 
 # A training has several receipts, each under the run's id and a suffix.
@@ -147,5 +173,49 @@ datasets = Table(
     Column("name", String, primary_key=True),
     Column("version", String, primary_key=True),
     Column("inventory", Text),
+    Column("sources", JSON, nullable=False),
     Column("exported_at", Float, nullable=False),
+)
+
+evaluations = Table(
+    "evaluations",
+    metadata,
+    Column("run_id", String, ForeignKey("runs.id"), primary_key=True),
+    Column("track", String, nullable=False, index=True),
+    Column("exam", String, nullable=False, index=True),
+    Column("eval_sha256", String, nullable=False, index=True),
+    Column("candidate", String, ForeignKey("checkpoints.id"), index=True),
+    Column("incumbent", String, ForeignKey("checkpoints.id")),
+    Column("base_model", Text, nullable=False),
+    Column("conditions", JSON, nullable=False),
+    Column("subjects", JSON, nullable=False),
+    Column("created_at", Float, nullable=False),
+)
+
+# A track's champion is the model of its last move. The key lets only one of two racing moves be that.
+moves = Table(
+    "moves",
+    metadata,
+    Column("track", String, primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("run_id", String, ForeignKey("runs.id"), nullable=False, unique=True),
+    Column("action", String, nullable=False),
+    Column("model", String, ForeignKey("checkpoints.id")),
+    Column("by", Text, nullable=False),
+    Column("note", Text, nullable=False),
+    Column("evaluation", String, ForeignKey("evaluations.run_id")),
+    Column("place", JSON(none_as_null=True)),
+    Column("created_at", Float, nullable=False),
+)
+
+notices = Table(
+    "notices",
+    metadata,
+    Column("key", String, primary_key=True),
+    Column("block", String, primary_key=True),
+    Column("subject", Text, nullable=False),
+    Column("body", Text, nullable=False),
+    Column("taken_at", Float),
+    Column("sent_at", Float, index=True),
+    Column("created_at", Float, nullable=False),
 )

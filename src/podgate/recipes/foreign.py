@@ -12,7 +12,8 @@ from pydantic import Field
 from podgate.agent.findings import Finding
 from podgate.data import sidecars
 from podgate.recipes.overrides import Override, keys_of
-from podgate.recipes.recipe import Adapter, Promotion, Train
+from podgate.recipes.promotion import Promotion
+from podgate.recipes.recipe import Adapter, Train
 from podgate.recipes.source import invalid, lowered, plain
 from podgate.recipes.track import track_of
 from podgate.workspace.documents import Section, validate

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from podgate.data.settings import DataGates
 from podgate.recipes.command import Command
+from podgate.recipes.promotion import Function, Promotion
 from podgate.workspace.config import NAME, Lower, Name, Text, Words
 from podgate.workspace.documents import Section
 
@@ -125,7 +126,7 @@ class Resources(Section):
 
 
 class Reward(Section):
-    function: Annotated[str, Field(pattern=r"^.+\.py:[A-Za-z_]\w*$")] | None = None
+    function: Function | None = None
     model: Text | None = None
     builtin: Annotated[Literal["tool_call"] | None, _also(tool_calls="tool_call", tool_call="tool_call")] = (
         None
@@ -151,18 +152,11 @@ class Limits(Section):
     min_free_gb: float | None = Field(None, gt=0)
 
 
-class Promotion(Section):
-    metric: Text | None = None
-    margin: float | None = None
-    target: float | None = None
-    floors: dict[str, float] = {}
-    max_family_drop: float | None = None
-
-
 class Recipe(Section):
     name: Name
     status: Annotated[Literal["active", "template"], Lower] = "active"
     blocked_reason: Text | None = None
+    captures: Words = []
     job_name: Text | None = None
     base_model: Text | None = None
     dtype: Annotated[Literal["float32", "bfloat16", "float16"] | None, DTYPES] = None

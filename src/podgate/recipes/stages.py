@@ -15,7 +15,17 @@ from podgate.recipes.source import Spelt, invalid, lowered, plain
 from podgate.workspace.documents import Section, suggestion, validate
 
 KEYS = {*Recipe.model_fields, "stages", "sweep"}
-TOP_ONLY = {"name", "status", "blocked_reason", "limits", "archive", "promotion", "stages", "sweep"}
+TOP_ONLY = {
+    "name",
+    "status",
+    "blocked_reason",
+    "captures",
+    "limits",
+    "archive",
+    "promotion",
+    "stages",
+    "sweep",
+}
 STAGE_KEYS = KEYS - TOP_ONLY | {"enabled"}
 REPLACED_WHOLE = ("data", "command", "reward")
 SLUG = r"[A-Za-z0-9][A-Za-z0-9._-]{0,39}"

@@ -7,6 +7,7 @@ from typing import Any
 
 from podgate.errors import Blocked
 from podgate.recipes.source import invalid, lowered, read_recipe_file
+from podgate.workspace.folder import resolve
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,9 @@ class Track:
     name: str
     status: str
     blocked_reason: str | None
+    captures: tuple[Path, ...] = ()
+    dataset: str | None = None
+    is_recipe: bool = True  # It says how to train, as some other program's YAML file would not.
 
 
 def read_track(path: Path) -> Track:
@@ -28,7 +32,14 @@ def track_of(written: dict[str, Any], path: Path) -> Track:
         status = "active"
     gates = lowered(written["gates"], path) if isinstance(written.get("gates"), dict) else {}
     reason = written.get("blocked_reason") or gates.get("blocked_reason")
-    return Track(_name(written, path), status, str(reason).strip() if reason else None)
+    folders = written.get("captures") or []
+    captures = tuple(resolve(str(one), path) for one in (folders if isinstance(folders, list) else [folders]))
+    data = lowered(written["data"], path) if isinstance(written.get("data"), dict) else {}
+    dataset = str(data["dataset"]).partition("@")[0] if data.get("dataset") else None
+    trains = status == "template" or bool({"base_model", "command", "stages", "job_id"} & written.keys())
+    return Track(
+        _name(written, path), status, str(reason).strip() if reason else None, captures, dataset, trains
+    )
 
 
 def refuse_template(track: Track) -> None:

@@ -18,6 +18,7 @@ class Section(BaseModel):
     lines: list[Text] = []
     columns: list[Text] = []
     rows: list[list[Text]] = []
+    links: dict[str, str] = {}  # The cells that link somewhere, by their text.
 
 
 def facts(heading: str, pairs: Mapping[str, object]) -> Section:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from urllib.parse import quote
 
 from podgate.agent.findings import Finding, by_severity
 from podgate.report.document import Section, printable
@@ -28,12 +29,17 @@ def _section(section: Section) -> list[str]:
         rows = [
             map(escape, section.columns),
             ["---"] * len(section.columns),
-            *(map(escape, r) for r in section.rows),
+            *([_cell(cell, section.links.get(cell)) for cell in row] for row in section.rows),
         ]
         blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
     elif section.rows:
         blocks.append("\n".join(f"- **{escape(name)}:** {escape(value)}" for name, value in section.rows))
     return blocks
+
+
+def _cell(text: str, address: str | None) -> str:
+    is_web = address and address.startswith(("http://", "https://"))
+    return f"[{escape(text)}]({quote(str(address), ':/?=&%#')})" if is_web else escape(text)
 
 
 def _finding(finding: Finding) -> str:

@@ -29,6 +29,8 @@ def show(console: Console, sections: Iterable[Section], findings: Iterable[Findi
             say(console, line)
         if section.rows:
             console.print(_table(section))
+        for text, address in section.links.items():
+            say(console, f" {text}: {address}", "dim")
         console.print()
     for finding in by_severity(findings):
         where = f" {finding.pod}:" if finding.pod else ""

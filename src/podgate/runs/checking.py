@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from podgate.agent.findings import Finding, demote
-from podgate.data.checking import Report
+from podgate.data.checking import Report, Split
 from podgate.errors import Blocked, UsageError
 from podgate.fleet.lab import Lab
 from podgate.ledger.checkpoints import Checkpoint
 from podgate.recipes.pipeline import Cell, Pipeline, load_pipeline
 from podgate.recipes.placeholders import names_in
+from podgate.recipes.promotion import Promotion
 from podgate.recipes.recipe import Recipe
 from podgate.runs.inputs import check_data
+from podgate.runs.metrics import needless
 from podgate.workspace.folder import resolve
 
 FROM_STAGE = "stage:"  # Stands for the base model where a script makes it.
@@ -75,7 +77,7 @@ def check_recipe(lab: Lab, path: Path, overrides: Sequence[str], cwd: Path) -> C
                 findings += demote(_not_as_declared(recipe, report), lab.fleet.policy.allow)
             key = "/".join(filter(None, [cell.name, stage.name]))
             stages[key] = CheckedStage(cell, stage.name, recipe, report, base, start)
-        findings += _promotion_warnings(stages[key], path)
+        findings += _promotion_warnings(lab, [one for one in stages.values() if one.cell is cell], path)
     if all(stage.recipe.command for stage in stages.values()):
         for key in (key for stage in stages.values() for key in stage.recipe.train.settings):
             fix = "A command takes its settings from command.args."
@@ -128,24 +130,25 @@ def _not_as_declared(recipe: Recipe, report: Report) -> Iterator[Finding]:
         yield Finding("data.changed", "error", message, fix)
 
 
-def _promotion_warnings(last: CheckedStage, path: Path) -> Iterator[Finding]:
-    rules, report = last.recipe.promotion, last.recipe.gates.baseline_report
-    if last.recipe.command and not rules:
+def _promotion_warnings(lab: Lab, stages: Sequence[CheckedStage], path: Path) -> Iterator[Finding]:
+    recipe, sealed = stages[-1].recipe, sealed_split(stages)
+    if recipe.command and not recipe.promotion:
         return
-    lacking = [] if last.data and "eval" in last.data.splits else ["eval data"]
-    lacking += [
-        f"promotion.{key}"
-        for key in ("metric", "margin", "max_family_drop")
-        if getattr(rules, key, None) is None
-    ]
-    if lacking:
-        message = f"THIS MODEL CAN NEVER BE PROMOTED: the recipe has no {', '.join(lacking)}"
+    rules, report = recipe.promotion or Promotion(), recipe.gates.baseline_report
+    if lacking := ["no eval data"] * (not sealed) + rules.lacking():
+        message = f"THIS MODEL CAN NEVER BE PROMOTED: the recipe has {', '.join(lacking)}"
         yield Finding(
             "promotion.impossible", "warning", message, "The rules are frozen now, so add them first."
         )
-    if not report or not resolve(report, path).exists():
+    same = {"eval_sha256": sealed.sha256, "base_model": stages[0].recipe.base_model or ""} if sealed else None
+    for baseline in (measured := lab.ledger.evaluations.of(1, **same) if same else []):
+        yield from needless(rules, baseline.subjects["base"])
+    if not measured and not (report and resolve(report, path).exists()):
         where = f" at {resolve(report, path)}" if report else ""
         message = f"THERE IS NO BASELINE{where}, so nothing shows that this training is needed"
-        yield Finding(
-            "baseline.missing", "warning", message, "Measure one, and name it with gates.baseline_report."
-        )
+        yield Finding("baseline.missing", "warning", message, f"`podgate eval {path.name}` measures one.")
+
+
+def sealed_split(stages: Sequence[CheckedStage]) -> Split | None:
+    """A cell's eval data is that of its last stage that has any."""
+    return next((s.data.splits["eval"] for s in reversed(stages) if s.data and "eval" in s.data.splits), None)

@@ -11,6 +11,7 @@ from podgate.fleet.jobs import how_it_ended
 from podgate.fleet.link import Link
 from podgate.ledger.attempts import Attempt, Ending
 from podgate.ledger.checkpoints import Checkpoint, Place
+from podgate.ledger.ledger import Ledger
 from podgate.ledger.runs import Progress
 from podgate.runs import placement
 from podgate.runs.health import reward_health, telemetry, training_health
@@ -99,6 +100,11 @@ def health_of(ending: Ending) -> float | None:
     ]:
         return reward_health(rewards)
     return training_health(ending.losses, [loss for _, loss in ending.dev_losses]) if ending.losses else None
+
+
+def health_of_model(ledger: Ledger, model: Checkpoint) -> float | None:
+    ending = next((one.ending for one in reversed(ledger.attempts.of_stage(model.run_id, model.stage))), None)
+    return health_of(ending) if ending else None
 
 
 def register(training: Training, attempt: Attempt, ending: Ending) -> Checkpoint:

@@ -49,7 +49,8 @@ def telemetry(mode: str, losses: Sequence[float | None], health: float) -> dict[
         "final_loss": last,
         "loss_history": history,
         "converged_below": CONVERGED_BELOW,
-        "converged": last is not None and last < CONVERGED_BELOW,
+        # A policy's loss is about zero from its first step.
+        "converged": mode not in ("ppo", "grpo") and last is not None and last < CONVERGED_BELOW,
         "health": health,
     }
 

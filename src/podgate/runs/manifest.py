@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from podgate.ledger.attempts import Attempt
 from podgate.ledger.checkpoints import Checkpoint
 from podgate.ledger.gates import Operation
 from podgate.ledger.plan import differences
@@ -134,6 +135,11 @@ class Inputs(BaseModel):
         return found
 
 
+def cost_of(attempt: Attempt) -> float | None:
+    rate = Setup(**attempt.setup).rate_for(Recipe(**attempt.manifest["recipe"]))
+    return None if rate is None else rate * attempt.seconds / 3600
+
+
 def shape_of(recipe: Recipe) -> str:
     return hashlib.sha256(recipe.model_dump_json(exclude=NOT_OF_THE_SHAPE).encode()).hexdigest()[:12]
 
@@ -153,6 +159,7 @@ def manifest_of(
         "parent": parent and {"id": parent.id, "files": parent.files},
         "seed": stage.recipe.seed,
         "effective_batch": None if stage.recipe.command else stage.recipe.train.batch_size,
+        "scorer": setup.scripts.get((stage.recipe.promotion and stage.recipe.promotion.script) or ""),
         "pod": setup.pod,
         "peers": [peer.pod for peer in setup.peers_for(stage.recipe)],
         "sharing": context["rehearsals"].get(shape_of(stage.recipe), {}).get("sharing"),

@@ -137,6 +137,7 @@ def paths_used(lab: Lab, inputs: Inputs, run_id: str) -> dict[str, list[str]]:
     used: dict[str, set[str]] = {name: set() for name in inputs.all_pods()}
     for key, stage in inputs.stages.items():
         for name, setup in inputs.all_pods().items():
+            used[name].add(stage_folder(setup, run_id, ""))
             models = (str(pin["name"]) for pin in (stage.base_model, stage.reward_model) if pin)
             used[name].update(model for model in models if model.startswith("/"))
             if stage.recipe.script:

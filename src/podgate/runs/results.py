@@ -6,6 +6,7 @@ from podgate.ledger.attempts import Attempt, Ending
 from podgate.report.document import Section, facts
 from podgate.runs.comparing import Result
 from podgate.runs.endings import health_of
+from podgate.runs.manifest import cost_of
 from podgate.runs.training import Training
 
 
@@ -109,7 +110,7 @@ def _stage(training: Training, key: str) -> dict[str, Any]:
         attempt.ending or Ending(status="failed"),
         training.ledger.attempts.of_stage(training.id, key),
     )
-    costs = [cost for one in tried if (cost := training.cost(one)) is not None]
+    costs = [cost for one in tried if (cost := cost_of(one)) is not None]
     return {
         **told,
         "status": "skipped" if plan.sealed else attempt.ending.status if attempt.ending else "unfinished",

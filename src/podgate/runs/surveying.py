@@ -42,6 +42,12 @@ def survey(lab: Lab, checked: Checked, health: PodHealth, bring: Callable[[Check
     for stage in checked.stages.values():
         if stage.recipe.script:
             _inspect_script(lab, found, stage, checked.pipeline.path)
+        scorer = stage.recipe.promotion and stage.recipe.promotion.script
+        if scorer and scorer not in found.setup.scripts:
+            found.setup.scripts[scorer], unsound = inspect_script(
+                lab, health.pod, scorer, checked.pipeline.path, []
+            )
+            found.findings += unsound
         if not stage.recipe.command and shape_of(stage.recipe) not in found.answers:
             _probe(lab, found, stage, checked.pipeline.path, bring)
     found.findings = list(dict.fromkeys(found.findings))
@@ -91,7 +97,7 @@ def _probe(
 ) -> None:
     assert stage.base_model
     pod, recipe = found.health.pod, stage.recipe
-    asked: dict[str, Any] = {"base_model": _model_name(stage.base_model, path, pod)}
+    asked: dict[str, Any] = {"base_model": model_name(stage.base_model, path, pod)}
     pin: dict[str, str | None] | None = None
     if stage.base_model.startswith(FROM_STAGE):
         asked, pin = {"base_model": None}, {"name": stage.base_model, "revision": None, "digest": None}
@@ -107,7 +113,7 @@ def _probe(
         "max_length": recipe.train.max_length,
         "recipe": recipe.model_dump(),
         "processes": recipe.resources.nodes * recipe.resources.processes_a_pod,
-        "reward_model": _model_name(reward.model, path, pod) if reward and reward.model else None,
+        "reward_model": model_name(reward.model, path, pod) if reward and reward.model else None,
         # A file that has failed its checks is not imported.
         "reward_script": found.setup.scripts[recipe.script] if recipe.script and is_sound else None,
     }
@@ -143,7 +149,7 @@ def _registered_base(
     return {"base_model": pin["name"], "revision": pin["revision"]}, pin
 
 
-def _model_name(name: str, recipe_file: Path, pod: Pod) -> str:
+def model_name(name: str, recipe_file: Path, pod: Pod) -> str:
     """On a local pod a folder may be relative to the recipe, like any other path in it."""
     folder = resolve(name, recipe_file)
     return str(folder) if pod.address is None and (name.startswith((".", "~")) or folder.is_dir()) else name
@@ -158,5 +164,5 @@ def _inspect_script(lab: Lab, found: Survey, stage: CheckedStage, recipe_file: P
     )
     found.findings += problems
     if given and stage.base_model and not stage.base_model.startswith(FROM_STAGE):
-        name = _model_name(stage.base_model, recipe_file, pod)
+        name = model_name(stage.base_model, recipe_file, pod)
         found.models.setdefault(stage.base_model, {"name": name, "revision": None, "digest": None})

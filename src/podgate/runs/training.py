@@ -10,7 +10,7 @@ from podgate.ledger.checkpoints import Checkpoint
 from podgate.ledger.gates import Operation
 from podgate.ledger.ledger import Ledger
 from podgate.runs.launching import stage_folder
-from podgate.runs.manifest import Inputs, Setup, manifest_of
+from podgate.runs.manifest import Inputs, Setup, cost_of, manifest_of
 from podgate.workspace.folder import resolve
 
 
@@ -55,10 +55,6 @@ class Training:
         since = self.operation.decision.decided_at + list(self.cells).index(stage.cell) / 1e6
         return Claim(gpus=setup.gpus_for(stage.recipe), owner=f"{self.id} {key}".strip(), since=since)
 
-    def cost(self, attempt: Attempt) -> float | None:
-        rate = Setup(**attempt.setup).rate_for(self.stages[attempt.stage].recipe)
-        return None if rate is None else rate * attempt.seconds / 3600
-
     def limit(self, key: str, setup: Setup) -> tuple[float, Stop] | None:
         """The seconds that a new attempt may take. Each cell has the hours, and an even share of the cost."""
         return min(self._limits(key, setup), key=lambda limit: limit[0], default=None)
@@ -73,7 +69,7 @@ class Training:
             stop = Stop(code="limit.hours", message=f"it reached the approved limit of {hours:g} hours")
             yield 3600 * hours - sum(attempt.seconds for attempt in spent), stop
         if (cost := recipe.limits.cost) and (rate := setup.rate_for(recipe)):
-            left = cost / len(self.cells) - sum(self.cost(attempt) or 0 for attempt in spent)
+            left = cost / len(self.cells) - sum(cost_of(attempt) or 0 for attempt in spent)
             yield (
                 3600 * left / rate,
                 Stop(code="limit.cost", message=f"it reached the approved cost of {cost:g}"),

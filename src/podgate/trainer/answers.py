@@ -75,18 +75,6 @@ def objects_in(text: str) -> Iterator[dict[str, Any]]:
     return (value for _, value in _placed_objects(text))
 
 
-def decision_in(text: str) -> Any:
-    """Only the first decision counts, so that listing them all earns nothing."""
-    return next((found["decision"] for found in objects_in(text) if "decision" in found), None)
-
-
-def score(answers: list[str], expected: list[Any]) -> dict[str, int]:
-    return {
-        "correct": sum(decision_in(text) == wanted for text, wanted in zip(answers, expected, strict=True)),
-        "valid_json": sum(next(objects_in(text), None) is not None for text in answers),
-    }
-
-
 def _placed_objects(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
     decoder = json.JSONDecoder()
     at = 0

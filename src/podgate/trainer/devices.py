@@ -33,6 +33,13 @@ def own(device: str) -> str:
     return f"cuda:{ranks.local_rank()}" if device == "cuda" else device
 
 
+def usual_dtype(device: str) -> str:
+    import torch
+
+    has_bf16 = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return "bfloat16" if has_bf16 else "float32"
+
+
 def peak_memory_bytes(device: str) -> int:
     if device == "cpu":
         # Linux counts in KiB, and macOS in bytes.

@@ -1,94 +1,132 @@
-"""Count the right decisions of the base model and of the trained one, by greedy generation."""
+"""Put the sealed rows to several models, and measure each answer. The controller does the statistics."""
 
 from __future__ import annotations
 
+import gc
+import math
+import statistics
+import time
 from pathlib import Path
 from typing import Any
 
-from podgate.trainer import base_model, devices
-from podgate.trainer.answers import decision_in, score
-from podgate.trainer.attempt import verified_result
-from podgate.trainer.encoding import Encoder, Question, read_rows, unencodable
+from podgate.agent.files import holds, write_json
+from podgate.agent.run_folder import EXAM, MEASURED
+from podgate.trainer import base_model, devices, libraries, marking
+from podgate.trainer.attempt import read_document, verified_result
+from podgate.trainer.encoding import IGNORED, Encoder, read_rows
+from podgate.trainer.marking import Item
 from podgate.trainer.problems import Problem
-from podgate.trainer.turns import Unencodable
+from podgate.trainer.progress import Progress
 
-BATCH_TOKENS = 8192
 # Beyond the longest expected answer: room for a few words or a code fence around the JSON.
 SPARE_TOKENS = 16
+TIMED_ROWS = 3
+SCORED_AT_ONCE = 64
+KEPT_CHARACTERS = 400
 
 
-def evaluate(request: dict[str, Any]) -> dict[str, Any]:
-    device, dtype, trained = request["device"], request["dtype"], Path(request["adapter"])
-    if not trained.is_dir():
-        raise Problem("model.unknown", f"There is no folder {trained}.", "Name a finished run's output.")
-    devices.claim(device)
-    earlier = request.get("model")
-    folder = verified_result(earlier, "model") if earlier else base_model.fetch(request["base_model"])
-    tokenizer = base_model.load_tokenizer(request["base_model"]["name"], folder)
-    questions, expected = _exam(tokenizer, request["data"])
+def evaluate(folder: Path) -> None:
+    request = read_document(folder / EXAM)
+    progress = Progress(folder, request["track"])
+    with progress.to_the_end():
+        for problem in libraries.unfit(libraries.installed()):
+            raise problem
+        if not holds(request["data"], request["sha256"]):
+            raise Problem("data.changed", f"{request['data']} is not the sealed set.", "Run it again.")
+        devices.claim(request["device"])
+        dtype, rows = devices.usual_dtype(request["device"]), list(read_rows(request["data"]))
+        progress.note(max_steps=len(request["subjects"]))
+        measured = {}
+        for number, (role, subject) in enumerate(request["subjects"].items()):
+            progress.enter("loading_model", step=number)
+            model, tokenizer = _load(subject, dtype, request["device"])
+            progress.enter("evaluating")
+            with model.get_input_embeddings().register_forward_hook(lambda *_: progress.beat()):
+                measured[role] = {"name": subject["name"], **_measure(model, tokenizer, rows, request)}
+            del model  # Two may not fit.
+            gc.collect()
+        write_json(str(folder / MEASURED), {"format": 1, "dtype": dtype, "subjects": measured})
 
-    model = base_model.load_weights(folder, dtype, device)
-    before = score(_answers(model, tokenizer, questions), expected)
-    if (trained / "adapter_config.json").is_file():
+
+def _load(subject: dict[str, Any], dtype: str, device: str) -> tuple[Any, Any]:
+    pin = subject["base_model"]
+    if subject["model"]:
+        folder = verified_result(subject["model"], "model")
+    else:
+        is_pinned = pin["revision"] or pin["digest"]
+        folder = base_model.fetch(pin if is_pinned else base_model.pin(pin["name"], None)[0])
+    model = base_model.load_weights(folder, dtype, device, quantized=subject["quantized"])
+    if subject["adapter"]:
         from peft import PeftModel
 
-        model = PeftModel.from_pretrained(model, trained, torch_device=device)
-    else:
-        del model  # Two whole models may not fit.
-        model = base_model.load_weights(trained, dtype, device)
-    after = score(_answers(model, tokenizer, questions), expected)
-    return {"rows": len(questions), "base": before, "adapter": after}
+        adapter = verified_result(subject["adapter"], "adapter")
+        model = PeftModel.from_pretrained(model, adapter, torch_device=device)
+    return model.eval(), base_model.load_tokenizer(subject["name"], folder)
 
 
-def _exam(tokenizer: Any, path: str) -> tuple[list[Question], list[Any]]:
-    encoder = Encoder(tokenizer)
-    questions, expected = [], []
-    for row in read_rows(path):
-        try:
-            question = encoder.question(row)
-        except Unencodable as reason:
-            raise unencodable("eval", [row["line"]], str(reason)) from reason
-        decision = decision_in(tokenizer.decode(question.answer)) or row.get("decision")
-        if decision is None:
-            raise Problem(
-                "data.no_decision",
-                f"The eval row at line {row['line']} expects no decision.",
-                'Make its answer a JSON object with a "decision".',
-            )
-        questions.append(question)
-        expected.append(decision)
-    if not questions:
-        raise Problem("data.empty", f"{path} has no rows.", "Give the recipe some eval data.")
-    return questions, expected
+def _measure(
+    model: Any, tokenizer: Any, rows: list[dict[str, Any]], request: dict[str, Any]
+) -> dict[str, Any]:
+    items = marking.items_of(Encoder(tokenizer), rows, has_function=bool(request["function"]))
+    results: list[dict[str, Any]] = [{"line": item.row["line"], "scores": {}} for item in items]
+    _likelihoods(model, items, results)
+    asked = [(item, result) for item, result in zip(items, results, strict=True) if item.is_asked]
+    if not asked:
+        return {"rows": results, "latency": None}
+
+    from podgate.trainer.generation import greedy
+
+    prompts = [item.prompt.input_ids for item, _ in asked]
+    stops = sorted({tokenizer.eos_token_id, *(item.answer[-1] for item, _ in asked if item.answer)} - {None})
+    limits = [len(item.answer) + SPARE_TOKENS for item, _ in asked]
+    if request["function"] or any(item.decision for item in items):
+        # A wrong answer may be as long as any right one, and must not be cut into a malformed one.
+        limits = [max(*limits, request["max_new_tokens"] if request["function"] else 0)] * len(limits)
+    answers, seconds = greedy(model, prompts, limits, stops), []
+    for (item, result), ids in zip(asked, answers, strict=True):
+        marked = marking.mark(item, ids, tokenizer)
+        result.update({**marked, "scores": {**result["scores"], **marked["scores"]}})
+        result["answer"] = result["answer"][:KEPT_CHARACTERS]
+    for row in range(0, len(asked), math.ceil(len(asked) / TIMED_ROWS)):
+        began = time.monotonic()
+        greedy(model, prompts[row : row + 1], limits[row : row + 1], stops)
+        seconds.append(time.monotonic() - began)
+    if request["function"]:
+        _score(tokenizer, request, asked, answers)
+    return {"rows": results, "latency": statistics.median(seconds)}
 
 
-def _answers(model: Any, tokenizer: Any, questions: list[Question]) -> list[str]:
-    import torch
+def _likelihoods(model: Any, items: list[Item], results: list[dict[str, Any]]) -> None:
+    from podgate.trainer.sharing import log_probabilities
 
-    from podgate.trainer.prefix import shared_start
+    for first in range(0, len(items), SCORED_AT_ONCE):
+        part = items[first : first + SCORED_AT_ONCE]
+        sums = iter(log_probabilities(model, [side for item in part for side in item.sides]))
+        for item, result in zip(part, results[first:], strict=False):
+            own = [next(sums) for _ in item.sides]
+            if not all(map(math.isfinite, own)):
+                message = f"The model's loss on the row at line {item.row['line']} is not finite."
+                raise Problem("eval.not_finite", message, "The model is broken, or overflows in this dtype.")
+            if own:
+                result["tokens"] = sum(label != IGNORED for label in item.sides[0].labels)
+                result["scores"]["loss"] = -own[0] / result["tokens"]
+            if own[1:]:
+                result["scores"]["preference_accuracy"] = float(own[0] > own[1])
 
-    stops = sorted({tokenizer.eos_token_id, *(question.answer[-1] for question in questions)} - {None})
-    limit = max(len(question.answer) for question in questions) + SPARE_TOKENS
-    size = max(1, BATCH_TOKENS // (max(len(question.prompt) for question in questions) + limit))
-    answers: list[str] = []
-    for first in range(0, len(questions), size):
-        prompts = [question.prompt for question in questions[first : first + size]]
-        width = max(map(len, prompts))
-        with torch.no_grad():
-            shared, cache = shared_start(model, prompts, limit=min(map(len, prompts)) - 1)
-        # Padding goes after the shared start, so that every prompt still ends in the last column.
-        tokens = [row[:shared] + [stops[0]] * (width - len(row)) + row[shared:] for row in prompts]
-        mask = [[1] * shared + [0] * (width - len(row)) + [1] * (len(row) - shared) for row in prompts]
-        generated = model.generate(
-            input_ids=torch.tensor(tokens, device=model.device),
-            attention_mask=torch.tensor(mask, device=model.device),
-            cache=cache,
-            use_cache=True,
-            max_new_tokens=limit,
-            do_sample=False,
-            repetition_penalty=1.0,  # A model's own generation_config.json may set one.
-            eos_token_id=stops,
-            pad_token_id=stops[0],
-        )
-        answers += tokenizer.batch_decode(generated[:, width:], skip_special_tokens=True)
-    return answers
+
+def _score(
+    tokenizer: Any,
+    request: dict[str, Any],
+    asked: list[tuple[Item, dict[str, Any]]],
+    answers: list[list[int]],
+) -> None:
+    from podgate.trainer.reward_function import FunctionReward
+    from podgate.trainer.rewards import Samples
+
+    prompts = [item.prompt for item, _ in asked]
+    function = FunctionReward(request["function"], request["script"], tokenizer, {"train": prompts})
+    for (item, result), score in zip(asked, function(Samples(prompts, answers)), strict=True):
+        if score is None:  # Left out, a row could hide a failure of one model and not of the other.
+            message = f"{request['function']} gave no score for the row at line {item.row['line']}."
+            raise Problem("reward.invalid", message, "In an evaluation, every row needs a number.")
+        result["scores"]["score"] = score

@@ -10,13 +10,14 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from podgate.agent import run_folder
 from podgate.agent.files import read_json, write_json
 from podgate.trainer import lifeline, ranks
-from podgate.trainer.problems import Problem
+from podgate.trainer.problems import Problem, as_problem
 
 FAILURES = "failures"
 
@@ -39,8 +40,17 @@ def launch(run_dir: Path, manifest: dict[str, Any], node: lifeline.Node | None) 
         raise
 
 
-def note_failure(run_dir: Path, problem: Problem) -> None:
-    write_json(str(run_dir / FAILURES / f"{time.time_ns()}-{ranks.rank()}.json"), problem.as_json())
+@contextlib.contextmanager
+def noting_failure(run_dir: Path) -> Iterator[None]:
+    """In a launched process, leave the cause where the launcher finds it."""
+    try:
+        yield
+    except Exception as error:
+        if ranks.is_launched():
+            with contextlib.suppress(OSError):
+                note = run_dir / FAILURES / f"{time.time_ns()}-{ranks.rank()}.json"
+                write_json(str(note), as_problem(error).as_json())
+        raise
 
 
 def _supervise(run_dir: Path, command: list[str], env: dict[str, str], line: lifeline.Lifeline) -> None:

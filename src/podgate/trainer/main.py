@@ -17,7 +17,6 @@ from podgate.trainer.problems import Problem, as_problem
 from podgate.trainer.train import rehearse, train
 
 RUNS = {"train": train, "rehearse": rehearse}
-QUERIES = {"probe": probe, "evaluate": evaluate}
 
 
 def main() -> None:
@@ -29,9 +28,10 @@ def main() -> None:
     try:
         if arguments.command in RUNS:
             RUNS[arguments.command](arguments.run_dir.absolute(), arguments.node)
+        elif arguments.command == "evaluate":
+            evaluate(arguments.folder.absolute())
         else:
-            result = QUERIES[arguments.command](read_json(arguments.request))
-            write_json(os.path.abspath(arguments.result), result)
+            write_json(os.path.abspath(arguments.result), probe(read_json(arguments.request)))
     except KeyboardInterrupt:
         sys.exit("Cancelled.")
     except Exception as error:
@@ -47,10 +47,10 @@ def _parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name)
         command.add_argument("run_dir", type=Path)
         command.add_argument("--node", type=json.loads)
-    for name in QUERIES:
-        command = commands.add_parser(name)
-        command.add_argument("request")
-        command.add_argument("result")
+    commands.add_parser("evaluate").add_argument("folder", type=Path)
+    command = commands.add_parser("probe")
+    command.add_argument("request")
+    command.add_argument("result")
     return parser
 
 

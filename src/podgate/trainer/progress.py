@@ -12,6 +12,7 @@ from typing import Any
 
 from podgate.agent.files import write_json
 from podgate.trainer import ranks
+from podgate.trainer.problems import as_problem
 
 INTERVAL_SECONDS = 0.5
 
@@ -62,6 +63,21 @@ class Progress:
         finally:
             stop.set()
             writer.join()
+
+    @contextlib.contextmanager
+    def to_the_end(self) -> Iterator[None]:
+        """Kept fresh, and left with a last status however the work ends."""
+        try:
+            with self.kept_fresh():
+                yield
+        except KeyboardInterrupt:
+            self.enter("cancelled")
+            raise
+        except Exception as error:
+            with contextlib.suppress(OSError):  # On a full disk, the first error is the one to tell.
+                self.enter(**as_problem(error).as_progress())
+            raise
+        self.enter("done")
 
     def _write(self) -> None:
         if ranks.local_rank():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import statistics
@@ -20,7 +19,6 @@ from podgate.trainer.encoding import Encoder, form_of
 from podgate.trainer.history import History
 from podgate.trainer.lifeline import Node
 from podgate.trainer.methods import Loaded, method_of
-from podgate.trainer.problems import as_problem
 from podgate.trainer.progress import Progress, now
 
 READ_SPLITS = ("train", "dev")
@@ -44,27 +42,15 @@ def _conduct(run_dir: Path, node: Node | None, work: Callable[[Attempt, Progress
         launcher.launch(run_dir, manifest, node)
         return
     progress = Progress(run_dir, manifest["track"])
-    try:
-        with progress.kept_fresh():
-            attempt = Attempt(run_dir, manifest, read_document(run_dir / run_folder.LAUNCH))
-            attempt.require_same_environment()
-            devices.claim(manifest["device"])
-            progress.enter("loading_model")
-            summary = work(attempt, progress)
+    with progress.to_the_end(), launcher.noting_failure(run_dir):
+        attempt = Attempt(run_dir, manifest, read_document(run_dir / run_folder.LAUNCH))
+        attempt.require_same_environment()
+        devices.claim(manifest["device"])
+        progress.enter("loading_model")
+        summary = work(attempt, progress)
         if ranks.rank() == 0:
             ended = {"minutes": (time.monotonic() - started) / 60, "finished": now()}
             write_json(str(summary_file), {**summary, **ended})
-    except KeyboardInterrupt:
-        progress.enter("cancelled")
-        raise
-    except Exception as error:
-        problem = as_problem(error)
-        with contextlib.suppress(OSError):  # On a full disk, the first error is the one to tell.
-            progress.enter(**problem.as_progress())
-            if ranks.is_launched():
-                launcher.note_failure(run_dir, problem)
-        raise
-    progress.enter("done")
 
 
 def _train(attempt: Attempt, progress: Progress) -> dict[str, Any]:

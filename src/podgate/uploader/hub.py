@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, TypeVar
 
 import httpx2
-from huggingface_hub import CommitOperationAdd, HfApi, RepoFile, get_session, hf_hub_url
+from huggingface_hub import CommitOperationAdd, HfApi, RepoFile, get_session, get_token, hf_hub_url
 from huggingface_hub.errors import (
     EntryNotFoundError,
     GatedRepoError,
@@ -41,6 +41,12 @@ class HubStore(Store):
 
     def about(self) -> About:
         info = self._info()
+        if info is None and not (
+            self._spec.get("token") or get_token()
+        ):  # Or that would show after a training.
+            raise AgentError(
+                f"{self._repo} does not exist or is private, and there is no token. Set HF_TOKEN"
+            )
         public = not info.private if info else not self._spec.get("private", True)
         return About(exists=info is not None, public=public, free_bytes=None, machine=None, device=None)
 

@@ -72,12 +72,15 @@ class PodEntry(PodDefaults):
     host: Text | None = None
     ssh: Text | None = None
     local: bool = False
+    machine: Name | None = None
     private_address: Text | None = None
 
     @model_validator(mode="after")
     def _one_way_in(self) -> Self:
         if [bool(self.host), bool(self.ssh), self.local].count(True) != 1:
             raise ValueError("give exactly one of `host`, `ssh` and `local: true`")
+        if self.machine and not self.local:
+            raise ValueError("`machine` goes with `local: true`")
         return self
 
 
@@ -124,3 +127,15 @@ class Config(Section):
     pods: dict[Name, PodEntry] = {}
     policy: Policy = Policy()
     archives: dict[Name, Archive] = {}
+    notify: Words = []
+
+    @field_validator("notify")
+    @classmethod
+    def _names_of_blocks(cls, blocks: list[str]) -> list[str]:
+        if not all(
+            re.fullmatch(r"([a-z0-9-]+/)?[a-z0-9-]+", block) for block in blocks
+        ):  # A URL is a secret.
+            raise ValueError(
+                "name a Prefect block, as in slack-webhook/lab, and keep the address in that block"
+            )
+        return blocks

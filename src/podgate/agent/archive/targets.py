@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import glob
 import os
 from typing import Iterator
@@ -15,6 +16,8 @@ from podgate.agent.findings import Finding, examples
 from podgate.agent.git import Git, is_checkout
 from podgate.agent.protocol import AgentError
 from podgate.agent.site import Site, own_path
+
+RESULTS = ("runs/train-*", "models/*", "restored/*")
 
 
 def expand(site: Site, patterns: list[str]) -> list[str]:
@@ -84,7 +87,8 @@ def _reasons(site: Site, path: str, protected: dict[str, str]) -> Iterator[str]:
         elif any(within(form, root) or within(form, path) for form in forms):
             yield f"holds {what}, {other}"
         elif other in sealed and any(within(root, form) for form in forms):
-            yield f"is inside {what}"
+            if other != own_path(site) or not _is_result(site, root):
+                yield f"is inside {what}"
     for folder in ancestors(root):
         if os.path.exists(os.path.join(folder, MARKER)):
             yield f"is inside the archive {folder}, as its {MARKER} file says"
@@ -101,6 +105,12 @@ def _reasons(site: Site, path: str, protected: dict[str, str]) -> Iterator[str]:
         os.path.normpath(os.path.join(r, os.path.relpath(path, a))) == root for a, r in inside.items()
     ):
         yield f"is reached through a link, and is really {root}"
+
+
+def _is_result(site: Site, path: str) -> bool:
+    """What trainings leave in podgate's own folder is the lab's, and is what fills a disk."""
+    inside = os.path.relpath(path, os.path.realpath(own_path(site)))
+    return any(fnmatch.fnmatchcase(inside, pattern) for pattern in RESULTS)
 
 
 def _homes() -> list[str]:

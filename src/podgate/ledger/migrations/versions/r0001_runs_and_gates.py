@@ -68,6 +68,7 @@ def upgrade() -> None:
         Column("path", Text, nullable=False),
         Column("receipt", String),
         Column("revision", String),
+        Column("source", Text),
         Column("gone", Text),
     )
     op.create_table(
@@ -108,6 +109,7 @@ def upgrade() -> None:
         Column("name", String, primary_key=True),
         Column("volume", String),
         Column("audited", JSON),
+        Column("owners", JSON),
     )
     op.create_table(
         "receipts",
@@ -122,5 +124,42 @@ def upgrade() -> None:
         Column("name", String, primary_key=True),
         Column("version", String, primary_key=True),
         Column("inventory", Text),
+        Column("sources", JSON, nullable=False),
         Column("exported_at", Float, nullable=False),
+    )
+    op.create_table(
+        "evaluations",
+        Column("run_id", String, ForeignKey("runs.id"), primary_key=True),
+        Column("track", String, nullable=False, index=True),
+        Column("exam", String, nullable=False, index=True),
+        Column("eval_sha256", String, nullable=False, index=True),
+        Column("candidate", String, ForeignKey("checkpoints.id"), index=True),
+        Column("incumbent", String, ForeignKey("checkpoints.id")),
+        Column("base_model", Text, nullable=False),
+        Column("conditions", JSON, nullable=False),
+        Column("subjects", JSON, nullable=False),
+        Column("created_at", Float, nullable=False),
+    )
+    op.create_table(
+        "moves",
+        Column("track", String, primary_key=True),
+        Column("number", Integer, primary_key=True, autoincrement=False),
+        Column("run_id", String, ForeignKey("runs.id"), nullable=False, unique=True),
+        Column("action", String, nullable=False),
+        Column("model", String, ForeignKey("checkpoints.id")),
+        Column("by", Text, nullable=False),
+        Column("note", Text, nullable=False),
+        Column("evaluation", String, ForeignKey("evaluations.run_id")),
+        Column("place", JSON(none_as_null=True)),
+        Column("created_at", Float, nullable=False),
+    )
+    op.create_table(
+        "notices",
+        Column("key", String, primary_key=True),
+        Column("block", String, primary_key=True),
+        Column("subject", Text, nullable=False),
+        Column("body", Text, nullable=False),
+        Column("taken_at", Float),
+        Column("sent_at", Float, index=True),
+        Column("created_at", Float, nullable=False),
     )

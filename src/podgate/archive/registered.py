@@ -1,0 +1,75 @@
+"""What a retirement or an upload means for the registered models among its files."""
+
+import json
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+
+from podgate.agent import seals
+from podgate.agent.files import within
+from podgate.agent.findings import Finding
+from podgate.fleet.inventory import Pod
+from podgate.fleet.lab import Lab
+from podgate.fleet.volumes import Volumes
+from podgate.ledger.checkpoints import Checkpoint, Place
+
+
+def touched(
+    lab: Lab, volumes: Volumes, pod: Pod, roots: Sequence[str]
+) -> list[tuple[Checkpoint, Place, str]]:
+    """The copies that lie in the roots, or hold one of them, each with its path as this pod has it."""
+    found = []
+    for model in lab.ledger.checkpoints.all():
+        for place in model.held("pod"):
+            path = volumes.seen_from(pod, place.name, place.path)
+            if path and any(within(path, root) or within(root, path) for root in roots):
+                found.append((model, place, path))
+    return found
+
+
+def only_copies(lab: Lab, volumes: Volumes, roots: Mapping[str, Sequence[str]]) -> Iterator[Finding]:
+    planned = [one for name in roots for one in touched(lab, volumes, lab.fleet.pod(name), roots[name])]
+    going = {(model.id, place.name) for model, place, _ in planned}
+    for model, place, _ in planned:
+        if not model.held("archive") and all((model.id, other.name) in going for other in model.held("pod")):
+            role = f", the champion of {model.track}" * (
+                lab.ledger.champions.current(model.track) == model.id
+            )
+            message = f"{place.path} is the only copy of the registered model {model.id}{role}"
+            fix = "After this the archive has the only one, or none if the plan discards it."
+            yield Finding("retire.only_copy", "warning", message, fix, place.name)
+
+
+def note_archived(lab: Lab, volumes: Volumes, pod: Pod, text: bytes) -> None:
+    """A model whose every file the receipt proves has a place in that archive."""
+    receipt = json.loads(text)
+    to, roots = receipt["to"], {root["path"]: root["base"] for root in receipt["roots"]}
+    proven = {e["path"]: e.get("sha256") for e in receipt["entries"] if e["fate"] in ("archive", "already")}
+    for model, _, path in touched(lab, volumes, pod, list(roots)):
+        whole = all(proven.get(posixpath.join(path, name)) == sha256 for name, sha256 in model.files.items())
+        root = next((root for root in roots if within(path, root)), None)
+        is_new = all(place.name != to for place in model.held("archive"))
+        if root and whole and is_new and posixpath.join(path, seals.NAME) in proven:
+            place = Place(
+                kind="archive",
+                name=to,
+                path=roots[root] + path[len(root) :],
+                receipt=receipt["run"],
+                revision=receipt["archives"][to].get("revision"),
+                source=f"{pod.name}:{path}",
+            )
+            lab.ledger.checkpoints.set_place(model.id, place)
+
+
+def note_deleted(lab: Lab, volumes: Volumes, pod: Pod, roots: Sequence[str], run_id: str) -> None:
+    for model, place, path in touched(lab, volumes, pod, roots):
+        if not lab.link(pod).remote(seals.whole, 3600)(path):
+            lab.ledger.checkpoints.set_place(
+                model.id, place.model_copy(update={"gone": f"retired by {run_id}"})
+            )
+
+
+def part_of(text: bytes, path: str) -> bytes:
+    """A receipt as if it had been for this folder alone."""
+    receipt = json.loads(text)
+    entries = [entry for entry in receipt["entries"] if within(entry["path"], path)]
+    return json.dumps({**receipt, "roots": [{"path": path}], "entries": entries}).encode()

@@ -1,0 +1,71 @@
+"""The rules by which a model may become its track's champion. They are frozen before it is trained."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from podgate.workspace.config import Text
+from podgate.workspace.documents import Section
+
+Function = Annotated[str, Field(pattern=r"^.+\.py:[A-Za-z_]\w*$")]
+# Each is a mean over rows, and so can be compared in pairs. So is recall_CLASS.
+ROW_METRICS = (
+    "decision_accuracy",
+    "valid_json",
+    "right_tool",
+    "exact_arguments",
+    "fabricated_calls",
+    "exact_match",
+    "preference_accuracy",
+    "score",
+    "loss",
+)
+LOWER_IS_BETTER = ("fabricated_calls", "loss", "latency")
+OTHER_NAMES = {
+    "tool_accuracy": "right_tool",
+    "argument_accuracy": "exact_arguments",
+    "eval_loss": "loss",
+    "held_out_loss": "loss",
+}
+
+
+def _ours(name: Any) -> Any:
+    return OTHER_NAMES.get(name, name)
+
+
+Metric = Annotated[Text, AfterValidator(_ours)]
+
+
+class Promotion(Section):
+    metric: Metric | None = None
+    margin: float | None = None
+    target: float | None = None
+    floors: dict[Metric, float] | None = None
+    max_family_drop: float | None = Field(None, ge=0)
+    function: Function | None = None
+
+    @property
+    def script(self) -> str | None:
+        return self.function and self.function.rpartition(":")[0]
+
+    def lacking(self) -> list[str]:
+        """A rule that is missing is never taken for zero."""
+        needed = ("metric", "margin", "floors", "max_family_drop")
+        found = [f"no promotion.{key}" for key in needed if getattr(self, key) is None]
+        if self.metric and self.metric not in ROW_METRICS and not self.metric.startswith("recall_"):
+            found.append(f"the metric {self.metric}, which is not one of {', '.join(ROW_METRICS)}")
+        for name in self.floors or ():
+            if name not in (*ROW_METRICS, "latency") and not name.startswith(("recall_", "precision_")):
+                found.append(f"a floor for {name}, which is not measured")
+        if "score" in (self.metric, *(self.floors or ())) and not self.function:
+            found.append("no promotion.function to give the score")
+        return found
+
+
+def sign(metric: str) -> int:
+    return -1 if metric in LOWER_IS_BETTER else 1
+
+
+def reaches(metric: str, value: float, bound: float) -> bool:
+    """Where lower is better, a floor or a target is the most that is allowed."""
+    return sign(metric) * (value - bound) >= -1e-9

@@ -1,0 +1,1 @@
+"""A model's life after training: evaluation, promotion, lineage, and the board."""

@@ -1,0 +1,96 @@
+"""What each sealed row expects, and the marks of a model's answer to it."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from podgate.trainer import answers
+from podgate.trainer.answers import Answer
+from podgate.trainer.encoding import Encoder, Example, Prompt, unencodable
+from podgate.trainer.problems import Problem
+from podgate.trainer.turns import Unencodable
+
+CALL, NO_TOOL = "call", "no_tool"
+
+
+@dataclass
+class Item:
+    row: dict[str, Any]
+    prompt: Prompt
+    answer: list[int]  # Empty if the row has none to go by.
+    sides: list[Example]  # The row's answer, and for a preference the rejected one.
+    is_asked: bool = False
+    decision: str | None = None
+
+    @property
+    def expected(self) -> Answer:
+        return answers.from_message((self.answer and self.prompt.answer) or {})
+
+
+def items_of(encoder: Encoder, rows: list[dict[str, Any]], *, has_function: bool) -> list[Item]:
+    """Of rows with logged rewards, only the best rewarded have an answer to go by."""
+    best = max((row["reward"] for row in rows if "reward" in row), default=None)
+    items = [_item(encoder, row, row.get("reward", best) == best) for row in rows]
+    calls_tools = any(item.answer and (item.expected.decision or item.row.get("tools")) for item in items)
+    for item in items:
+        if calls_tools and item.answer:
+            item.decision = item.expected.decision or NO_TOOL
+        item.is_asked = has_function or bool(item.decision) or len(item.sides) == 1
+    if not any(item.is_asked or item.sides for item in items):
+        raise Problem(
+            "eval.no_measure",
+            "The sealed rows have no answers to compare with.",
+            "Name a promotion.function.",
+        )
+    return items
+
+
+def mark(item: Item, ids: list[int], tokenizer: Any) -> dict[str, Any]:
+    text, wanted = (tokenizer.decode(own, skip_special_tokens=True).strip() for own in (ids, item.answer))
+    marked: dict[str, Any] = {
+        "answer": text,
+        "scores": {"exact_match": float(text == wanted)} if wanted else {},
+    }
+    if item.decision is None:
+        return marked
+    expected, given = item.expected, answers.from_text(tokenizer.decode(ids) if text else "")
+    # Where the rows decline in prose, so may the model. Where they decide in JSON, prose decides nothing.
+    in_prose = given.form == "text" and expected.form != "json"
+    decided = given.decision or (NO_TOOL if in_prose else None)
+    made, due = (
+        [one for one in (first, *first.others) if one.decision == CALL] for first in (given, expected)
+    )
+    offered = json.dumps([item.row.get("tools"), [message["content"] for message in item.prompt.messages]])
+    invented = [call for call in made if not _is_named(call.tool, offered, due)]
+    scores = {
+        "decision_accuracy": decided == item.decision,
+        "fabricated_calls": bool(invented or (made and not due)),
+    }
+    if expected.valid_json:
+        scores["valid_json"] = given.valid_json
+    if due:
+        right = decided == CALL and sorted(str(c.tool) for c in made) == sorted(str(c.tool) for c in due)
+        scores.update(right_tool=right, exact_arguments=right and answers.same_calls(made, due))
+    marked["scores"].update({name: float(value) for name, value in scores.items()})
+    return {**marked, "expected": item.decision, "decided": decided}
+
+
+def _is_named(tool: str | None, offered: str, due: list[Answer]) -> bool:
+    if any(call.tool == tool for call in due):
+        return True
+    return bool(tool and re.search(rf"(?:(?<=\\n)|(?<!\w)){re.escape(tool)}(?!\w)", offered))
+
+
+def _item(encoder: Encoder, row: dict[str, Any], is_good: bool) -> Item:
+    try:
+        if "text" in row and "messages" not in row:
+            raise Unencodable("plain text has no turns")
+        prompt = encoder.prompt(row)
+        if prompt.answer is None or not is_good:
+            return Item(row, prompt, [], [])
+        return Item(row, prompt, encoder.question(row).answer, encoder.as_shaped(row).sequences)
+    except Unencodable as reason:
+        raise unencodable("eval", [row["line"]], str(reason), reason.code) from reason

@@ -1,0 +1,96 @@
+"""Send a flow run to the worker on the one machine that has its local pod."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import Any
+from uuid import UUID
+
+from prefect import get_client, runtime
+from prefect.client.schemas.objects import FlowRun
+
+from podgate.blocks.server_setup import CUDA_POOL, queue_status
+from podgate.errors import PodgateError
+from podgate.fleet.inventory import Pod, is_here
+from podgate.fleet.lab import Lab
+from podgate.ledger.runs import OPEN, Run, run_id
+
+FORWARDED = "Forwarded"
+
+
+def forward_if_elsewhere(lab: Lab, kind: str) -> UUID | None:
+    """The flow run that takes this one's place. With no worker there, the flow goes on and finds the pod unknown."""
+    parameters = dict(runtime.flow_run.parameters)
+    if not any(pod.is_elsewhere for pod in lab.fleet.pods.values()):
+        return None
+    with contextlib.suppress(PodgateError):  # The flow itself names what is wrong with its parameters.
+        for machine, more in _machines(lab, kind, parameters):
+            if other := forward(machine, {**parameters, **more}):
+                return other
+    return None
+
+
+def forward(machine: str, parameters: dict[str, Any]) -> UUID | None:
+    """Asked twice, it makes one run."""
+    with get_client(sync_client=True) as client:
+        own = client.read_flow_run(UUID(runtime.flow_run.id))
+        if own.work_pool_name == CUDA_POOL or queue_status(client, machine) != "READY":
+            return None
+        made = {
+            "flow_id": str(own.flow_id),
+            "deployment_id": str(own.deployment_id),
+            "parameters": parameters,
+            "state": {"type": "SCHEDULED"},
+            "work_pool_name": CUDA_POOL,
+            "work_queue_name": machine,
+            "idempotency_key": f"{own.id} on {machine}",
+        }
+        # The client's own methods keep a run in its deployment's pool.
+        return UUID(client.request("POST", "/flow_runs/", json=made).json()["id"])
+
+
+def belongs_elsewhere(flow_run: FlowRun) -> bool:
+    return flow_run.work_pool_name == CUDA_POOL and not is_here(flow_run.work_queue_name)
+
+
+def ended_run(lab: Lab, kind: str, flow_run: UUID, seconds: float) -> Run | None:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        run = lab.ledger.runs.find(run_id(kind, str(flow_run)))
+        if run and run.status not in OPEN:
+            return run
+        time.sleep(0.5)
+    return None
+
+
+def _machines(lab: Lab, kind: str, parameters: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """In order of preference, each with the parameters that keep the run there."""
+    named = _pods_named(lab, kind, parameters)
+    pods = lab.fleet.select(named)
+    machines = {pod.machine for pod in pods if pod.address is None}
+    if not all(pod.is_elsewhere for pod in pods if pod.address is None or not named):
+        return
+    if len(machines) == 1 and kind != "audit" and (named or kind in ("train", "eval", "sync", "retire")):
+        yield str(machines.pop()), {}
+    elif kind in ("train", "eval"):
+        for pod in sorted((pod for pod in pods if pod.is_elsewhere), key=lambda pod: -_free_slots(lab, pod)):
+            yield str(pod.machine), {"pod": pod.name}
+
+
+def _pods_named(lab: Lab, kind: str, parameters: dict[str, Any]) -> list[str]:
+    ledger = lab.ledger
+    if given := parameters.get("onto") or parameters.get("pod"):
+        return str(given).split(",")
+    if kind in ("upload", "verify"):
+        return [parameters["source"].partition(":")[0]]
+    if kind == "resume":
+        return [tried[-1].setup["pod"] for tried in ledger.attempts.of_run(parameters["training"]).values()]
+    if kind in ("eval", "promote") and not (lab.fleet.root / parameters["model"]).is_file():
+        return [ledger.checkpoints.get(parameters["model"]).manifest["pod"]]
+    if kind == "restore" and not parameters.get("pods"):
+        return list(ledger.receipts.of_run(parameters["retired"]))
+    return list(parameters.get("pods") or [])
+
+
+def _free_slots(lab: Lab, pod: Pod) -> int:
+    return list(lab.ledger.pods.owners().get(pod.name, {}).get("slots", {}).values()).count(None)
