@@ -5,6 +5,7 @@ import sys
 import uuid
 
 import httpx
+import psutil
 import pytest
 
 from podgate.daemons import Daemon, free_port
@@ -71,6 +72,7 @@ def test_runs_move_between_workers_and_local_pods_stay_with_theirs(workspace, te
     prefect("worker", "start", "--pool", "cuda", "--work-queue", box, PODGATE_MACHINE=box)
     flow_run = team.start("train", recipe="recipe.yaml", dry_run=False, pod=remote.name)
     assert team.at_rest(flow_run) == "Suspended"
+    until(lambda: not psutil.Process(first.pid).children())
     first.stop()
     (gate,) = workspace.lab().ledger.gates.waiting()
     assert team.resume(flow_run, decision=gate.label("approve"), approver="ada") == "ACCEPT"

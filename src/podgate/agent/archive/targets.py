@@ -65,6 +65,8 @@ def _reasons(site: Site, path: str, protected: dict[str, str]) -> Iterator[str]:
     root = real(path)
     sealed = {site["venv"]: "the canonical venv", own_path(site): "podgate's own folder"}
     sealed[os.path.expanduser("~/.cache/podgate")] = "podgate's own folder"
+    if _is_result(site, root):
+        del sealed[own_path(site)]
     if site["trainer_venv"]:
         sealed[site["trainer_venv"]] = "the trainer's venv"
     held = {
@@ -87,8 +89,7 @@ def _reasons(site: Site, path: str, protected: dict[str, str]) -> Iterator[str]:
         elif any(within(form, root) or within(form, path) for form in forms):
             yield f"holds {what}, {other}"
         elif other in sealed and any(within(root, form) for form in forms):
-            if other != own_path(site) or not _is_result(site, root):
-                yield f"is inside {what}"
+            yield f"is inside {what}"
     for folder in ancestors(root):
         if os.path.exists(os.path.join(folder, MARKER)):
             yield f"is inside the archive {folder}, as its {MARKER} file says"
