@@ -90,9 +90,9 @@ def check_recipe(run: ActiveRun, request: Request) -> Checked:
 
 
 @step("check venv and model on {health.pod.name}")
-def survey_pod(run: ActiveRun, checked: Checked, health: PodHealth) -> Survey:
+def survey_pod(run: ActiveRun, checked: Checked, health: PodHealth, again: bool = False) -> Survey:
     run.report(f"checking the venv and the model on {health.pod.name}")
-    return survey(run.lab, checked, health, lambda model: bring(run, model, health.pod))
+    return survey(run.lab, checked, health, lambda model: bring(run, model, health.pod), again)
 
 
 @step("rehearse {key}")
@@ -143,7 +143,9 @@ def _choose_pods(
             found for health in examined for found in placement.obstacles(checked.recipes, health)
         ]:
             raise Blocked.by(obstacles)
-        return [future.result() for future in [survey_pod.submit(run, checked, h) for h in examined]], []
+        return [
+            future.result() for future in [survey_pod.submit(run, checked, h, True) for h in examined]
+        ], []
     examined = examine_pods(run, _pods_named(run, named), "write")
     left = placement.rank(run.lab, checked.recipes, examined)
     surveys: dict[str, Survey] = {}

@@ -74,7 +74,7 @@ class Watchdog:
             last = {"status": "failed", "code": stop["code"], "error": stop["message"]}
         elif cancelled:
             last = {"status": "cancelled"}
-        elif summary is None and run_folder.progress(self._folder).get("status") != run_folder.NO_CUDA:
+        elif not last and run_folder.progress(self._folder).get("status") != run_folder.NO_CUDA:
             last = {"status": "failed"}
         self._mirror(run_folder.note(self._folder, last), summary)
         return stop

@@ -1,5 +1,6 @@
 """Parse the command line and run one command."""
 
+import gc
 import importlib
 import os
 import sys
@@ -15,15 +16,19 @@ if TYPE_CHECKING:
     from podgate.cli.output import Outcome
 
 FLOW_THREAD = "podgate flow"
+# At the usual 700, a quarter of the time that imports take goes to looking for garbage.
+GC_THRESHOLD = 200_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(GC_THRESHOLD)
     words = list(sys.argv[1:] if argv is None else argv)
     status = run_command(words or ["--help"]).emit(as_json="--json" in words)
     if any(thread.name == FLOW_THREAD for thread in threading.enumerate()):
         # Its work is on the pods and in the ledger. Python would wait here for its tasks.
         sys.stdout.flush()
         os._exit(status)
+    gc.freeze()  # Or leaving would walk every object once more.
     return status
 
 

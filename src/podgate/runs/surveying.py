@@ -36,8 +36,10 @@ class Survey:
     findings: list[Finding] = field(default_factory=list)
 
 
-def survey(lab: Lab, checked: Checked, health: PodHealth, bring: Callable[[Checkpoint], str]) -> Survey:
-    """`bring` has a registered model on the pod, and says where."""
+def survey(
+    lab: Lab, checked: Checked, health: PodHealth, bring: Callable[[Checkpoint], str], again: bool
+) -> Survey:
+    """`bring` has a registered model on the pod, and says where. Asked `again`, the rows' hashes stand for them."""
     found = Survey(health, bare_setup(health))
     for stage in checked.stages.values():
         if stage.recipe.script:
@@ -49,7 +51,7 @@ def survey(lab: Lab, checked: Checked, health: PodHealth, bring: Callable[[Check
             )
             found.findings += unsound
         if not stage.recipe.command and shape_of(stage.recipe) not in found.answers:
-            _probe(lab, found, stage, checked.pipeline.path, bring)
+            _probe(lab, found, stage, checked.pipeline.path, bring, {} if again else stage.frozen)
     found.findings = list(dict.fromkeys(found.findings))
     if problems := [finding for finding in found.findings if finding.severity != "warning"]:
         is_recipes_fault = all(f.code == "model.unknown" or f.code.startswith("config.") for f in problems)
@@ -93,7 +95,12 @@ def note_probe(setup: Setup, answer: dict[str, Any], recipe: Recipe) -> list[Fin
 
 
 def _probe(
-    lab: Lab, found: Survey, stage: CheckedStage, path: Path, bring: Callable[[Checkpoint], str]
+    lab: Lab,
+    found: Survey,
+    stage: CheckedStage,
+    path: Path,
+    bring: Callable[[Checkpoint], str],
+    rows: dict[str, Path],
 ) -> None:
     assert stage.base_model
     pod, recipe = found.health.pod, stage.recipe
@@ -117,7 +124,7 @@ def _probe(
         # A file that has failed its checks is not imported.
         "reward_script": found.setup.scripts[recipe.script] if recipe.script and is_sound else None,
     }
-    found.answers[shape_of(recipe)] = answer = probe(lab, lab.link(pod), request, stage.frozen)
+    found.answers[shape_of(recipe)] = answer = probe(lab, lab.link(pod), request, rows)
     found.findings += [
         dataclasses.replace(f, message=f"{path}{f', stage {stage.name}' if stage.name else ''}: {f.message}")
         if f.code.startswith("config.")

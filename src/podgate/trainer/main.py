@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import json
 import os
 import signal
@@ -25,6 +27,8 @@ def main() -> None:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    gc.set_threshold(200_000)  # At the usual 700, a fifth of the imports' time goes to looking for garbage.
+    atexit.register(gc.freeze)
     try:
         if arguments.command in RUNS:
             RUNS[arguments.command](arguments.run_dir.absolute(), arguments.node)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import gc
 import statistics
 import time
 from collections.abc import Callable
@@ -132,6 +133,7 @@ def _load(attempt: Attempt, resumed: Path | None) -> tuple[Loaded, Path]:
     items = {split: _items(attempt, encoder, split) for split in READ_SPLITS if manifest["data"].get(split)}
     load = functools.partial(weights.load, manifest, base, folder, attempt.earlier_result("adapter"))
     arguments = settings.training_arguments(manifest, attempt.folder, settings.tokens_a_row(manifest, items))
+    gc.set_threshold(700)  # The imports are done, and a tensor in a cycle holds memory.
     return Loaded(manifest, base, load(resumed), lambda: load(None), tokenizer, items, arguments), folder
 
 
