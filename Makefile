@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
 
-.PHONY: demo lint test test-slow test-all
+.PHONY: bench demo lint test test-slow test-all
 
 demo: $(VENV)/.demo
 	$(BIN)/podgate demo
@@ -21,6 +21,11 @@ test-slow: $(VENV)/.dev
 	$(PYTEST) -m slow
 
 test-all: test test-slow
+
+# ALPACA names a JSON list of Alpaca rows, for the training benchmark's case with little to share.
+bench: $(VENV)/.dev
+	for name in fleet commands retire data; do $(BIN)/python benchmarks/$$name.py || exit; done
+	$(BIN)/python benchmarks/training.py $(ALPACA)
 
 # Debian's python3 comes without ensurepip, and installing that needs root, so fall back on the pip that is there.
 $(BIN)/pip:

@@ -4,12 +4,11 @@ import hashlib
 import json
 import os
 import resource
-import subprocess
-import sys
-import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+from timing import podgate, seconds, workspace
 
 from podgate.agent.archive import entries, folder, hashing, planning
 from podgate.fleet.inventory import load_fleet
@@ -23,12 +22,7 @@ def plain(path: str) -> str:
 
 
 def best_of_three(work) -> float:
-    times = []
-    for _ in range(3):
-        began = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - began)
-    return min(times)
+    return min(seconds(work) for _ in range(3))
 
 
 def hashing_speed(root: Path) -> None:
@@ -77,25 +71,15 @@ def planning_cost(root: Path) -> None:
             f"The pod's plan of {FILES:,} files for the Hub: {fresh.submit(plan_for_the_hub, root).result()}"
         )
 
-    def podgate(*words: str) -> tuple[float, dict]:
-        began = time.perf_counter()
-        done = subprocess.run(
-            [sys.executable, "-m", "podgate", *words, "--json"], cwd=root, capture_output=True
-        )
-        return time.perf_counter() - began, json.loads(done.stdout)
-
-    podgate("up")
-    try:
-        seconds, reply = podgate("retire", "old", "--to", "shelf")
-        print(f"`podgate retire` to a folder, up to its gate: {seconds:.1f} s ({reply['status']})")
-        seconds, reply = podgate("approve", reply["gate"]["id"], "--by", "benchmark")
-        print(f"`podgate approve`, up to the last unlink: {seconds:.1f} s ({reply['status']})")
-    finally:
-        podgate("down")
+    podgate(root, "up")
+    took = seconds(lambda: podgate(root, "retire", "old", "--to", "shelf", expect=3))
+    print(f"`podgate retire` to a folder, up to its gate: {took:.1f} s")
+    (gate,) = podgate(root, "gates")["gates"]
+    took = seconds(lambda: podgate(root, "approve", gate["id"], "--by", "benchmark"))
+    print(f"`podgate approve`, up to the last unlink: {took:.1f} s")
 
 
 if __name__ == "__main__":
-    os.environ.pop("PREFECT_API_URL", None)
-    with tempfile.TemporaryDirectory() as scratch:
-        planning_cost(Path(scratch))
-        hashing_speed(Path(scratch, "large"))
+    with workspace() as scratch:
+        planning_cost(scratch)
+        hashing_speed(scratch / "large")

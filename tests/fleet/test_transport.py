@@ -70,7 +70,7 @@ def test_a_noisy_login_and_a_damaged_or_unwritable_cache_change_nothing(linked, 
     (pod.home / ".bashrc").write_text("printf 'R\\0\\0\\0\\4true'; seq 50000; echo oops >&2\n")
     holds = linked(pod.entry()).remote(files.holds)
     assert holds("/nowhere", "") is False
-    (cached,) = (pod.home / ".cache/podgate").iterdir()
+    (cached,) = pod.home.glob(".cache/podgate/*.zip")
     whole = cached.read_bytes()
     cached.write_bytes(whole[:100])
     assert holds("/nowhere", "") is False

@@ -10,6 +10,7 @@ import contextlib
 import hashlib
 import importlib.machinery
 import io
+import marshal
 import os
 import struct
 import sys
@@ -23,8 +24,10 @@ def read_frame() -> bytes:
 
 
 class Importer:
-    def __init__(self, bundle: bytes) -> None:
-        self.archive = zipfile.ZipFile(io.BytesIO(bundle))
+    """Compiling takes longer than most calls, so each module's code is kept, behind its own hash."""
+
+    def __init__(self, bundle: bytes, cache: str) -> None:
+        self.archive, self.cache = zipfile.ZipFile(io.BytesIO(bundle)), cache
         names = self.archive.namelist()
         self.files = {name[:-3].replace("/__init__", "").replace("/", "."): name for name in names}
 
@@ -38,8 +41,18 @@ class Importer:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        file = self.files[module.__name__]
-        exec(compile(self.archive.read(file), file, "exec", dont_inherit=True), module.__dict__)
+        file, kept = self.files[module.__name__], b""
+        source, path = self.archive.read(file), f"{self.cache}/{module.__name__}.{sys.hexversion:x}"
+        with contextlib.suppress(OSError), open(path, "rb") as stored:
+            kept = stored.read()
+        if kept[:32] != hashlib.sha256(source + kept[32:]).digest():
+            code = marshal.dumps(compile(source, file, "exec", dont_inherit=True))
+            kept = hashlib.sha256(source + code).digest() + code
+            with contextlib.suppress(OSError):  # A torn write fails the hash.
+                os.makedirs(self.cache, exist_ok=True)
+                with open(path, "wb") as target:
+                    target.write(kept)
+        exec(marshal.loads(kept[32:]), module.__dict__)
 
 
 def start(marker: str, sha256: str) -> None:
@@ -56,7 +69,7 @@ def start(marker: str, sha256: str) -> None:
     out.flush()
     if not cached:
         bundle = read_frame()
-    sys.meta_path.insert(0, Importer(bundle))
+    sys.meta_path.insert(0, Importer(bundle, f"{cache}.code"))
 
     from podgate.agent import files, serve
 
