@@ -66,7 +66,7 @@ def query(env: Mapping[str, str], seconds: float) -> Gpus:
 def parse(output: commands.Output) -> Gpus:
     lines = [line.strip() for line in f"{output.out}\n{output.err}".splitlines()]
     rows = [[cell.strip() for cell in line.split(",", len(FIELDS) - 1)] for line in lines]
-    devices = [_device(row) for row in rows if len(row) == len(FIELDS) and _number(row[0]) is not None]
+    devices = [_device(row) for row in rows if len(row) > 1 and _number(row[0]) is not None]
     fault = next((line for line in lines if line.startswith(DRIVER_FAULTS)), None)
     if fault is None and "No devices were found" not in lines and (output.status or not devices):
         raise AgentError(f"nvidia-smi's answer could not be read: {output.complaint}")
@@ -74,6 +74,9 @@ def parse(output: commands.Output) -> Gpus:
 
 
 def _device(row: list[str]) -> Gpu:
+    if len(row) < len(FIELDS):  # Its last number may have lost digits.
+        last = "cut off" if row[-1].isdigit() else row[-1]
+        row = [*row[:-1], last, *["missing"] * (len(FIELDS) - len(row))]
     index, uuid, total, used, utilization, name = row
     values = (uuid if uuid.startswith(("GPU-", "MIG-")) else None, *map(_number, (total, used, utilization)))
     return Gpu(

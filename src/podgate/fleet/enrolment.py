@@ -2,6 +2,7 @@
 
 import getopt
 import os
+import re
 import shlex
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from podgate.workspace.text import read_text
 SSH_OPTIONS = "46AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:P:p:Q:R:S:W:w:"
 KEYS = {"-p": "port", "-l": "user", "-i": "identity_file", "-J": "jump"}
 KEYS |= {"port": "port", "user": "user", "identityfile": "identity_file", "proxyjump": "jump"}
+HOST = re.compile(r"\w[\w.-]*|(?:[\da-fA-F]*:){2,}[\da-fA-F.]*")
 EXAMPLE = 'Paste a line like "ssh root@203.0.113.7 -p 40122 -i ~/.ssh/id_ed25519", in quotes.'
 
 
@@ -63,9 +65,12 @@ def parse_pods_conf(path: Path) -> dict[str, dict[str, Any]]:
             )
         if words[0] in entries:
             raise UsageError("config.invalid", f"{path}:{number}: {words[0]} is listed twice", fix)
+        user, _, host = words[1].rpartition("@")
+        if not HOST.fullmatch(host):
+            raise UsageError("config.invalid", f"{path}:{number}: `{words[1]}` is not a host", fix)
         tags = [tag for tag in (*words[4:5], " ".join(words[5:])) if tag]
         entries[words[0]] = _entry(
-            {"host": words[1], "port": words[2], "user": "root", "gpus": int(words[3]), "tags": tags}
+            {"host": host, "port": words[2], "user": user or "root", "gpus": int(words[3]), "tags": tags}
         )
     if not entries:
         raise UsageError(

@@ -12,6 +12,8 @@ from typing import Any, Literal
 # Some templates write a tool's name between a marker and the arguments: <call>NAME{, <function=NAME>{.
 NAMED = re.compile(r"(?:<function=|<[^<>]*call[^<>]*>|\[TOOL_CALLS\])\s*([\w.-]+)(?:>|\[ARGS\])?\s*$", re.I)
 NAMED_WITHIN = 200
+FIRST_KEY = re.compile(r"""\{\s*(?:["']|\w+\s*:)""")
+STRING_OR_BRACE = re.compile(r'"(?:[^"\\\n]|\\.)*"?|[{}]')
 # What each part of an answer earns. A part counts only if those before it are right.
 READABLE, DECISION, TOOL, ARGUMENTS, REASON = 0.1, 0.3, 0.2, 0.4, 0.6
 OTHER_FORM = 0.5
@@ -76,16 +78,26 @@ def objects_in(text: str) -> Iterator[dict[str, Any]]:
 
 
 def _placed_objects(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    decoder = json.JSONDecoder()
+    decoder = json.JSONDecoder(parse_constant=int)  # Which refuses NaN and Infinity, as JSON does.
     at = 0
     while (at := text.find("{", at)) >= 0:
         try:
             value, end = decoder.raw_decode(text, at)
         except (ValueError, RecursionError):
-            at += 1
+            at = _end_of_broken(text, at) if FIRST_KEY.match(text, at) else at + 1
         else:
             yield at, value
             at = end
+
+
+def _end_of_broken(text: str, start: int) -> int:
+    """A whole object inside a broken one, such as its arguments, does not make the answer valid."""
+    depth = 0
+    for token in STRING_OR_BRACE.finditer(text, start):
+        depth += {"{": 1, "}": -1}.get(token[0], 0)
+        if not depth:
+            return token.end()
+    return len(text)
 
 
 def _read(value: dict[str, Any], before: str) -> Answer | None:

@@ -131,6 +131,6 @@ def load(path: str) -> Any:
 
 
 def ancestors(path: str) -> Iterator[str]:
-    while path not in ("/", ""):
+    while path.strip("/"):
         path = os.path.dirname(path)
         yield path

@@ -97,7 +97,7 @@ def _relocated(receipt: dict[str, Any], workspace: str, into: str | None) -> lis
     for entry in stored(receipt["entries"]):
         path = entry["path"]
         root = next((root["path"] for root in receipt["roots"] if files.within(path, root["path"])), None)
-        if root is None or not path.startswith("/") or os.path.normpath(path) != path:
+        if root is None or not all(map(_is_plain, (root, path))):
             raise AgentError(f"the receipt lists {path}, which is not below one of its roots")
         if root not in parents:
             parent = os.path.dirname(root)
@@ -110,6 +110,10 @@ def _relocated(receipt: dict[str, Any], workspace: str, into: str | None) -> lis
             {**entry, "path": os.path.join(parents[root], os.path.relpath(path, os.path.dirname(root)))}
         )
     return moved
+
+
+def _is_plain(path: str) -> bool:
+    return path.startswith("/") and not {"", ".", ".."} & set(path[1:].split("/"))
 
 
 def _fetch(content: list[Entry], specs: dict[str, Spec], failed: dict[str, str]) -> None:

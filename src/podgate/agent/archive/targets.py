@@ -24,9 +24,10 @@ def expand(site: Site, patterns: list[str]) -> list[str]:
     """The matches as they are spelt, without those that lie inside another."""
     found: set[str] = set()
     for pattern in patterns:
-        pattern = os.path.expanduser(pattern.replace("{workspace}", site["workspace"]))
-        literal = os.path.join(site["workspace"], pattern)
-        wild = os.path.join(glob.escape(site["workspace"]), pattern)
+        literal, wild = (
+            os.path.join(workspace, os.path.expanduser(pattern.replace("{workspace}", workspace)))
+            for workspace in (site["workspace"], glob.escape(site["workspace"]))
+        )
         matches = [literal] if os.path.lexists(literal) else glob.glob(wild, recursive=True)
         found.update("/" + os.path.normpath(match).lstrip("/") for match in matches)
     return sorted(path for path in found if found.isdisjoint(ancestors(path)))
