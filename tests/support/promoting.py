@@ -32,7 +32,7 @@ def _row(split, number):
 
 
 @contextlib.contextmanager
-def webhook(server, name):
+def webhook(server, name, path="hook"):
     """A Prefect webhook block of that name. Yields the list of what it has received."""
     received = []
 
@@ -47,6 +47,6 @@ def webhook(server, name):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listener:
         threading.Thread(target=listener.serve_forever, daemon=True).start()
-        server.save_block("webhook", name, url=f"http://127.0.0.1:{listener.server_port}/hook")
+        server.save_block("webhook", name, url=f"http://127.0.0.1:{listener.server_port}/{path}")
         yield received
         listener.shutdown()

@@ -40,7 +40,8 @@ class Database:
         except IntegrityError:
             raise
         except DBAPIError as error:
-            message = f"The ledger {self._engine.url} cannot be used: {str(error.orig).splitlines()[0]}"
+            shown = self._engine.url.set(query={})  # A password can be given there too.
+            message = f"The ledger {shown} cannot be used: {str(error.orig).splitlines()[0]}"
             fix = "Check that it is reachable and its disk has room. If it is damaged, restore a copy."
             raise PodgateError("ledger.unavailable", message, fix) from None
 
