@@ -27,6 +27,8 @@ def _workspace(root: Parser) -> None:
     )
     root.command("up", "workspace:up", "start the Prefect server and worker, and deploy the flows")
     root.command("down", "workspace:down", "stop them; gates and work on the pods are kept")
+    completion = root.command("completion", "completion:completion", "print a shell's completion script")
+    completion.add_argument("shell", choices=("bash", "zsh"))
 
 
 def _fleet(root: Parser) -> None:
