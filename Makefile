@@ -3,10 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
 
-.PHONY: bench demo lint test test-slow test-all
+.PHONY: bench demo lint test test-slow test-all docs
 
 demo: $(VENV)/.demo
 	$(BIN)/podgate demo
+
+docs: $(VENV)/.dev
+	page=$$($(BIN)/python tools/reference) && printf '%s\n' "$$page" > docs/reference.md
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -21,6 +24,9 @@ test-slow: $(VENV)/.dev
 	$(PYTEST) -m slow
 
 test-all: test test-slow
+
+faults: $(VENV)/.dev
+	PYTHONPATH=tests $(BIN)/python -m faults.sweep $(FAULTS)
 
 # ALPACA names a JSON list of Alpaca rows, for the training benchmark's case with little to share.
 bench: $(VENV)/.dev
