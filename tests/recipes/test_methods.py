@@ -46,6 +46,12 @@ def test_only_the_stages_that_sample_inherit_the_reward(tmp_path):
         ("train: {packing: true}", "encoded once"),
         ("train: {per_device_train_batch_size: 2}", "`micro_batch_size`"),
         ("train: {settings: {push_to_hub: true}}", "`archive`"),
+        ("train: {epochs: 1,5}", "numbers without commas"),
+        ("stages: [{method: dpo, train: {settings: {beta: 0,1}}}]", "numbers without commas"),
+        ("train: {max_steps:10}", "a space after the colon"),
+        ("promotion: {metric: recall_call, max_family_drop: 5}", "write 0.05 for 5%"),
+        ("promotion: {floors: {fabricated_calls: 2}}", "write 0.02 for 2%"),
+        ("promotion: {floors: {tool_accuracy: 0.9, right_tool: 0.1}}", "two floors"),
     ],
 )
 def test_what_cannot_work_is_named(tmp_path, text, words):

@@ -1,8 +1,8 @@
 """The rules by which a model may become its track's champion. They are frozen before it is trained."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from podgate.workspace.config import Text
 from podgate.workspace.documents import Section
@@ -21,6 +21,7 @@ ROW_METRICS = (
     "loss",
 )
 LOWER_IS_BETTER = ("fabricated_calls", "loss", "latency")
+SHARES = (*(name for name in ROW_METRICS if name not in ("score", "loss")), "recall_", "precision_")
 OTHER_NAMES = {
     "tool_accuracy": "right_tool",
     "argument_accuracy": "exact_arguments",
@@ -43,6 +44,25 @@ class Promotion(Section):
     floors: dict[Metric, float] | None = None
     max_family_drop: float | None = Field(None, ge=0)
     function: Function | None = None
+
+    @field_validator("floors", mode="before")
+    @classmethod
+    def _one_floor_each(cls, floors: Any) -> Any:
+        if isinstance(floors, dict) and len(set(map(_ours, floors))) < len(floors):
+            raise ValueError("one metric has two floors, under two of its names")
+        return floors
+
+    @model_validator(mode="after")
+    def _shares_not_percent(self) -> Self:
+        """A largest drop of 5, meant as 5%, would let any model pass."""
+        bounds = [(key, self.metric, getattr(self, key)) for key in ("margin", "target", "max_family_drop")]
+        bounds += [(f"floors.{name}", name, floor) for name, floor in (self.floors or {}).items()]
+        for key, metric, bound in bounds:
+            if metric and metric.startswith(SHARES) and abs(bound or 0) > 1:
+                raise ValueError(
+                    f"{key} is {bound:g}, and {metric} is from 0 to 1; write {bound / 100:g} for {bound:g}%"
+                )
+        return self
 
     @property
     def script(self) -> str | None:

@@ -49,6 +49,10 @@ NEAR = 0.85
 def passed_through(train: dict[str, Any], own: Collection[str], where: str) -> dict[str, Any]:
     """`train` with all other keys moved into `settings`. The pod's own libraries check those before the gate."""
     given = train.get("settings")
+    for key in (*train, *(given if isinstance(given, dict) else ())):
+        if not str(key).isidentifier():  # In braces, YAML reads `epochs: 1,5` as 1 and an empty key 5.
+            fix = "Write `key: value` with a space after the colon, and numbers without commas."
+            raise UsageError("config.unknown_key", f"{where}: unknown key `train.{key}`", fix)
     others = {key: value for key, value in train.items() if key not in own and value is not None}
     if not isinstance(given, dict | None) or not (others or given):
         return {key: value for key, value in train.items() if key in own}
