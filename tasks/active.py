@@ -8,7 +8,7 @@ from podgate.agent.findings import Finding
 from podgate.agent.work import PROGRESS, RESULT
 from podgate.errors import PodError
 from podgate.fleet.inventory import Pod
-from podgate.fleet.jobs import Job, how_it_ended, next_attempt, run_job
+from podgate.fleet.jobs import Job, how_it_ended, look_at, next_attempt, run_job
 from podgate.fleet.lab import Lab
 from podgate.fleet.link import call_of
 from podgate.fleet.owners import note_owners
@@ -104,7 +104,7 @@ class ActiveRun:
     def has_begun(self, pod: Pod, stem: str) -> bool:
         """Whether `work` would pick up an attempt, and not start one."""
         link = self.lab.link(pod)
-        return link.remote(jobs.status)(next_attempt(link, stem))["state"] != "absent"
+        return look_at(link, next_attempt(link, stem))["state"] != "absent"
 
     def fail_on_findings(self) -> None:
         if any(finding.severity != "warning" for finding in self.findings):

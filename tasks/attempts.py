@@ -11,7 +11,7 @@ from podgate.agent import jobs, run_folder, seals
 from podgate.agent.findings import Finding, examples
 from podgate.errors import Blocked, PodError, PodgateError
 from podgate.fleet.inventory import Pod
-from podgate.fleet.jobs import Job
+from podgate.fleet.jobs import Job, look_at
 from podgate.ledger.attempts import Attempt
 from podgate.runs import endings, launching, nodes, results
 from podgate.runs.ancestry import HASH_SECONDS, copy_sealed, weights_of
@@ -34,7 +34,7 @@ def run_attempt(run: ActiveRun, training: Training, attempt: Attempt) -> None:
             run.result.update(results.result_of(training))
             run.save("running")
         begun = (watch.pod.name, folder) in run.lab.ledger.runs.jobs(run.id)
-        begun = begun and link.remote(jobs.status)(folder)["state"] != "absent"
+        begun = begun and look_at(link, folder)["state"] != "absent"
         job = Job(folder, [], watch.launch().claim) if begun else nodes.prepare(run.lab, watch.launch())
         status = run.job(watch.pod, job, (endings.PROGRESS, endings.SUMMARY), watch.see)
         status = nodes.conclude(run.lab, watch.launch(), status)

@@ -84,8 +84,9 @@ def _attempt(run: ActiveRun, steps: Callable[[ActiveRun], None]) -> None:
         run.findings += error.findings
         run.result["bad_call"] = isinstance(error, UsageError)
         status = "blocked" if isinstance(error, Blocked | UsageError) else "failed"
-        if isinstance(error, PodLost) and run.lab.ledger.gates.operation(run.id):
-            fix = f"When the pod is back, run `podgate attach {run.id}`."
+        no_ledger = any(finding.code == "ledger.unavailable" for finding in error.findings)
+        if (no_ledger or isinstance(error, PodLost)) and run.lab.ledger.gates.operation(run.id):
+            fix = f"When the {'ledger' if no_ledger else 'pod'} is back, run `podgate attach {run.id}`."
             run.findings.append(Finding("run.unwatched", "unknown", "The work may still be going on", fix))
             status = "running"
     except Exception as error:

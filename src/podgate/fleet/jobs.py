@@ -49,7 +49,7 @@ def run_job(
     heard, pause = time.monotonic(), 0.1
     while True:
         try:
-            status = link.remote(jobs.status)(job.folder, tuple(read))
+            status = look_at(link, job.folder, read)
             if status["state"] == "absent":
                 status = _start(link, job)
                 if status["state"] != "queued":
@@ -66,6 +66,16 @@ def run_job(
             return status
         time.sleep(pause)
         pause = min(1.3 * pause, 1)
+
+
+def look_at(link: Link, folder: str, read: Sequence[str] = ()) -> jobs.Status:
+    """A job whose records cannot be read, as on a stale mount, is out of reach. It has not failed."""
+    try:
+        return link.remote(jobs.status)(folder, tuple(read))
+    except PodError as error:
+        (cause,) = error.findings
+        message = f"The job's state cannot be read: {cause.message}"
+        raise PodLost("pod.unreachable", message, cause.fix, link.pod.name) from None
 
 
 def _start(link: Link, job: Job) -> jobs.Status:
@@ -108,7 +118,7 @@ def how_it_ended(status: jobs.Status) -> str:
 def next_attempt(link: Link, stem: str) -> str:
     """The folder of the attempt that is running or has succeeded, or else of a new one."""
     for attempt in itertools.count(1):
-        status = link.remote(jobs.status)(f"{stem}-{attempt}")
+        status = look_at(link, f"{stem}-{attempt}")
         if status["state"] != "lost" and not (status["state"] == "exited" and status["exit_status"]):
             break
     return f"{stem}-{attempt}"
