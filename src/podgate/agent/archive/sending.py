@@ -183,7 +183,11 @@ def _store_receipt(store: Store, name: str, receipt: dict[str, Any]) -> bytes:
 
 
 def _places(receipt: dict[str, Any]) -> list[Any]:
-    return [[entry.get(key) for key in ("path", "fate", "sha256", "name")] for entry in receipt["entries"]]
+    """An inventory that is taken again finds `already` there what the first attempt sent."""
+    return [
+        [entry["fate"].replace("already", "archive"), *map(entry.get, ("path", "sha256", "name"))]
+        for entry in receipt["entries"]
+    ]
 
 
 def _lines(receipt: dict[str, Any]) -> Iterator[bytes]:
