@@ -71,7 +71,9 @@ class Volumes:
         shared = list(
             {posixpath.relpath(path, home) for path in paths for home in homes if files.within(path, home)}
         )
-        for peer in volume.pods:
+        # A volume that is too full to be marked may be shared with any pod that has none at that path.
+        unmarked = [self._lab.fleet.pod(name) for name, other in self._of.items() if not other.marker]
+        for peer in volume.pods if volume.marker else [p for p in unmarked if p.workspace == pod.workspace]:
             there = list(paths) if peer == pod else [posixpath.join(peer.workspace, path) for path in shared]
             for user in self._lab.link(peer).remote(usage.users)(there)[:3] if there else ():
                 message = f"{user['program']} (pid {user['pid']}) on {peer.name} is using {user['uses']}"
