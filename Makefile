@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
 
-.PHONY: bench demo lint test test-slow test-all docs
+.PHONY: bench demo faults lint test test-slow test-all docs
 
 demo: $(VENV)/.demo
 	$(BIN)/podgate demo

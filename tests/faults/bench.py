@@ -1,0 +1,165 @@
+"""A lab that can be put back as it was: a ledger, a local pod and a Hub, and flows that run in a fork."""
+
+import contextlib
+import io
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import traceback
+import uuid
+import warnings
+from pathlib import Path
+
+import psutil
+from faults import controller, engine
+from faults.switch import Switch
+from uv import find_uv_bin
+
+from podgate.errors import PodgateError
+from podgate.fleet.bundles import bundle
+from podgate.fleet.lab import Lab
+from podgate.ledger.runs import run_id
+from support.hub import TOKEN, Handler, StandInHub
+from support.workspace import Workspace, until
+
+
+class FailingHandler(Handler):
+    def route(self):
+        bench, words = self.server.bench, self.path.partition("?")[0].split("/")
+        known = ("create", "objects", "tree", "preupload", "commit", "resolve")
+        mode = bench.switch.meet("hub", f"{self.command} {next((w for w in words if w in known), 'info')}")
+        if mode == "error":  # One that is not tried again, unlike a lost reply.
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            return self.reply({"error": "Refused"}, 400)
+        if mode == "death":
+            return os.kill(bench.jobs[-1][0], signal.SIGKILL)
+        if mode == "lost":
+            self.wfile = io.BytesIO()
+        return super().route()
+
+    do_GET = do_POST = do_PUT = do_HEAD = route
+
+
+class Bench(contextlib.ExitStack):
+    def __enter__(self):
+        super().__enter__()
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="faults-"))).resolve()
+        self.world, self.switch = self.folder / "world", Switch(self.folder)
+        self.pod, self._saved = self.world / "pod", {}
+        self.hub = self.enter_context(StandInHub())
+        self.hub.RequestHandlerClass, self.hub.bench = FailingHandler, self
+        self._start_pod()
+        engine.load()
+        bundle()
+        return self
+
+    def _start_pod(self):
+        cache = self.folder / f"home/.cache/podgate/agent-{bundle().sha256[:16]}.zip"
+        cache.parent.mkdir(parents=True)
+        cache.write_bytes(bundle().content)
+        (self.folder / "bin").mkdir()
+        (self.folder / "bin/uv").symlink_to(find_uv_bin())
+        (self.folder / "bin/python3").symlink_to(os.path.realpath(sys.executable))
+        env = {
+            "HOME": str(self.folder / "home"),
+            "PATH": f"{self.folder}/bin:/usr/bin:/bin",
+            "PYTHONPATH": str(Path(__file__).parent.parent),
+            "SSL_CERT_DIR": str(self.folder / "bin"),  # Saves loading certificates in every job.
+            "LANG": "C.UTF-8",
+            **dict.fromkeys(("HF_HUB_DISABLE_XET", "HF_HUB_DISABLE_TELEMETRY", "DO_NOT_TRACK"), "1"),
+            **dict.fromkeys(("HF_HUB_DISABLE_PROGRESS_BARS", "UV_OFFLINE", "PIP_NO_INDEX"), "1"),
+        }
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(str(self.folder / "socket"))
+            listener.listen()
+            self.server = psutil.Popen(
+                [sys.executable, "-m", "faults.pod", str(self.folder), str(listener.fileno())],
+                env=env,
+                cwd=self.folder,
+                pass_fds=[listener.fileno()],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+            )
+        self.callback(self._stop_pod)
+
+    def _stop_pod(self):
+        self._kill_jobs()
+        self.server.kill()
+        self.server.communicate()
+
+    def _kill_jobs(self):
+        for process in self.server.children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.settle()
+
+    def settle(self):
+        until(lambda: not self.server.children(), 60)
+
+    def reset(self, scenario):
+        """Put the lab where the scenario begins. It is prepared once, and copied after that."""
+        self._kill_jobs()
+        shutil.rmtree(self.world, ignore_errors=True)
+        self.impose()
+        self._forget()
+        copy, hub = self.folder / scenario.name, self.hub
+        hub.private, hub.commits, hub.objects, hub.received = None, {}, {}, []
+        if scenario.name not in self._saved:
+            self.pod.mkdir(parents=True)
+            self.workspace = Workspace(self.world / "lab")
+            scenario.prepare(self)
+            self.ledger = self.workspace.lab().ledger
+            self.settle()
+            shutil.copytree(self.world, copy, symlinks=True)
+            self._saved[scenario.name] = hub.private, dict(hub.commits), dict(hub.objects)
+            self._forget()
+        else:
+            shutil.copytree(copy, self.world, symlinks=True)
+            hub.private, commits, objects = self._saved[scenario.name]
+            hub.commits, hub.objects = dict(commits), dict(objects)
+
+    def _forget(self):
+        self.switch.arm(None)
+        (self.folder / "jobs").write_text("")
+
+    def impose(self, **condition):
+        """A lasting state of the pod: `clock`, `quota` or `unlink_early`."""
+        (self.folder / "condition").write_text(json.dumps(condition))
+
+    @property
+    def jobs(self):
+        """Process and folder of each of the agent's jobs that has begun its work."""
+        lines = (line.split(" ", 1) for line in (self.folder / "jobs").read_text().splitlines())
+        return [(int(pid), folder) for pid, folder in lines]
+
+    def run(self, flow, parameters, flow_run=None, on_operation=lambda name: None):
+        """One process's work on a flow run, new or old. Returns its record, if it got one, and its id."""
+        flow_run = flow_run or str(uuid.uuid4())
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            pid = os.fork()
+        if pid == 0:
+            status = 1
+            try:
+                signal.signal(signal.SIGALRM, signal.SIG_DFL)
+                signal.alarm(180)
+                engine.current.folder, engine.current.open_lab = self.folder, self._open_lab
+                controller.install(self.switch, str(self.folder / "socket"), on_operation)
+                with contextlib.suppress(PodgateError):  # Prefect fails the flow run with its message.
+                    engine.run_flow(flow, flow_run, parameters)
+                status = 0
+            except BaseException:
+                traceback.print_exc(file=sys.__stderr__)
+            finally:
+                os._exit(status)
+        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        assert status in (0, -signal.SIGKILL), f"the flow's process crashed or hung: {status}"
+        return self.ledger.runs.find(run_id(flow, flow_run)), flow_run
+
+    def _open_lab(self):
+        lab = self.workspace.lab()
+        return Lab(lab.fleet, lab.ledger, secrets={"LAB_KEY": "new"}, hub_tokens={"hub": TOKEN})
