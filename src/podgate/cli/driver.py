@@ -5,11 +5,8 @@ Prefect's Pending state is the claim: of this process and a worker, only one get
 """
 
 import contextlib
-import importlib
-import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future, wait
 from typing import Any
 from uuid import UUID
 
@@ -18,14 +15,13 @@ from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.client.schemas.responses import SetStateStatus
-from prefect.exceptions import Abort, ObjectNotFound, Pause
-from prefect.flow_engine import run_flow
+from prefect.exceptions import ObjectNotFound
 from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Cancelling, Pending, Scheduled
 
 from podgate.blocks.publish import publish
 from podgate.blocks.server_setup import set_up_server
-from podgate.cli.main import FLOW_THREAD
+from podgate.cli.inline import run_inline
 from podgate.cli.output import notice
 from podgate.cli.progress import progress_bar
 from podgate.errors import PodgateError
@@ -39,8 +35,6 @@ from podgate.server.deployments import deploy_all, prefect_file
 from podgate.tasks.recording import ABANDONED_SECONDS
 from podgate.tasks.routing import FORWARDED, belongs_elsewhere
 
-# How long a flow that has ended in the ledger may take to tell Prefect. Else `reconcile` does it.
-LAST_WORDS_SECONDS = 15
 ELSEWHERE_SECONDS = 90
 
 
@@ -187,28 +181,9 @@ class Driver:
             time.sleep(0.3)
 
     def _execute(self, client: SyncPrefectClient, kind: str, flow_run: FlowRun) -> None:
-        flow = getattr(importlib.import_module(f"podgate.flows.{kind}"), kind)
         identifier = run_id(kind, str(flow_run.id))
-        outcome: Future[None] = Future()
-
-        def work() -> None:
-            try:
-                with contextlib.suppress(Pause, Abort):
-                    run_flow(flow, flow_run=flow_run, parameters=flow_run.parameters, return_type="state")
-                outcome.set_result(None)
-            except BaseException as error:
-                outcome.set_exception(error)
-
-        # In a thread that the command can leave behind: Prefect waits for tasks, and for a dead server.
-        thread = threading.Thread(target=work, name=FLOW_THREAD, daemon=True)
-        thread.start()
         try:
-            ended = 0
-            while not wait([outcome], 1).done and ended < LAST_WORDS_SECONDS:
-                ended = ended + 1 if self._has_ended(identifier) else 0
-            if outcome.done():
-                thread.join()
-                outcome.result()
+            run_inline(kind, flow_run, lambda: self._has_ended(identifier))
         except httpx.HTTPError:
             if not self._has_ended(identifier):
                 raise

@@ -145,8 +145,9 @@ def _promotion_warnings(lab: Lab, stages: Sequence[CheckedStage], path: Path) ->
         yield from needless(rules, baseline.subjects["base"])
     if not measured and not (report and resolve(report, path).exists()):
         where = f" at {resolve(report, path)}" if report else ""
+        named = path.relative_to(lab.fleet.root) if path.is_relative_to(lab.fleet.root) else path
         message = f"THERE IS NO BASELINE{where}, so nothing shows that this training is needed"
-        yield Finding("baseline.missing", "warning", message, f"`podgate eval {path.name}` measures one.")
+        yield Finding("baseline.missing", "warning", message, f"`podgate eval {named}` measures one.")
 
 
 def sealed_split(stages: Sequence[CheckedStage]) -> Split | None:

@@ -13,6 +13,8 @@ def claim(device: str) -> None:
     """Hide every other device from this process. Call it before torch is imported."""
     if device == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        # On cores that other work shares, threads that spin as long as usual slow each other many times over.
+        os.environ.setdefault("GOMP_SPINCOUNT", "5000")
         return
     if not ranks.is_launched():  # TRL refuses a single process that sees several GPUs.
         os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
