@@ -1,0 +1,97 @@
+"""What each version of podgate has stored must still open. write.py wrote the folders; never edit them."""
+
+import contextlib
+import json
+import os
+import shutil
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+from podgate.agent import seals
+from podgate.agent.archive import restoring, sending
+from podgate.cli.main import run_command
+from podgate.data.versions import find_version
+from podgate.recipes.recipe import Recipe
+from podgate.workspace.folder import state_folder
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("*/ledger.sql")), ids=lambda dump: dump.parent.name)
+def stored(request, workspace):
+    folder, state = request.param.parent, state_folder(workspace.root)
+    with contextlib.closing(sqlite3.connect(state / "ledger.db")) as database:
+        database.executescript(request.param.read_text())
+    shutil.copytree(folder / "datasets", state / "datasets")
+    shutil.copytree(folder / "shelf", workspace.root / "shelf")
+    return folder
+
+
+@pytest.fixture
+def ledger(stored, workspace):
+    return workspace.lab().ledger
+
+
+def run_of(ledger, kind, status="done"):
+    (run,) = (run for run in ledger.runs.latest(99) if (run.kind, run.status) == (kind, status))
+    return run
+
+
+def test_runs_and_gates_open_and_a_plan_keeps_its_digest(ledger):
+    for kind in ("train", "promote", "retire"):
+        run = run_of(ledger, kind)
+        gate = ledger.gates.of_run(run.id)
+        assert (gate.status, gate.decision.by, gate.plan.digest) == ("spent", "ada", gate.digest)
+        assert ledger.gates.operation(run.id)
+    (waiting,) = ledger.gates.waiting()
+    assert waiting.run_id == run_of(ledger, "retire", "waiting").id
+    assert ledger.gates.decide(waiting, waiting.label("archive-only"), "cy").status == "approved"
+    assert [note.text for note in ledger.runs.notes(run_of(ledger, "train").id)] == ["A caveat."]
+
+
+def test_the_model_opens_with_its_manifest_seal_evaluation_and_promotion(stored, ledger):
+    (model,) = ledger.checkpoints.all()
+    ((attempt,),) = ledger.attempts.of_run(model.run_id).values()
+    assert json.loads((stored / "run_manifest.json").read_text()) == attempt.manifest == model.manifest
+    assert Recipe.model_validate(model.manifest["recipe"]).train.max_steps == len(attempt.ending.losses) == 80
+    seal = seals.read(str(stored))
+    assert (seal["files"], seal["fingerprint"]) == (model.files, model.fingerprint)
+    (evaluation,) = ledger.evaluations.of()
+    assert evaluation.run_id == run_of(ledger, "eval").id
+    assert ledger.champions.current("tiny") == model.id
+
+
+def test_the_commands_show_all_of_it(ledger, workspace, capsys):
+    def shown(*words):
+        outcome = run_command([*words, "--config", str(workspace.root)])
+        assert not outcome.is_error, outcome.findings
+        outcome.emit(as_json=False)
+        assert capsys.readouterr().out
+        return outcome.data
+
+    runs = {run.id: run.status for run in ledger.runs.latest(99)}
+    assert {run: shown("show", run)["status"] for run in runs} == runs
+    assert len(shown("runs")["runs"]) == len(runs) == 6
+    assert len(shown("gates")["gates"]) == len(shown("models")["models"]) == 1
+    assert shown("tracks")["tracks"][0]["champion"] == ledger.champions.current("tiny")
+
+
+def test_the_dataset_verifies(ledger, workspace):
+    version = find_version(workspace.root, ledger, "calls")
+    sides = [row.inherited for row in version.rows()]
+    assert (sides.count("train"), sides.count("eval")) == (48, 24)
+    assert ledger.checkpoints.all()[0].dataset == str(version)
+
+
+def test_the_receipt_restores(ledger, workspace, tmp_path):
+    run, fleet = run_of(ledger, "retire").id, workspace.lab().fleet
+    shelf = {"kind": "folder", "folder": str(workspace.root / "shelf"), "prefix": ""}
+    fetched = Path(restoring.fetch_receipts(shelf, run, str(tmp_path))["box"])
+    assert ledger.receipts.of_run(run) == {"box": fetched.read_bytes()}
+    fetched.rename(sending.receipt_file(str(tmp_path)))
+
+    site = fleet.site(next(iter(fleet.pods.values())))
+    assert restoring.restore(site, {"shelf": shelf}, str(tmp_path), None)["failed"] == {}
+    old = workspace.root / "old"
+    assert ((old / "latest").read_text(), os.readlink(old / "latest")) == ("Kept.\n", "notes.txt")
+    assert (old / "bin/run.sh").stat().st_mode & 0o777 == 0o755
