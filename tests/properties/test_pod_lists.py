@@ -74,4 +74,4 @@ def test_an_ssh_command_gives_one_way_in_or_a_refusal(command):
         assert refused.findings[0].code == "call.invalid"
     else:
         (host,) = (entry[key] for key in ("host", "ssh") if key in entry)
-        assert host in command and not host.startswith("-")
+        assert host in command.replace("'", "") and not host.startswith("-")

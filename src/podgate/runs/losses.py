@@ -22,14 +22,14 @@ AGGREGATES = {"final", "avg", "average", "mean", "best", "min", "lowest"}
 ESCAPE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 LOSS = re.compile(
     r"""(?<![\w/.-])(?:(?P<word>[a-z]+)[ _/.-])?loss\\?["']?\s*[:=]\s*\\?["']?(?:[\w.]+\(\[?)?"""
-    r"(?P<value>[-+]?(?:\d+,\d+|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)|null|none)(?!\w|\.\d)"
+    r"(?P<value>[-+]?(?:\d+,\d+|(?:\d++\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)|null|none)(?!\w|\.\d)"
 )
 WORDED_LOSS = re.compile(r"""["']loss["']\s*:\s*["']([^"']*)["']""")
 OWN_WORD = re.compile(rf"train|training|test|{HELD_OUT}")
 PHASE = re.compile(rf"(?<![\w/.=-])(train|training|test|testing|{HELD_OUT})(?![\w/.=-]|[\"']\s*:| loss)")
 NAMED_PHASE = re.compile(r"""\b(?:split|phase|mode)["']?\s*[:=]\s*["']?(\w+)""")
-STEP = re.compile(r"""(?<![\w/])(?:global_)?step["']?\s*[:=]?\s*["']?(\d{1,3}(?:,\d{3})+|\d{1,18})""")
-EPOCH = re.compile(r"""(?<![\w/])epoch["']?\s*[:=]?\s*["'\[]?(\d+)(?![\d.])""")
+STEP = re.compile(r"""(?<![\w/])(?:global_)?step["']?\s*+[:=]?\s*["']?(\d{1,3}(?:,\d{3})+|\d{1,18})""")
+EPOCH = re.compile(r"""(?<![\w/])epoch["']?\s*+[:=]?\s*["'\[]?(\d+)(?![\d.])""")
 BAR = re.compile(r"(?:\|\s*(\d{1,18})/\d+|\b(\d{1,18})it) \[[^\]]*$")
 
 
