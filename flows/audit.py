@@ -13,7 +13,7 @@ from podgate.tasks.recording import recorded
 
 
 @flow(name="audit", persist_result=False)
-def audit(pods: PodNames = None, allow: AllowedCodes = None, fleet: FleetName = "") -> State[Any]:
+def audit(pods: PodNames = (), allow: AllowedCodes = (), fleet: FleetName = "") -> State[Any]:
     """Judge every pod by the policy, and say what changed. Changes nothing. Fails if any pod is not healthy."""
 
     def steps(run: ActiveRun) -> None:

@@ -19,24 +19,22 @@ def check(
     data: Annotated[
         str, Field(description="A file from the workspace's folder, POD:PATH, or a dataset's NAME@VERSION.")
     ],
-    eval_file: Annotated[str | None, Field(description="Held-out rows to check for leaks.")] = None,
-    benchmarks: Benchmarks = None,
-    tools: ToolsFile = None,
-    model: Annotated[
-        str | None, Field(description="Also check the rows with this model's tokenizer.")
-    ] = None,
-    pod: Annotated[
-        str | None, Field(description="Where the tokenizer runs. With none, the first pod.")
-    ] = None,
+    eval_file: Annotated[str, Field(description="Held-out rows to check for leaks.")] = "",
+    benchmarks: Benchmarks = (),
+    tools: ToolsFile = "",
+    model: Annotated[str, Field(description="Also check the rows with this model's tokenizer.")] = "",
+    pod: Annotated[str, Field(description="Where the tokenizer runs. If empty, the first pod.")] = "",
     max_length: Annotated[int, Field(description="In tokens, as in the recipe.", ge=2)] = 1024,
-    allow: AllowedCodes = None,
+    allow: AllowedCodes = (),
     fleet: FleetName = "",
 ) -> State[Any]:
     """Put data through the gates that training would. Changes nothing."""
 
     def steps(run: ActiveRun) -> None:
-        rules = DataGates(benchmarks=benchmarks or [], tool_schema_path=tools)
-        report = check_rows(run, Data.named(data, eval_file, run.lab.fleet.root), rules, freeze=bool(model))
+        rules = DataGates(benchmarks=list(benchmarks), tool_schema_path=tools or None)
+        report = check_rows(
+            run, Data.named(data, eval_file or None, run.lab.fleet.root), rules, freeze=bool(model)
+        )
         if model:
             check_tokens(run, report, model, pod, max_length)
         run.fail_on_findings()

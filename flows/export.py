@@ -25,10 +25,8 @@ def export(
     ],
     method: Annotated[Method, Field(description="What the rows are for.")],
     name: Annotated[Name, Field(description="The dataset. A new version inherits the last one's split.")],
-    tools: ToolsFile = None,
-    system_template: Annotated[
-        str | None, Field(description="A file with the system prompt for captures.")
-    ] = None,
+    tools: ToolsFile = "",
+    system_template: Annotated[str, Field(description="A file with the system prompt for captures.")] = "",
     attested: Annotated[
         bool, Field(description="Count a verified branch only if a verifier signed it.")
     ] = False,
@@ -37,11 +35,9 @@ def export(
     similarity: Annotated[
         float, Field(description="Prompts this alike are one group.", ge=0.3, le=1)
     ] = SIMILARITY,
-    benchmarks: Benchmarks = None,
-    job_base_model: Annotated[
-        str | None, Field(description="Also write a job manifest for this model.")
-    ] = None,
-    allow: AllowedCodes = None,
+    benchmarks: Benchmarks = (),
+    job_base_model: Annotated[str, Field(description="Also write a job manifest for this model.")] = "",
+    allow: AllowedCodes = (),
     fleet: FleetName = "",
 ) -> State[Any]:
     """Make a checked, split and versioned dataset from captures, rollouts and files."""
@@ -53,7 +49,7 @@ def export(
             [resolve(path, config) for path in sources], method, inventory, template, attested, redact
         )
         rules = DataGates(
-            similarity=similarity, benchmarks=[str(resolve(path, config)) for path in benchmarks or ()]
+            similarity=similarity, benchmarks=[str(resolve(path, config)) for path in benchmarks]
         )
         version = export_version(run, name, gathered, rules, eval_share)
         if job_base_model:

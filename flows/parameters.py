@@ -1,5 +1,9 @@
-"""Parameters that several flows take, described for the UI's form."""
+"""Parameters that several flows take, described for the UI's form.
 
+What is optional defaults to empty, since the form shows a type that allows None as a switch with no field.
+"""
+
+from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import Field
@@ -9,16 +13,14 @@ from podgate.archive.planning import Proof
 FleetName = Annotated[
     str, Field(description="The fleet block. Leave it as it is unless workspaces share this server.")
 ]
-PodNames = Annotated[list[str] | None, Field(description="Names or tags of pods. With none, all pods.")]
-AllowedCodes = Annotated[list[str] | None, Field(description="Finding codes that only warn, on the record.")]
+PodNames = Annotated[Sequence[str], Field(description="Names or tags of pods. If empty, all pods.")]
+AllowedCodes = Annotated[Sequence[str], Field(description="Finding codes that only warn, on the record.")]
 PodPath = Annotated[str, Field(description="POD:PATH, such as pod1:/workspace/models/v1.")]
 ArchiveName = Annotated[str, Field(description="One of the archives in podgate.yaml.")]
-SecretsArchive = Annotated[
-    str | None, Field(description="A folder archive for secrets, which never go to the Hub.")
-]
+SecretsArchive = Annotated[str, Field(description="A folder archive for secrets, which never go to the Hub.")]
 ProofKind = Annotated[Proof, Field(description="Read every byte back, or trust the Hub's listed hashes.")]
-ToolsFile = Annotated[str | None, Field(description="The frozen tool inventory.")]
+ToolsFile = Annotated[str, Field(description="The frozen tool inventory.")]
 Benchmarks = Annotated[
-    list[str] | None, Field(description="Files of held-out questions that must not be in training.")
+    Sequence[str], Field(description="Files of held-out questions that must not be in training.")
 ]
-Overrides = Annotated[list[str] | None, Field(description="Changes to the recipe: train.epochs=2")]
+Overrides = Annotated[Sequence[str], Field(description="Changes to the recipe: train.epochs=2")]

@@ -1,5 +1,6 @@
 """The retire flow."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from prefect import flow
@@ -19,18 +20,23 @@ from podgate.tasks.recording import on_cancellation, recorded
 def retire(
     patterns: Annotated[list[str], Field(description="Paths or globs, whole or from the workspace.")],
     to: ArchiveName,
-    pods: PodNames = None,
-    discard: Annotated[list[str] | None, Field(description="Names or globs to delete with no copy.")] = None,
-    secrets_to: SecretsArchive = None,
+    pods: PodNames = (),
+    discard: Annotated[Sequence[str], Field(description="Names or globs to delete with no copy.")] = (),
+    secrets_to: SecretsArchive = "",
     proof: ProofKind = "read",
-    allow: AllowedCodes = None,
+    allow: AllowedCodes = (),
     fleet: FleetName = "",
 ) -> State[Any]:
     """Archive files, prove the copy, store a receipt, and only then delete them from the pods."""
 
     def steps(run: ActiveRun) -> None:
         request = Request(
-            retire=True, patterns=patterns, to=to, discard=discard or [], secrets_to=secrets_to, proof=proof
+            retire=True,
+            patterns=patterns,
+            to=to,
+            discard=list(discard),
+            secrets_to=secrets_to or None,
+            proof=proof,
         )
         try:
             operation = gate(

@@ -20,10 +20,10 @@ MENDED = ("pod.unreachable", "venv.missing", "venv.not_active", "git.behind")
 
 @flow(name="sync", persist_result=False, on_cancellation=[on_cancellation])
 def sync(
-    pods: PodNames = None,
-    ref: Annotated[str | None, Field(description="A branch, tag or commit. With none, fast-forward.")] = None,
+    pods: PodNames = (),
+    ref: Annotated[str, Field(description="A branch, tag or commit. If empty, fast-forward.")] = "",
     exact: Annotated[bool, Field(description="Also remove what the lock does not ask for.")] = False,
-    allow: AllowedCodes = None,
+    allow: AllowedCodes = (),
     fleet: FleetName = "",
 ) -> State[Any]:
     """Bring code, venv and secrets to the pods. A plan that removes or replaces anything waits for approval."""
@@ -33,7 +33,10 @@ def sync(
 
         def make_plan(shown: Plan | None) -> Plan:
             return plan_sync(
-                run, [pod for pod in selected if not shown or pod.name in shown.inputs["pods"]], ref, exact
+                run,
+                [pod for pod in selected if not shown or pod.name in shown.inputs["pods"]],
+                ref or None,
+                exact,
             )
 
         operation = gate(run, make_plan)

@@ -18,24 +18,20 @@ from podgate.tasks.training import train_all
 def train(
     recipe: Annotated[str, Field(description="The recipe's path, from the folder of podgate.yaml.")],
     dry_run: Annotated[bool, Field(description="Stop after the rehearsal. Turn it off to train.")] = True,
-    pod: Annotated[
-        str | None, Field(description="A pod, several, or a tag. With none, any that fits.")
-    ] = None,
-    overrides: Overrides = None,
+    pod: Annotated[str, Field(description="A pod, several, or a tag. If empty, any that fits.")] = "",
+    overrides: Overrides = (),
     rehearsal: Annotated[
         bool, Field(description="Take one real step first, to measure memory and time.")
     ] = True,
     fresh: Annotated[bool, Field(description="Also run the stages that an earlier run has sealed.")] = False,
-    allow: AllowedCodes = None,
-    cwd: Annotated[
-        str | None, Field(description="Where a job manifest's paths are looked for first.")
-    ] = None,
+    allow: AllowedCodes = (),
+    cwd: Annotated[str, Field(description="Where a job manifest's paths are looked for first.")] = "",
     fleet: FleetName = "",
 ) -> State[Any]:
     """Check data and pods, rehearse, wait for approval, train, and register the results."""
 
     def steps(run: ActiveRun) -> None:
-        request = Request(recipe, pod, overrides or [], rehearsal, fresh, cwd)
+        request = Request(recipe, pod, list(overrides), rehearsal, fresh, cwd)
         if dry_run:
             report_dry_run(run, plan_training(run, request, None))
         else:

@@ -19,10 +19,8 @@ from podgate.tasks.recording import on_cancellation, recorded
 def upload(
     source: PodPath,
     to: ArchiveName,
-    as_path: Annotated[
-        str | None, Field(description="Its path in the archive. With none, POD/FULL/PATH.")
-    ] = None,
-    secrets_to: SecretsArchive = None,
+    as_path: Annotated[str, Field(description="Its path in the archive. If empty, POD/FULL/PATH.")] = "",
+    secrets_to: SecretsArchive = "",
     proof: ProofKind = "read",
     fleet: FleetName = "",
 ) -> State[Any]:
@@ -30,8 +28,10 @@ def upload(
 
     def steps(run: ActiveRun) -> None:
         pod, path = pod_and_path(run.lab.fleet, source)
-        base = as_path and as_path.rstrip("/")
-        request = Request(retire=False, patterns=[path], to=to, base=base, secrets_to=secrets_to, proof=proof)
+        base = as_path.rstrip("/") if as_path else None
+        request = Request(
+            retire=False, patterns=[path], to=to, base=base, secrets_to=secrets_to or None, proof=proof
+        )
         archive_all(run, gate(run, lambda shown: plan_archiving(run, request, [pod], shown)))
         run.fail_on_findings()
 

@@ -1,5 +1,6 @@
 """The verify flow."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from prefect import flow
@@ -17,7 +18,7 @@ from podgate.tasks.verifying import compare, report_comparison
 def verify(
     source: PodPath,
     against: Annotated[str, Field(description="ARCHIVE, ARCHIVE/PATH or hf://REPO[@REV][/PATH].")],
-    ignore: Annotated[list[str] | None, Field(description="Names or globs on the pod to leave out.")] = None,
+    ignore: Annotated[Sequence[str], Field(description="Names or globs on the pod to leave out.")] = (),
     proof: ProofKind = "read",
     fleet: FleetName = "",
 ) -> State[Any]:
@@ -25,7 +26,7 @@ def verify(
 
     def steps(run: ActiveRun) -> None:
         (pod, path), place = pod_and_path(run.lab.fleet, source), place_of(run.lab.fleet, against)
-        report_comparison(run, pod, place, proof, compare(run, pod, path, place, ignore or [], proof))
+        report_comparison(run, pod, place, proof, compare(run, pod, path, place, list(ignore), proof))
         run.fail_on_findings()
 
     return recorded(f"{source} against {against}", fleet, steps)

@@ -64,7 +64,7 @@ class _Display:
         with contextlib.suppress(Exception):  # The next refresh tries again.
             self._show("train-progress", "progress", self._percent(), "Training progress")
             if chart and (curves := self._curves()):
-                self._show("train-loss", "image", loss_chart(curves), "Loss at each step")
+                self._show("train-loss", "markdown", f"![Loss]({loss_chart(curves)})", "Loss at each step")
 
     def _percent(self) -> float:
         training = self._training

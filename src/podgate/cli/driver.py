@@ -24,7 +24,7 @@ from podgate.blocks.server_setup import set_up_server
 from podgate.cli.inline import run_inline
 from podgate.cli.output import notice
 from podgate.cli.progress import progress_bar
-from podgate.errors import PodgateError
+from podgate.errors import PodgateError, UsageError
 from podgate.fleet.inventory import Fleet
 from podgate.fleet.lab import Lab
 from podgate.ledger.gates import Gate
@@ -62,6 +62,9 @@ class Driver:
 
     def start(self, kind: str, **parameters: Any) -> Run:
         """Run a flow until it ends or waits at its gate."""
+        parameters = {name: value for name, value in parameters.items() if value is not None}
+        for name in (name for name, value in parameters.items() if value == "" and name != "note"):
+            raise UsageError("call.invalid", f"The {name} is empty", "Check the variable that it came from.")
         with self._client() as client:
             try:
                 deployment = client.read_deployment_by_name(f"{kind}/{kind}")

@@ -47,7 +47,7 @@ def read_board(fleet: Fleet, ledger: Ledger) -> Board:
             for gate in ledger.gates.waiting()
             if gate.run_id in under_way
         ],
-        "owners": {pod: seen for pod, seen in ledger.pods.owners().items() if pod in fleet.pods},
+        "owners": {pod: seen for pod, seen in sorted(ledger.pods.owners().items()) if pod in fleet.pods},
     }
     return Board(data, list(_sections(data)))
 
@@ -137,12 +137,12 @@ def _sections(data: dict[str, Any]) -> Iterator[Section]:
             for t in tracks
         ],
     )
+    if owners := [row for pod, seen in data["owners"].items() for row in _owners(pod, seen)]:
+        yield Section(heading="GPUs", columns=["Pod", "Slots", "Owner", "Seen"], rows=owners)
     if reasons := [
         [t["name"], t["blocked_reason"]] for t in tracks if t["status"] != "active" and t["blocked_reason"]
     ]:
         yield Section(heading="Blocked", rows=reasons)
-    if owners := [row for pod, seen in data["owners"].items() for row in _owners(pod, seen)]:
-        yield Section(heading="GPUs", columns=["Pod", "Slots", "Owner", "Seen"], rows=owners)
 
 
 def _owners(pod: str, seen: dict[str, Any]) -> Iterator[list[str]]:
