@@ -1,17 +1,17 @@
 """A run while a flow works on it, and the jobs that it has on pods."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import ParamSpec, TypeVar, cast
 
-from podgate.agent import jobs
+from podgate.agent import claims, jobs
 from podgate.agent.findings import Finding
 from podgate.agent.work import PROGRESS, RESULT
-from podgate.errors import PodError
+from podgate.errors import PodError, PodgateError
 from podgate.fleet.inventory import Pod
 from podgate.fleet.jobs import Job, how_it_ended, look_at, next_attempt, run_job
 from podgate.fleet.lab import Lab
 from podgate.fleet.link import call_of
-from podgate.fleet.owners import note_owners
 from podgate.ledger.runs import Progress, Run, Status
 from podgate.report.document import Section
 
@@ -55,13 +55,15 @@ class ActiveRun:
         """Run a detached job to its end, or pick it up where it was started before."""
         self.lab.ledger.runs.add_job(self.id, pod.name, job.folder)
         self.stop_if_cancelled()
-        states: set[str] = set()
+        link, states = self.lab.link(pod), set[str]()
 
         def see(status: jobs.Status) -> None:
             watch(status)
             if job.claim and status["state"] not in states:
                 states.add(status["state"])
-                note_owners(self.lab, pod, job.claim["gpus"] > 0)
+                with contextlib.suppress(PodgateError):  # The board shows how old a pod's last word is.
+                    owners = link.remote(claims.owners)(link.site, job.claim["gpus"] > 0)
+                    self.lab.ledger.pods.note_owners(pod.name, owners)
 
         status = run_job(self.lab.link(pod), job, read, see)
         if status["state"] == "cancelled":

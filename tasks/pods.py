@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from prefect import get_run_logger, runtime
 
@@ -10,8 +9,6 @@ from podgate.agent.facts import Depth
 from podgate.fleet.health import PodHealth, examine
 from podgate.fleet.history import record_audit
 from podgate.fleet.inventory import Pod
-from podgate.fleet.lab import AT_ONCE
-from podgate.fleet.owners import note_owners
 from podgate.fleet.tables import check_table, versions
 from podgate.ledger.runs import Run
 from podgate.report.document import Section, count, printable
@@ -25,7 +22,7 @@ ELSEWHERE_SECONDS = 180
 
 @step("examine {pod.name}")
 def examine_pod(run: ActiveRun, pod: Pod, depth: Depth) -> PodHealth:
-    health = examine(run.lab, pod, depth)
+    health = examine(run.lab, pod, depth, owners=run.kind == "audit")
     for finding in health.findings:
         level = logging.ERROR if finding.severity == "error" else logging.WARNING
         get_run_logger().log(level, "%s: %s", finding.code, printable(finding.message))
@@ -52,9 +49,6 @@ def report_changes(run: ActiveRun, examined: Sequence[PodHealth]) -> None:
     for health in examined:
         _tell_of_turn(run, health)
     run.result["changes"] = changes = record_audit(run.lab, run.id, examined)
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        for health in (health for health in examined if health.facts):
-            pool.submit(note_owners, run.lab, health.pod, bool(health.gpus))
     lines = [f"{pod}: {'; '.join(changed)}" for pod, changed in changes.items()]
     run.sections.append(Section(heading="Since the last audit", lines=lines or ["Nothing has changed."]))
 

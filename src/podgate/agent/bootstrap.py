@@ -9,12 +9,10 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import importlib.machinery
-import io
 import marshal
 import os
 import struct
 import sys
-import zipfile
 from types import ModuleType
 
 
@@ -23,13 +21,23 @@ def read_frame() -> bytes:
     return sys.stdin.buffer.read(size)
 
 
+def unpack(bundle: bytes) -> dict[str, bytes]:
+    """The bundle is a zip with nothing compressed, and importing zipfile would take a fifth of a call."""
+    found, at = {}, 0
+    while bundle.startswith(b"PK\x03\x04", at):
+        size, name, extra = struct.unpack_from("<22xIHH", bundle, at)
+        begins = at + 30 + name + extra
+        found[bundle[at + 30 : at + 30 + name].decode()] = bundle[begins : begins + size]
+        at = begins + size
+    return found
+
+
 class Importer:
     """Compiling takes longer than most calls, so each module's code is kept, behind its own hash."""
 
     def __init__(self, bundle: bytes, cache: str) -> None:
-        self.archive, self.cache = zipfile.ZipFile(io.BytesIO(bundle)), cache
-        names = self.archive.namelist()
-        self.files = {name[:-3].replace("/__init__", "").replace("/", "."): name for name in names}
+        self.sources, self.cache = unpack(bundle), cache
+        self.files = {name[:-3].replace("/__init__", "").replace("/", "."): name for name in self.sources}
 
     def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
         if name not in self.files:
@@ -42,7 +50,7 @@ class Importer:
 
     def exec_module(self, module: ModuleType) -> None:
         file, kept = self.files[module.__name__], b""
-        source, path = self.archive.read(file), f"{self.cache}/{module.__name__}.{sys.hexversion:x}"
+        source, path = self.sources[file], f"{self.cache}/{module.__name__}.{sys.hexversion:x}"
         with contextlib.suppress(OSError), open(path, "rb") as stored:
             kept = stored.read()
         if kept[:32] != hashlib.sha256(source + kept[32:]).digest():

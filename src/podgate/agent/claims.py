@@ -45,6 +45,10 @@ def slots(site: Site, on_gpus: bool) -> list[Slot]:
     return found
 
 
+def owners(site: Site, on_gpus: bool) -> dict[str, str | None]:
+    return {slot["name"]: slot["taken_by"] for slot in slots(site, on_gpus)}
+
+
 def obstacle(site: Site, claim: Claim) -> str | None:
     """What the claim would have to wait for. Asking joins the queue."""
     try:

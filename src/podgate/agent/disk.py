@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import tempfile
-import uuid
 from typing import Mapping, TypedDict
 
 from podgate.agent import files
@@ -37,6 +35,8 @@ def mounts(table: str = "/proc/self/mounts") -> dict[str, str]:
 def try_write(site: Site) -> str | None:
     """Why 4 MiB could not be written to the workspace, synced and read back; None if they could."""
     content = os.urandom(4 << 20)
+    import tempfile  # Slow to import, and most calls only measure.
+
     try:
         os.makedirs(own_path(site), exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=own_path(site)) as file:
@@ -65,7 +65,7 @@ def volume(site: Site) -> str | None:
             os.makedirs(own_path(site), exist_ok=True)
             # Appending, so that two pods that race to mark the volume both read the first line.
             with open(marker, "a") as file:
-                file.write(f"{uuid.uuid4().hex}\n")
+                file.write(f"{os.urandom(16).hex()}\n")
     return (files.read_text(marker) or "").partition("\n")[0] or None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import threading
@@ -10,6 +11,7 @@ from typing import Any, Callable, Literal, Mapping, TypedDict, cast
 
 from podgate.agent import disk, git, gpus, imports, project, scripts, usage, venvs
 from podgate.agent.environment import job_environment
+from podgate.agent.protocol import AgentError
 from podgate.agent.serve import describe
 from podgate.agent.site import Site
 from podgate.agent.uv import Uv
@@ -40,9 +42,10 @@ class Facts(TypedDict, total=False):
     lock_is_stale: bool
     write_failure: str | None
     imports: imports.Imports
+    owners: dict[str, str | None]
 
 
-def gather(site: Site, depth: Depth = "full", as_caller: bool = False) -> Facts:
+def gather(site: Site, depth: Depth = "full", as_caller: bool = False, owners: bool = False) -> Facts:
     """`as_caller` judges this process's own interpreter and variables, and not those of a podgate job."""
     env = dict(os.environ) if as_caller else job_environment(site)
     seconds = site["policy"]["probe_seconds"]
@@ -59,7 +62,13 @@ def gather(site: Site, depth: Depth = "full", as_caller: bool = False) -> Facts:
         probes["write_failure"] = lambda: disk.try_write(site)
     if depth == "launch":
         probes["imports"] = lambda: imports.for_launch(site, env)
-    return _side_by_side(probes, seconds)
+    found = _side_by_side(probes, seconds)
+    if owners and "gpus" not in found["unknown"]:  # For the board. No rule judges them.
+        from podgate.agent import claims
+
+        with contextlib.suppress(OSError, AgentError):
+            found["owners"] = claims.owners(site, "gpus" in found and bool(found["gpus"]["devices"]))
+    return found
 
 
 def _pod_probes(site: Site, env: Mapping[str, str], seconds: float) -> dict[str, Callable[[], Any]]:

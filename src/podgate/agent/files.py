@@ -6,7 +6,6 @@ import contextlib
 import hashlib
 import json
 import os
-import uuid
 from typing import IO, Any, Iterable, Iterator
 
 from podgate.agent.protocol import AgentError
@@ -18,7 +17,7 @@ def write_atomically(path: str, chunks: Iterable[bytes], mode: int = 0o644) -> N
     """Write, sync, rename, sync the folder: a reader sees the old file or the whole new one."""
     folder = os.path.dirname(path)
     os.makedirs(folder, exist_ok=True)
-    temporary = os.path.join(folder, f".podgate-{uuid.uuid4().hex}.tmp")
+    temporary = os.path.join(folder, f".podgate-{os.urandom(16).hex()}.tmp")
     try:
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as out:
             for chunk in chunks:

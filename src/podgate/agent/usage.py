@@ -35,9 +35,12 @@ class Process:
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.argv = self._read("cmdline").split("\0")[:-1]
-        self.cwd = self._link("cwd")
         # Another of podgate's agents uses only what it has open, whichever python3 happened to start it.
         self._agent = any(AGENT in word for word in self.argv)
+
+    @functools.cached_property
+    def cwd(self) -> str:
+        return self._link("cwd")
 
     def as_user(self, uses: str) -> User:
         return User(pid=self.pid, program=self._read("comm").strip(), uses=uses)
@@ -48,7 +51,7 @@ class Process:
         program = self.argv[0]
         if not program.startswith("/") and (found := self._resolve(program)):
             program = found
-        if program.startswith("/") and (owner := venvs.venv_of(program)):
+        if program.startswith("/") and (owner := _venv_of(program)):
             return owner
         if os.path.basename(self._link("exe")).startswith("python"):
             # It may have renamed itself, or its venv may be deleted. Its extension modules still tell.
@@ -112,6 +115,9 @@ class Process:
         return ""
 
 
+_venv_of = functools.lru_cache(None)(venvs.venv_of)  # Many processes run the same few programs.
+
+
 @functools.lru_cache(None)
 def _inherited_by_all() -> set[str]:
     return Process(1)._search_paths()
@@ -121,6 +127,7 @@ def running() -> list[Process]:
     """All but this agent and what it has started."""
     if not os.path.exists("/proc/self/cmdline"):
         raise AgentError("this system has no /proc, so its processes cannot be seen")
+    _venv_of.cache_clear()
     found = [Process(pid) for pid in processes.pids()]
     own = {os.getpid(), *processes.descendants(os.getpid())}
     others = set(processes.pids()) - own  # Listed again: a child of ours may have ended in between.

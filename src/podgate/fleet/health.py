@@ -46,18 +46,20 @@ class PodHealth:
         }
 
 
-def examine(lab: Lab, pod: Pod, depth: facts.Depth = "full") -> PodHealth:
+def examine(lab: Lab, pod: Pod, depth: facts.Depth = "full", owners: bool = False) -> PodHealth:
     """A pod that cannot be looked at is a finding, never an exception, so it stops no other."""
     link = lab.link(pod)
     seconds = CALL_SECONDS + lab.fleet.policy.probe_seconds + (imports.SECONDS if depth == "launch" else 0)
     try:
-        found = link.remote(facts.gather, seconds)(link.site, depth)
+        found = link.remote(facts.gather, seconds)(link.site, depth, owners=owners)
     except PodgateError as error:
         failure = dataclasses.replace(error.findings[0], pod=pod.name)
         if failure.code == "pod.elsewhere":
             failure = dataclasses.replace(failure, severity="unknown")
         return PodHealth(pod, link.site, None, [failure])
     lab.ledger.pods.note_volume(pod.name, found.get("volume"))
+    if "owners" in found:
+        lab.ledger.pods.note_owners(pod.name, found["owners"])
     return PodHealth(pod, link.site, found, rules.judge(link.site, found))
 
 
