@@ -43,6 +43,7 @@ def test_only_the_stages_that_sample_inherit_the_reward(tmp_path):
         ("resources: {strategy: zero3}", "`gpus` must say"),
         ("resources: {gpus: 2, strategy: fsdp}\nquantization: 4bit", "cannot be sharded"),
         ("adapter: none\nmerge: true", "needs an adapter"),
+        ("train: {bf16}", "`dtype`"),
         ("train: {packing: true}", "encoded once"),
         ("train: {per_device_train_batch_size: 2}", "`micro_batch_size`"),
         ("train: {settings: {push_to_hub: true}}", "`archive`"),

@@ -6,6 +6,7 @@ from podgate.errors import Blocked
 from podgate.practice.starter import RECIPE, starter_files, write_workspace
 from podgate.recipes.pipeline import Track, load_pipeline, read_track
 from podgate.recipes.recipe import Recipe
+from podgate.runs.checking import check_recipe
 
 TWO = """
 train: {epochs: 2, batch_size: 4}
@@ -142,6 +143,15 @@ def test_a_template_blocks_before_anything_else_is_asked_of_it(load, overrides):
 def test_set_can_make_a_template(load):
     with pytest.raises(Blocked):
         load("", "status=template")
+
+
+@pytest.mark.parametrize("variant", ["", "-cpu", "-dpo", "-ppo", "-grpo"])
+def test_the_shipped_data_passes_each_active_tracks_checks(workspace, variant):
+    write_workspace(workspace.root / "new", starter_files())
+    checked = check_recipe(
+        workspace.lab(), workspace.root / f"new/recipes/toolcaller{variant}.yaml", [], None
+    )
+    assert [finding.code for finding in checked.findings] == ["baseline.missing"]
 
 
 def test_the_shipped_tracks(tmp_path):

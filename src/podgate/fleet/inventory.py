@@ -1,5 +1,6 @@
 """The fleet: podgate.yaml with its defaults applied and its paths made absolute."""
 
+import glob
 import hashlib
 import os
 import posixpath
@@ -88,8 +89,9 @@ class Fleet(BaseModel):
     def site(self, pod: Pod) -> site.Site:
         told = pod.model_dump(include=set(site.Site.__annotations__))
         policy = self.policy.model_dump()
-        for key in ("stale", "launchers"):
-            policy[key] = [self.path_on(pod, given, f"policy.{key}") for given in policy[key]]
+        for key, workspace in (("stale", pod.workspace), ("launchers", glob.escape(pod.workspace))):
+            paths = (given.replace("{workspace}", workspace) for given in policy[key])
+            policy[key] = [self.path_on(pod, given, f"policy.{key}") for given in paths]
         return cast(site.Site, {**told, "local": pod.address is None, "policy": policy})
 
     def allowing(self, codes: Iterable[str]) -> "Fleet":

@@ -53,7 +53,7 @@ def passed_through(train: dict[str, Any], own: Collection[str], where: str) -> d
         if not str(key).isidentifier():  # In braces, YAML reads `epochs: 1,5` as 1 and an empty key 5.
             fix = "Write `key: value` with a space after the colon, and numbers without commas."
             raise UsageError("config.unknown_key", f"{where}: unknown key `train.{key}`", fix)
-    others = {key: value for key, value in train.items() if key not in own and value is not None}
+    others = {key: value for key, value in train.items() if key not in own}
     if not isinstance(given, dict | None) or not (others or given):
         return {key: value for key, value in train.items() if key in own}
     settings = {**(given or {}), **others}
@@ -68,4 +68,7 @@ def passed_through(train: dict[str, Any], own: Collection[str], where: str) -> d
             raise UsageError(
                 "config.invalid", f"{where}: `train.{key}` cannot be set: {reason}", "Remove it."
             )
+    settings = {
+        key: value for key, value in settings.items() if value is not None
+    }  # Left empty: the default.
     return {**{key: value for key, value in train.items() if key in own}, "settings": settings}

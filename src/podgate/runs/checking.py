@@ -19,7 +19,7 @@ from podgate.runs.metrics import needless
 from podgate.workspace.folder import resolve
 
 FROM_STAGE = "stage:"  # Stands for the base model where a script makes it.
-# The kinds of row that each method takes. One that samples its own answers takes the prompt of any.
+# The kinds of row that each method takes. One that samples, and an evaluation, take the prompt of any.
 ROWS = {
     "sft": ({"chat"}, "chats with an answer"),
     "dpo": ({"preference"}, "preferences, with `chosen` and `rejected`"),
@@ -108,8 +108,8 @@ def _refuse_unusable(lab: Lab, recipe: Recipe, path: Path, has_input: bool) -> N
 
 
 def _wrong_rows(recipe: Recipe, report: Report) -> Iterator[Finding]:
-    for split in report.splits.values() if not recipe.command else ():
-        kinds, wanted = PROMPTS if recipe.reward else ROWS[recipe.method]
+    for name, split in report.splits.items() if not recipe.command else ():
+        kinds, wanted = PROMPTS if recipe.reward or name == "eval" else ROWS[recipe.method]
         if other := set(split.scan.kinds) - kinds:
             message = f"{split.source} has {' and '.join(sorted(other))} rows, and {recipe.method.upper()} takes {wanted}"
             yield Finding("data.wrong_kind", "error", message, "Name other data.")
