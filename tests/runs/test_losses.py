@@ -75,7 +75,7 @@ def test_refusals(text, says):
 
 
 @pytest.mark.parametrize(
-    "raw", [gzip.compress(b"loss=2\n"), "loss=2\r\n".encode("utf-16"), b"\xe2\x96\nloss=2"]
+    "raw", [gzip.compress(b"loss=2\n", mtime=0), "loss=2\r\n".encode("utf-16"), b"\xe2\x96\nloss=2"]
 )
 def test_files(tmp_path, raw):
     (tmp_path / "log").write_bytes(raw)
@@ -83,7 +83,7 @@ def test_files(tmp_path, raw):
 
 
 def test_a_cut_gzip_file_is_refused(tmp_path):
-    (tmp_path / "log").write_bytes(gzip.compress(b"loss=2\n")[:-6])
+    (tmp_path / "log").write_bytes(gzip.compress(b"loss=2\n", mtime=0)[:-6])
     with pytest.raises(UsageError, match="not a whole gzip file"):
         read_losses(tmp_path / "log")
 
