@@ -124,6 +124,8 @@ class Bench(contextlib.ExitStack):
             hub.commits, hub.objects = dict(commits), dict(objects)
 
     def _forget(self):
+        for sent in self.folder.glob("home/.cache/podgate/uploader-*"):
+            sent.unlink()
         self.switch.arm(None)
         (self.folder / "jobs").write_text("")
 

@@ -73,7 +73,9 @@ def finish(bench, scenario, record, flow_run):
 
 
 def has_ended_for_good(bench, record):
-    """Its approval is void, or its training has failed, which Retry never starts again."""
+    """Its approval is void, its training has failed, or its deletion has ended and named what stays."""
+    if any("retire again" in finding.fix for finding in record.findings):
+        return True
     attempts = [tried[-1] for tried in bench.ledger.attempts.of_run(record.id).values()]
     gate = bench.ledger.gates.of_run(record.id)
     return (gate and gate.status == "void") or any(
