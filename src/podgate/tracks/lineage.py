@@ -15,7 +15,7 @@ from podgate.fleet.lab import Lab
 from podgate.ledger.checkpoints import Checkpoint, Place
 from podgate.recipes.recipe import Recipe
 from podgate.report.document import Section, facts
-from podgate.runs.ancestry import ancestors
+from podgate.runs.ancestry import ancestors, whole_places
 from podgate.runs.endings import health_of_model
 from podgate.runs.metrics import figures
 from podgate.tracks import evidence
@@ -36,6 +36,8 @@ def trace(lab: Lab, checkpoint: Checkpoint) -> Lineage:
         found.findings += evidence.changed_files(lab, one)
         model = lab.ledger.checkpoints.get(one.id)
         found.findings += _broken(lab, model)
+        if one.status == "missing" and not next(whole_places(lab, model), None):
+            found.findings.append(Finding("model.missing", "error", f"No pod or archive has {model.id} whole"))
         link = _link(lab, model, found.findings)
         found.links.append(link)
         found.sections.append(facts(f"{model.id}: {model.status}", _told(model, link)))
@@ -97,8 +99,6 @@ def _broken(lab: Lab, model: Checkpoint) -> Iterator[Finding]:
     for place in [*model.held("archive"), *published]:
         if not _receipt_proves(lab, model, place):
             yield broken(f"The receipt {place.receipt} does not list the files of {model.id}")
-    if model.status == "missing":
-        yield Finding("model.missing", "error", f"No pod or archive is known to have {model.id}")
 
 
 def _receipt_proves(lab: Lab, model: Checkpoint, place: Place) -> bool:
