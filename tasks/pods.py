@@ -46,7 +46,7 @@ def audit_pods(run: ActiveRun, pods: Sequence[Pod]) -> list[PodHealth]:
 
 
 def report_changes(run: ActiveRun, examined: Sequence[PodHealth]) -> None:
-    for health in examined:
+    for health in examined if run.lab.fleet.notify else ():
         _tell_of_turn(run, health)
     run.result["changes"] = changes = record_audit(run.lab, run.id, examined)
     lines = [f"{pod}: {'; '.join(changed)}" for pod, changed in changes.items()]

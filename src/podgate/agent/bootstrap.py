@@ -7,6 +7,7 @@ The agent is imported from memory, which keeps a pod with a full disk usable.
 from __future__ import annotations
 
 import contextlib
+import gc
 import hashlib
 import importlib.machinery
 import marshal
@@ -64,6 +65,7 @@ class Importer:
 
 
 def start(marker: str, sha256: str) -> None:
+    gc.set_threshold(50_000)  # Most calls are over before there is any garbage.
     out = sys.stdout.buffer
     out.write(marker.encode())
     out.flush()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import re
 import shutil
@@ -15,7 +14,8 @@ from podgate.agent.environment import interpreter
 from podgate.agent.packages import Library, installed
 from podgate.agent.site import Site
 
-ASK = "import json,sys;print();print(json.dumps([sys.prefix,'%d.%d.%d'%sys.version_info[:3],sys.path]))"
+# Importing json for this would take as long as starting the interpreter.
+ASK = "import sys;print();print(ascii('\\0'.join(['',sys.prefix,'%d.%d.%d'%sys.version_info[:3]]+sys.path)))"
 # Found in another venv on PATH, these would start a job there.
 LAUNCH_TOOLS = ("python3", "accelerate", "torchrun", "deepspeed")
 # A plain shebang, or the /bin/sh form that installers write for long paths and paths with spaces.
@@ -55,7 +55,8 @@ def inspect(venv: str, env: Mapping[str, str], seconds: float) -> Venv:
         found["broken"] = f"{python} does not start: {error.strerror}"
         return found
     try:
-        prefix, found["python"], search_path = json.loads(output.out.splitlines()[-1])
+        said = output.out.splitlines()[-1][1:-1].encode().decode("unicode_escape")
+        _, prefix, found["python"], *search_path = said.split("\0")
     except (ValueError, IndexError, TypeError):
         found["broken"] = f"{python} does not start: {output.complaint}"
         return found

@@ -12,7 +12,7 @@ from podgate.fleet.ssh import SshRoute
 from podgate.ledger.ledger import Ledger
 
 # How many pods are asked at the same time.
-AT_ONCE = 32
+AT_ONCE = 64
 
 
 class Lab:

@@ -35,5 +35,6 @@ class Pods:
         return next(iter(self._database.rows(pods.select().where(pods.c.name == name))), {})
 
     def _set(self, name: str, **values: Any) -> None:
-        if not self._database.insert_once(pods, name=name, **values):
-            self._database.change(pods.update().where(pods.c.name == name).values(**values))
+        update = pods.update().where(pods.c.name == name).values(**values)
+        if not self._database.change(update) and not self._database.insert_once(pods, name=name, **values):
+            self._database.change(update)
