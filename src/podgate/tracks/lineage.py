@@ -37,7 +37,9 @@ def trace(lab: Lab, checkpoint: Checkpoint) -> Lineage:
         model = lab.ledger.checkpoints.get(one.id)
         found.findings += _broken(lab, model)
         if one.status == "missing" and not next(whole_places(lab, model), None):
-            found.findings.append(Finding("model.missing", "error", f"No pod or archive has {model.id} whole"))
+            found.findings.append(
+                Finding("model.missing", "error", f"No pod or archive has {model.id} whole")
+            )
         link = _link(lab, model, found.findings)
         found.links.append(link)
         found.sections.append(facts(f"{model.id}: {model.status}", _told(model, link)))
