@@ -7,6 +7,8 @@ from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from podgate.agent import seals
+
 LORA = {"rank": 8, "alpha": 16, "dropout": 0.0, "bias": "none", "target_modules": ["q_proj", "v_proj"]}
 # Each step sees every row, so a stage's first loss is the dev loss that the last one ended with.
 WHOLE = {"max_steps": 3, "batch_size": 8, "learning_rate": 3e-3}
@@ -50,7 +52,9 @@ def test_an_adapter_that_differs_is_refused(bench):
         assert failed["code"] == "adapter.mismatch"
         assert f"has {key}" in failed["error"]
     assert bench.refusal(launch={"model": folder})["code"] == "model.changed"
-    Path(folder, "README.md").write_text("changed")
+    Path(folder, "README.md").write_text("A model card, which the seal does not cover.")
+    assert seals.whole(folder)
+    Path(folder, "added_tokens.json").write_text("{}")
     assert bench.refusal(adapter=LORA, launch={"adapter": folder})["code"] == "model.changed"
 
 
