@@ -104,6 +104,24 @@ class Workspace:
         return self("show", run)
 
 
+class Patient(httpx.HTTPTransport):
+    """A server whose SQLite file is locked says 503, and Prefect's own client then asks again too.
+
+    No connection is used twice: the server closes one unannounced after such a reply, and when it idles.
+    """
+
+    def __init__(self):
+        super().__init__(limits=httpx.Limits(max_keepalive_connections=0))
+
+    def handle_request(self, request):
+        for _ in range(60):
+            if (reply := super().handle_request(request)).status_code != 503:
+                return reply
+            reply.close()
+            time.sleep(0.5)
+        return super().handle_request(request)
+
+
 class Server:
     """A Prefect server's HTTP API, as the UI uses it."""
 
@@ -111,16 +129,13 @@ class Server:
         self.ui = up["ui"]
         self.password = Path(up["password_file"]).read_text().strip()
         self.env = {"PREFECT_API_URL": up["api"], "PREFECT_API_AUTH_STRING": self.password}
+        auth = tuple(self.password.split(":"))
         self.http = httpx.Client(
-            base_url=up["api"], auth=tuple(self.password.split(":")), trust_env=False, timeout=60
+            base_url=up["api"], auth=auth, trust_env=False, timeout=60, transport=Patient()
         )
 
     def post(self, path, **body):
-        """A server whose SQLite file is locked says 503, and Prefect's own client then asks again too."""
-        for _ in range(10):
-            if (reply := self.http.post(path, json=body)).status_code != 503:
-                break
-        return reply.raise_for_status().json()
+        return self.http.post(path, json=body).raise_for_status().json()
 
     def flow_run(self, identifier):
         return self.http.get(f"/flow_runs/{identifier}").raise_for_status().json()
