@@ -1,13 +1,15 @@
+import functools
 import json
 import os
 import signal
+import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
-from podgate.agent import claims, jobs
+from podgate.agent import claims, jobs, processes, supervisor
 from podgate.fleet.jobs import Job, how_it_ended, run_job
 from support.workspace import script, until
 
@@ -165,3 +167,13 @@ def test_the_watchdog_stops_a_run_with_no_controller(link, tmp_path, settings, c
         assert (told["status"], told["code"]) == ("failed", code)
     assert not (mirror / "training_summary.json").exists()
     assert ["earlier" in kept.read_text() for kept in mirror.glob("training_summary.*.json")] == [True]
+
+
+def test_work_whose_supervisor_has_died_is_on_record_and_never_begins(tmp_path):
+    gone = {"pid": os.getpid(), "born": "an earlier process"}
+    for watcher, runs in ((gone, False), (processes.identify(os.getpid()), True)):
+        sign_in = functools.partial(supervisor._sign_in, str(tmp_path), watcher)
+        with subprocess.Popen(["touch", tmp_path / "ran"], preexec_fn=sign_in) as work:
+            work.wait()
+        assert json.loads((tmp_path / "started.json").read_text())["processes"][1]["pid"] == work.pid
+        assert (tmp_path / "ran").exists() == runs

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import dataclasses
+import functools
 import os
 import signal
 import subprocess
 import time
 import traceback
+from typing import Callable
 
 from podgate.agent import files, processes
 from podgate.agent.protocol import AgentError
@@ -80,6 +82,7 @@ def _supervise(folder: str, work: Work, release: list[int]) -> None:
 
     own = processes.identify(os.getpid())
     files.write_json(os.path.join(folder, STARTED), {"format": 1, "processes": [own]})
+    sign_in = functools.partial(_sign_in, folder, own)
     if isinstance(work.program, list):
         script = work.watchdog.command if work.watchdog else None
         # Kept, since an object that is collected waits for its process.
@@ -89,13 +92,11 @@ def _supervise(folder: str, work: Work, release: list[int]) -> None:
             cwd=script["cwd"] if script else None,
             pass_fds=work.claims,
             start_new_session=True,
+            preexec_fn=sign_in,
         )
         pid = program.pid
     else:
-        pid = _fork(work.program, folder, work.env, release)
-    record = {"format": 1, "processes": [own, processes.identify(pid)]}
-    with contextlib.suppress(OSError):  # The work has begun: a full disk must not leave it unwatched.
-        files.write_json(os.path.join(folder, STARTED), record)
+        pid = _fork(work.program, folder, work.env, release, sign_in)
     for descriptor in release:
         os.close(descriptor)
 
@@ -112,13 +113,25 @@ def _supervise(folder: str, work: Work, release: list[int]) -> None:
     record_exit(folder, status, cancelled, stop)
 
 
-def _fork(call: Call, folder: str, env: dict[str, str], release: list[int]) -> int:
+def _sign_in(folder: str, watcher: processes.Identity) -> None:
+    """The work's first act. If its supervisor is dead by then, the job may already count as lost, and must not run."""
+    record = {"format": 1, "processes": [watcher, processes.identify(os.getpid())]}
+    with contextlib.suppress(OSError):  # On a full disk, the supervisor alone shows that the job lives.
+        files.write_json(os.path.join(folder, STARTED), record)
+    if not processes.alive(watcher):
+        os._exit(1)
+
+
+def _fork(
+    call: Call, folder: str, env: dict[str, str], release: list[int], sign_in: Callable[[], None]
+) -> int:
     pid = os.fork()
     if pid == 0:
         status = 1
         try:
             os.setsid()
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            sign_in()
             for descriptor in release:
                 os.close(descriptor)
             status = delegate(call, env) if call["via"] else perform(call, folder)
