@@ -4,6 +4,7 @@ import argparse
 import collections
 import re
 import time
+from pathlib import Path
 
 from conftest import pytest_configure
 from faults.bench import Bench
@@ -17,8 +18,12 @@ def main():
     parser.add_argument("--match", default="", help="a regular expression for the cases' lines")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no case after this long")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--after", nargs="*", type=Path, default=[], help="earlier output, whose passes are skipped"
+    )
     asked, ends = parser.parse_args(), collections.Counter()
     deadline, known = time.monotonic() + asked.seconds, scenarios()
+    passed = {case for log in asked.after for case in re.findall(r"^(.*): passed ", log.read_text(), re.M)}
     pytest_configure()
     with Bench() as bench:
         groups = []
@@ -29,6 +34,7 @@ def main():
                 flush=True,
             )
             wanted = [case for case in cases if re.search(asked.match, line_of(name, case))]
+            wanted = [case for case in wanted if line_of(name, case) not in passed]
             groups += [[(name, case) for case in group] for group in by_kind(wanted)]
         for name, case in spread(groups, asked.seed):
             if time.monotonic() > deadline:
