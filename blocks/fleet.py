@@ -1,6 +1,5 @@
 """The fleet block."""
 
-import functools
 from collections.abc import Sequence
 from typing import cast
 
@@ -16,6 +15,7 @@ from podgate.errors import UsageError
 from podgate.fleet.inventory import Fleet
 from podgate.fleet.keys import PrivateKey
 from podgate.fleet.lab import Lab
+from podgate.fleet.once import once
 from podgate.ledger.ledger import Ledger
 
 SAVE = "Run `podgate up` in the workspace, which saves its blocks."
@@ -65,7 +65,7 @@ class FleetBlock(Block):
         archives = {**self.fleet.archives, **{name: hub.archive() for name, hub in hubs.items()}}
         tokens = {name: hub.token.get_secret_value() for name, hub in hubs.items() if hub.token}
         fleet = self.fleet.model_copy(update={"archives": archives}).allowing(allow)
-        return Lab(fleet, ledger, functools.cache(self._key), self.secrets.get_secret_value(), tokens)
+        return Lab(fleet, ledger, once(self._key), self.secrets.get_secret_value(), tokens)
 
     def _key(self, identity_file: str) -> PrivateKey:
         if identity_file not in self.credentials:

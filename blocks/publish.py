@@ -6,6 +6,7 @@ import os
 import re
 from typing import cast
 
+from prefect.blocks.core import Block
 from prefect.blocks.fields import SecretDict
 from pydantic import SecretStr
 
@@ -34,7 +35,7 @@ def publish(fleet: Fleet) -> str:
     for path in {path for hop in hops for path in hop.identity_files}:
         with contextlib.suppress(UsageError):  # A bad key stops only the pods that use it.
             block, block_name = SshCredentials.of(key_from_file(path)), f"{name}-key-{_short(path)}"
-            block.save(block_name, overwrite=True)
+            _save(block, block_name)
             credentials[path] = block_name
     url = SecretStr(ledger_url(state_folder(fleet.root)))
     hubs = {
@@ -43,8 +44,9 @@ def publish(fleet: Fleet) -> str:
         if archive.repo
     }
     secrets = SecretDict(_secrets(fleet, name))
-    FleetBlock(fleet=fleet, credentials=credentials, secrets=secrets, hub_archives=hubs, ledger_url=url).save(
-        name, overwrite=True
+    _save(
+        FleetBlock(fleet=fleet, credentials=credentials, secrets=secrets, hub_archives=hubs, ledger_url=url),
+        name,
     )
     return name
 
@@ -59,6 +61,15 @@ def publish_step() -> dict[str, str]:
     fleet = load_fleet(config)
     set_up_server({pod.machine for pod in fleet.pods.values() if pod.machine})
     return {"name": publish(fleet)}
+
+
+def _save(block: Block, name: str) -> None:
+    """Reading is many times faster than saving, and most commands find their blocks as they need them."""
+    with contextlib.suppress(ValueError):
+        saved = cast(Block, type(block).load(name))
+        if all(getattr(saved, field) == getattr(block, field) for field in type(block).model_fields):
+            return
+    block.save(name, overwrite=True)
 
 
 def _with_aliases_resolved(fleet: Fleet) -> Fleet:
@@ -81,7 +92,7 @@ def _save_hub(archive: Archive, name: str) -> str:
         with contextlib.suppress(ValueError):
             saved = cast(HubArchive, HubArchive.load(name))
             block.token = saved.token if saved.endpoint == block.endpoint else None
-    block.save(name, overwrite=True)
+    _save(block, name)
     return name
 
 

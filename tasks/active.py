@@ -63,7 +63,7 @@ class ActiveRun:
                 states.add(status["state"])
                 with contextlib.suppress(PodgateError):  # The board shows how old a pod's last word is.
                     owners = link.remote(claims.owners)(link.site, job.claim["gpus"] > 0)
-                    self.lab.ledger.pods.note_owners(pod.name, owners)
+                    self.lab.ledger.pods.note_owners({pod.name: owners})
 
         status = run_job(self.lab.link(pod), job, read, see)
         if status["state"] == "cancelled":

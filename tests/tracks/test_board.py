@@ -23,7 +23,9 @@ def test_the_board_reads_recipes_captures_and_the_ledger(workspace):
     gate = lab.ledger.gates.open(waiting.id, Plan(title="Train calls", choices=["approve"], inputs={}))
     lab.ledger.runs.update(waiting.id, "waiting", result={"url": "http://127.0.0.1/run (1)"})
     lab.ledger.runs.report(live.id, Progress(doing="training", done=3, total=9))
-    lab.ledger.pods.note_owners(*lab.fleet.pods, {"GPU 0": live.id, "GPU 1": None, "GPU 2": live.id})
+    lab.ledger.pods.note_owners(
+        {key: {"GPU 0": live.id, "GPU 1": None, "GPU 2": live.id} for key in lab.fleet.pods}
+    )
 
     listed = workspace("tracks")["tracks"]
     assert [(t["name"], t["status"], t["staged"], t["accepted"]) for t in listed] == [

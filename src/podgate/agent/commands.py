@@ -48,6 +48,13 @@ def run(argv: Sequence[str], env: Mapping[str, str], seconds: float, cwd: str = 
     return Output(process.returncode, os.fsdecode(out), os.fsdecode(err))
 
 
+def find(name: str, search_path: str | None) -> str | None:
+    """As `shutil.which`. Importing shutil loads three compression libraries, on every look at a pod."""
+    folders = os.get_exec_path() if search_path is None else search_path.split(os.pathsep)
+    candidates = (os.path.join(folder, name) for folder in folders if folder)
+    return next((path for path in candidates if os.access(path, os.X_OK) and not os.path.isdir(path)), None)
+
+
 def without_passwords(text: str) -> str:
     """A remote's or an index's address can carry a token."""
     return re.sub(r"(?<=://)[^/\s@]+@", "***@", text)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 from typing import Mapping, TypedDict
 
 from podgate.agent import commands, usage
@@ -44,7 +43,7 @@ def survey(env: Mapping[str, str], seconds: float) -> Gpus:
     if held:
         # In a container nvidia-smi lists the host's process numbers or none, so open devices count too.
         owned = {uuid for uuid, pid in processes_on_gpus(env, seconds) if os.path.exists(f"/proc/{pid}")}
-        if not any(map(usage.holds_a_gpu, usage.running())):
+        if not usage.running(usage.holds_a_gpu):
             found["ownerless"] = [gpu["index"] for gpu in held if gpu["uuid"] not in owned]
     return found
 
@@ -56,7 +55,7 @@ def processes_on_gpus(env: Mapping[str, str], seconds: float) -> list[tuple[str,
 
 
 def query(env: Mapping[str, str], seconds: float) -> Gpus:
-    program = shutil.which("nvidia-smi", path=env.get("PATH"))
+    program = commands.find("nvidia-smi", env.get("PATH"))
     if program is None:
         return Gpus(devices=[], fault=None, ownerless=[])
     argv = [program, "--query-gpu=" + ",".join(FIELDS), "--format=csv,noheader,nounits"]

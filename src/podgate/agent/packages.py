@@ -6,7 +6,6 @@ import csv
 import glob
 import os
 import re
-import urllib.parse
 from typing import Iterable, Iterator, TypedDict
 
 from podgate.agent import files
@@ -78,6 +77,8 @@ def direct_dependencies(project: str) -> list[str]:
 
 def imported_from(venv: str) -> list[str]:
     """The folders outside a venv that its .pth files and editable installs put on the import path."""
+    import urllib.parse  # Slow to import, and a health check has no use for it.
+
     found = []
     for folder in map(glob.escape, site_packages(venv)):
         for path in glob.glob(f"{folder}/*.pth"):

@@ -31,6 +31,16 @@ def descendants(pid: int) -> list[int]:
     return found
 
 
+def lives_apart(pid: int) -> bool:
+    """Whether the process is still there, and is neither this one nor one that it has started."""
+    fields = _stat(pid)
+    present = bool(fields)
+    while fields and pid != os.getpid():
+        pid = int(fields[1])
+        fields = _stat(pid)
+    return present and pid != os.getpid()
+
+
 def pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()] if os.path.isdir("/proc") else []
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import difflib
 import glob
 import os
 import re
-import shutil
 from typing import Iterable, TypedDict
 
-from podgate.agent import files, venvs
+from podgate.agent import commands, files, venvs
 from podgate.agent.git import Git
 from podgate.agent.site import Site
 
@@ -72,7 +70,7 @@ def tracked(site: Site, git: Git | None) -> Tracked:
 
 def login_venvs(site: Site) -> list[venvs.Stray]:
     """Other venvs that a login activates. Profiles are read and not run: some start tmux or never return."""
-    python = shutil.which("python") or shutil.which("python3")
+    python = commands.find("python", None) or commands.find("python3", None)
     owners = {os.environ.get("VIRTUAL_ENV") or (python and venvs.venv_of(python)): "The login shell"}
     for profile in _matching(PROFILES):
         for number, line in enumerate(_lines(profile), 1):
@@ -110,6 +108,8 @@ def mentions_in(file: str, lines: list[str], site: Site) -> list[Mention]:
 
 
 def _compare(launcher: str, scripts: dict[str, list[str]]) -> Untracked:
+    import difflib  # Most looks at a pod find no untracked launcher.
+
     lines = _lines(launcher)
 
     def likeness(script: str) -> tuple[float, float]:

@@ -7,15 +7,17 @@ import functools
 import itertools
 import os
 import re
-import shutil
-from typing import Iterator, TypedDict
+from typing import Callable, Iterator, TypedDict, TypeVar
 
-from podgate.agent import files, processes, venvs
+from podgate.agent import commands, files, processes, venvs
 from podgate.agent.protocol import AgentError
 from podgate.agent.site import Site, own_path
 
 AGENT = "import sys;exec(sys.stdin.buffer.read("
+TITLE = re.compile(r"[\w-]+: ")  # As in `sshd: root@notty`, which names no program.
 WAITING = ("bash", "zsh", "fish", "sh", "screen", "SCREEN", "ssh-agent")
+
+T = TypeVar("T")
 
 
 class User(TypedDict):
@@ -49,7 +51,7 @@ class Process:
         if self._agent:
             return None
         program = self.argv[0]
-        if not program.startswith("/") and (found := self._resolve(program)):
+        if not program.startswith("/") and not TITLE.match(program) and (found := self._resolve(program)):
             program = found
         if program.startswith("/") and (owner := _venv_of(program)):
             return owner
@@ -102,12 +104,14 @@ class Process:
         if "/" in program:
             return os.path.join(self.cwd, program) if self.cwd else None
         search = re.search(r"(?:^|\0)PATH=([^\0]*)", self._read("environ"))
-        return shutil.which(program, path=search[1]) if search else None
+        return commands.find(program, search[1]) if search else None
 
     def _read(self, name: str) -> str:
-        with contextlib.suppress(OSError):
-            return files.read_text(f"/proc/{self.pid}/{name}") or ""
-        return ""
+        try:
+            with open(f"/proc/{self.pid}/{name}", "rb", buffering=0) as source:
+                return source.readall().decode(errors="surrogateescape")
+        except OSError:
+            return ""
 
     def _link(self, name: str) -> str:
         with contextlib.suppress(OSError):
@@ -123,28 +127,23 @@ def _inherited_by_all() -> set[str]:
     return Process(1)._search_paths()
 
 
-def running() -> list[Process]:
-    """All but this agent and what it has started."""
+def running(look: Callable[[Process], T | None]) -> list[tuple[Process, T]]:
+    """Each process in which `look` finds something, with that. This agent and what it has started are left out."""
     if not os.path.exists("/proc/self/cmdline"):
         raise AgentError("this system has no /proc, so its processes cannot be seen")
     _venv_of.cache_clear()
-    found = [Process(pid) for pid in processes.pids()]
-    own = {os.getpid(), *processes.descendants(os.getpid())}
-    others = set(processes.pids()) - own  # Listed again: a child of ours may have ended in between.
-    return [process for process in found if process.argv and process.pid in others]
+    seen = ((process, look(process)) for process in map(Process, processes.pids()) if process.argv)
+    return [(process, found) for process, found in seen if found and processes.lives_apart(process.pid)]
 
 
 def users(folders: list[str]) -> list[User]:
     """The processes that use anything in these folders."""
     real = [os.path.realpath(folder) for folder in folders]
-    found = []
-    for process in running():
-        used = next(
-            (path for path in process.paths() if any(files.within(path, folder) for folder in real)), None
-        )
-        if used:
-            found.append(process.as_user(used))
-    return found
+
+    def used(process: Process) -> str | None:
+        return next((path for path in process.paths() if any(files.within(path, top) for top in real)), None)
+
+    return [process.as_user(path) for process, path in running(used)]
 
 
 def holds_a_gpu(process: Process) -> bool:
@@ -157,11 +156,10 @@ def activity(site: Site, controller: str | None) -> Activity:
     own = os.path.realpath(own_path(site))
     ours = [os.path.realpath(path) for path in (site["workspace"], *venvs.stale_paths(site))]
     found = Activity(foreign=[], working=False)
-    for process in running():
-        venv = process.venv()
+    for process, venv in running(Process.venv):
         if venv in canonical:
             found["working"] = True
-        elif venv and venv != controller and not files.within(venv, own):
+        elif venv != controller and not files.within(venv, own):
             inside = any(files.within(path, folder) for path in (venv, process.cwd) for folder in ours)
             if inside or holds_a_gpu(process):
                 found["foreign"].append(process.as_user(venv))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 from typing import Mapping, TypedDict
 
 from podgate.agent import commands
@@ -26,7 +25,7 @@ def own_uv() -> str:
 
 def find(env: Mapping[str, str]) -> str | None:
     usual = [os.path.expanduser(f"~/{folder}/bin") for folder in (".local", ".cargo")]
-    return shutil.which("uv", path=os.pathsep.join([os.path.dirname(own_uv()), env.get("PATH", ""), *usual]))
+    return commands.find("uv", os.pathsep.join([os.path.dirname(own_uv()), env.get("PATH", ""), *usual]))
 
 
 class Uv:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import shutil
 import sys
 from typing import Iterator, Mapping, TypedDict
 
@@ -14,8 +13,11 @@ from podgate.agent.environment import interpreter
 from podgate.agent.packages import Library, installed
 from podgate.agent.site import Site
 
-# Importing json for this would take as long as starting the interpreter.
-ASK = "import sys;print();print(ascii('\\0'.join(['',sys.prefix,'%d.%d.%d'%sys.version_info[:3]]+sys.path)))"
+# Importing json for this, or a tidy exit, would each take about as long as starting the interpreter.
+ASK = (
+    "import os,sys;facts=['',sys.prefix,'%d.%d.%d'%sys.version_info[:3]]+sys.path;"
+    "print();print(ascii('\\0'.join(facts)),flush=True);os._exit(0)"
+)
 # Found in another venv on PATH, these would start a job there.
 LAUNCH_TOOLS = ("python3", "accelerate", "torchrun", "deepspeed")
 # A plain shebang, or the /bin/sh form that installers write for long paths and paths with spaces.
@@ -85,7 +87,7 @@ def venv_of(program: str) -> str | None:
 
 def _on_path(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     for name in ("python", *LAUNCH_TOOLS):
-        program = shutil.which(name, path=env.get("PATH"))
+        program = commands.find(name, env.get("PATH"))
         owner = program and venv_of(program)
         if owner:
             yield f"`{name}` on a job's PATH", owner

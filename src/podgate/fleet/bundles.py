@@ -1,11 +1,12 @@
 """podgate's own code, packed for a pod and named by its content."""
 
-import functools
 import hashlib
 import io
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
+
+from podgate.fleet.once import once
 
 SOURCE = Path(__file__).parent.parent
 
@@ -16,7 +17,7 @@ class Bundle:
     sha256: str
 
 
-@functools.cache
+@once
 def bundle(*packages: str, main: str | None = None) -> Bundle:
     content = pack(sources(*packages, main=main))
     return Bundle(content, hashlib.sha256(content).hexdigest())

@@ -58,8 +58,6 @@ def examine(lab: Lab, pod: Pod, depth: facts.Depth = "full", owners: bool = Fals
             failure = dataclasses.replace(failure, severity="unknown")
         return PodHealth(pod, link.site, None, [failure])
     lab.ledger.pods.note_volume(pod.name, found.get("volume"))
-    if "owners" in found:
-        lab.ledger.pods.note_owners(pod.name, found["owners"])
     return PodHealth(pod, link.site, found, rules.judge(link.site, found))
 
 

@@ -10,12 +10,15 @@ from podgate.fleet.tables import versions
 
 def record_audit(lab: Lab, run_id: str, pods: Sequence[PodHealth]) -> dict[str, list[str]]:
     """Store each pod's state, and return its changes. A pod with none is left out."""
-    changes = {}
+    changes, states = {}, {}
     for health in pods:
         before = lab.ledger.pods.audited(health.pod.name)
-        now = _state(health, versions(health, lab.fleet.policy), before or {})
-        lab.ledger.pods.note_audit(health.pod.name, run_id, now)
+        now = states[health.pod.name] = _state(health, versions(health, lab.fleet.policy), before or {})
         changes[health.pod.name] = _differences(before, now) if before else ["first audit"]
+    lab.ledger.pods.note_audits(run_id, states)
+    lab.ledger.pods.note_owners(
+        {h.pod.name: h.facts["owners"] for h in pods if h.facts and "owners" in h.facts}
+    )
     return {pod: lines for pod, lines in changes.items() if lines}
 
 

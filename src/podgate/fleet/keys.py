@@ -1,7 +1,6 @@
 """The private keys with which podgate signs in to pods."""
 
 import contextlib
-import functools
 import io
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +11,7 @@ import paramiko
 from paramiko.auth_strategy import AuthSource, AuthStrategy, InMemoryPrivateKey
 
 from podgate.errors import UsageError
+from podgate.fleet.once import once
 from podgate.workspace.text import read_text
 
 PASSPHRASE = "PODGATE_SSH_PASSPHRASE"
@@ -74,7 +74,7 @@ class Keyring(AuthStrategy):
                 )
 
 
-@functools.cache
+@once
 def _unlock(key: PrivateKey) -> paramiko.PKey | None:
     for passphrase in dict.fromkeys((None, key.passphrase)):
         for kind in (paramiko.Ed25519Key, paramiko.ECDSAKey, paramiko.RSAKey):

@@ -12,8 +12,9 @@ class HostKeys:
 
     def pin(self, name: str, offered: str) -> str:
         """The key pinned under this name. On first use that is the one offered."""
-        if self.pinned(name) is None:
-            self._database.insert_once(host_keys, name=name, key=offered, pinned_at=time.time())
+        if pinned := self.pinned(name):
+            return pinned
+        self._database.insert_once(host_keys, name=name, key=offered, pinned_at=time.time())
         return str(self.pinned(name))
 
     def pinned(self, name: str) -> str | None:

@@ -16,16 +16,16 @@ class Pods:
 
     def note_volume(self, name: str, marker: str | None) -> None:
         if marker and marker != self.volume(name):
-            self._set(name, volume=marker)
+            self._set("volume", {name: marker})
 
     def audited(self, name: str) -> dict[str, Any] | None:
         return self._row(name).get("audited")
 
-    def note_audit(self, name: str, run_id: str, state: dict[str, Any]) -> None:
-        self._set(name, audited={**state, "run": run_id})
+    def note_audits(self, run_id: str, states: dict[str, dict[str, Any]]) -> None:
+        self._set("audited", {name: {**state, "run": run_id} for name, state in states.items()})
 
-    def note_owners(self, name: str, slots: dict[str, str | None]) -> None:
-        self._set(name, owners={"slots": slots, "at": time.time()})
+    def note_owners(self, slots: dict[str, dict[str, str | None]]) -> None:
+        self._set("owners", {name: {"slots": its, "at": time.time()} for name, its in slots.items()})
 
     def owners(self) -> dict[str, dict[str, Any]]:
         """For each pod, who had its slots when it was last asked. Only the pod's locks decide."""
@@ -34,7 +34,13 @@ class Pods:
     def _row(self, name: str) -> dict[str, Any]:
         return next(iter(self._database.rows(pods.select().where(pods.c.name == name))), {})
 
-    def _set(self, name: str, **values: Any) -> None:
-        update = pods.update().where(pods.c.name == name).values(**values)
-        if not self._database.change(update) and not self._database.insert_once(pods, name=name, **values):
-            self._database.change(update)
+    def _set(self, column: str, by_pod: dict[str, Any]) -> None:
+        """One transaction serves all pods that have a row: a commit for each would take a fleet seconds."""
+        updates = {
+            name: pods.update().filter_by(name=name).values({column: by_pod[name]}) for name in sorted(by_pod)
+        }
+        with self._database.transaction() as connection:
+            new = [name for name, update in updates.items() if not connection.execute(update).rowcount]
+        for name in new:
+            if not self._database.insert_once(pods, name=name, **{column: by_pod[name]}):
+                self._database.change(updates[name])

@@ -110,6 +110,10 @@ class EmbeddedServer:
             "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": self.url,
             "PREFECT_SERVER_UI_API_URL": "/api",  # Relative, so that the UI works through an SSH tunnel.
             "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+            # By default each state of each task is a transaction of its own, and an audit has three for a pod.
+            "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "200",
+            "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+            "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": "200",
         }
         installed = importlib.util.find_spec("prefect")
         if installed and installed.origin and not os.access(Path(installed.origin).parent, os.W_OK):
