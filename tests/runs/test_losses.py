@@ -42,6 +42,12 @@ STATE = {
         ("step 1/9 loss=0.5 lr=1e-4\nstep 2/9 loss=5e-2 lr=1e-4\nstep 2/9 eval_loss=0.7", [0.5, 0.05], [0.7]),
         ("loss=0.4\nloss=0.4\nLoss: -inf\nloss = -.5.", [0.4, 0.4, None, -0.5], []),
         ("\x1b[32mloss\x1b[0m=\x1b[1m0.4\x1b[0m", [0.4], []),
+        ("loss=1.#INF\nloss=-1.#IND00\nloss=1.#QNAN\nloss=1. # of many", [None, None, None, 1], []),
+        (
+            "loss=1.5\xd710^-3\nloss=2 x 10^{-1}\nloss=3*10**2\nloss=4\xb710\u207b\xb2",
+            [0.0015, 0.2, 300, 0.04],
+            [],
+        ),
         ("loss=0.4\rloss=0.4\rloss=0.3\n", [0.4, 0.3], []),
         ("\r9%|#| 1/9 [0:01, loss=2]\r9%|#| 1/9 [0:02, loss=2]\r22%|#| 2/9 [0:03, loss=1]", [2, 1], []),
         ("|#| 2/2 [0:01, loss=2]\n|#| 1/2 [0:01, loss=1]", [2, 1], []),

@@ -24,6 +24,11 @@ LOSS = re.compile(
     r"""(?<![\w/.-])(?:(?P<word>[a-z]+)[ _/.-])?loss\\?["']?\s*[:=]\s*\\?["']?(?:[\w.]+\(\[?)?"""
     r"(?P<value>[-+]?(?:\d+,\d+|(?:\d++\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)|null|none)(?!\w|\.\d)"
 )
+WINDOWS_NOT_FINITE = re.compile(r"\b1\.#(?:inf|ind|[qs]nan|io|j|qo)\d*")
+TIMES_TEN = re.compile(
+    r"(?<=\d) ?(?:[x*\xd7\xb7]|\\times) ?10(?:(?:\^|\*\*)[({]?([-+]?\d+)|([⁻⁺]?[⁰¹²³⁴-⁹]+))"
+)
+RAISED = str.maketrans("⁻⁺⁰¹²³⁴⁵⁶⁷⁸⁹", "-+0123456789")
 WORDED_LOSS = re.compile(r"""["']loss["']\s*:\s*["']([^"']*)["']""")
 OWN_WORD = re.compile(rf"train|training|test|{HELD_OUT}")
 PHASE = re.compile(rf"(?<![\w/.=-])(train|training|test|testing|{HELD_OUT})(?![\w/.=-]|[\"']\s*:| loss)")
@@ -136,7 +141,7 @@ class _Series:
 def _of_text(text: str) -> Losses:
     found = {kind: _Series() for kind in ("steps", "named", "bars", "summary", "dev")}
     epoch = ""
-    for line in ESCAPE.sub("", text.replace("\xa0", " ").replace("\u2212", "-")).lower().split("\n"):
+    for line in _respelt(text).split("\n"):
         drawn = ""
         for record in re.split(r"\r|(?<=\})[ ,]*(?=\{)|(?<=\])\s*(?=\{)", line):
             if "epoch" in record and (named := EPOCH.search(record)):
@@ -147,6 +152,13 @@ def _of_text(text: str) -> Losses:
     # Each is the training loss only where there is nothing better: `train_loss` closes a log as its mean.
     train = next((found[kind] for kind in ("steps", "bars", "named") if found[kind].points), None)
     return Losses(train.losses() if train else found["summary"].losses()[-1:], found["dev"].losses())
+
+
+def _respelt(text: str) -> str:
+    """In lower case and without colours, and with numbers as Python writes them."""
+    text = ESCAPE.sub("", text.replace("\xa0", " ").replace("\u2212", "-")).lower()
+    text = TIMES_TEN.sub(lambda power: "e" + (power[1] or power[2].translate(RAISED)), text)
+    return WINDOWS_NOT_FINITE.sub("nan", text)
 
 
 def _read_record(record: str, epoch: str, found: dict[str, _Series]) -> None:
