@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from podgate.agent.archive import folder
+from podgate.agent.archive import deleting, folder
 from podgate.agent.protocol import AgentError
 from podgate.practice.demo_lab import fingerprints
 from podgate.uploader import hub as hub_store
@@ -303,3 +303,27 @@ def test_verify_names_links_whose_files_are_not_archived_and_finds_a_file_elsewh
         pod.send()
     found = pod.verify("second")
     assert (found["links"], found["missing"], found["different"]) == (["model.bin"], [], [])
+
+
+def test_a_late_deletion_reads_the_archive_again(on_shelf, tmp_path, monkeypatch):
+    old = write(on_shelf.root / "old", {"a.txt": "some text", "b.txt": "more text"})
+    on_shelf.plan("old")
+    on_shelf.send()
+    monkeypatch.setattr(deleting, "FRESH_SECONDS", 0)
+    copy = tmp_path / f"shelf/pod1{old}/b.txt"
+    rewrite(copy)
+    with pytest.raises(AgentError, match=r"no longer has .*b\.txt"):
+        on_shelf.delete()
+    assert sorted(os.listdir(old)) == ["a.txt", "b.txt"]
+    rewrite(copy)
+    assert on_shelf.delete()["files"] == 2
+
+
+def test_a_file_that_was_replaced_on_the_hub_after_its_proof_stops_the_deletion(on_hub, hub):
+    old = write(on_hub.root / "old", {"weights.bin": b"a" * 3_000_000})
+    on_hub.plan("old")
+    on_hub.send()
+    hub.commit({f"legacy/pod1{old}/weights.bin": b"b" * 3_000_000})
+    with pytest.raises(AgentError, match="no longer has"):
+        on_hub.delete()
+    assert os.listdir(old) == ["weights.bin"]

@@ -107,6 +107,13 @@ class Catalog:
         )
         return failed + [entry for group in wrong for entry in group]
 
+    def lost(self, entries: Sequence[Entry], by_listing: bool) -> list[Entry]:
+        """Of files that were proven once. The originals may be gone, so only a listed SHA-256 can spare a read."""
+        listed = self.listing if by_listing else {}
+        unlisted = (e for e in entries if listed.get(e["name"], {}).get("sha256") != e["sha256"])
+        # The inode of a deleted file may since have gone to its copy.
+        return self.unproven([{**entry, "inode": ""} for entry in unlisted], False)
+
     def _read_back(self, name: str, entries: list[Entry], meter: Meter) -> list[Entry]:
         spans = sorted({span_of(entry) for entry in entries})
         try:

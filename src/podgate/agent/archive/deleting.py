@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import stat
+import time
 from typing import Any, Iterator, TypedDict
 
 from podgate.agent import disk, files, locks
@@ -19,6 +20,8 @@ from podgate.agent.archive.store import Missing, Spec
 from podgate.agent.protocol import AgentError
 from podgate.agent.site import Site
 from podgate.agent.work import Meter
+
+FRESH_SECONDS = 3600
 
 
 class Deleted(TypedDict):
@@ -62,12 +65,13 @@ def delete(site: Site, specs: dict[str, Spec], folder: str, receipt_sha256: str)
 
 
 def _still_there(catalog: Catalog, name: str, receipt: dict[str, Any], sha256: str) -> None:
-    """A retry may come days after the proof."""
-    for entry in stored(receipt["entries"]):
-        if entry["kind"] == "file" and entry["store"] == name:
-            held = catalog.held.get(entry["name"])
-            if not held or held["size"] != entry["size"] or catalog.is_itself(held, entry):
-                raise AgentError(f"the archive {name} no longer has {entry['name']}")
+    """A retry may come days after the proof, and the archive is then read again."""
+    content = [e for e in stored(receipt["entries"]) if e["kind"] == "file" and e["store"] == name]
+    lost = [entry for entry in content if not _is_listed(catalog, entry)]
+    if not lost and abs(time.time() - receipt["created"]) > FRESH_SECONDS:
+        lost = catalog.lost(content, by_listing=True)
+    if lost:
+        raise AgentError(f"the archive {name} no longer has {lost[0]['name']}")
     if name == receipt["to"]:
         with contextlib.suppress(Missing):
             if catalog.store.digests(
@@ -75,6 +79,13 @@ def _still_there(catalog: Catalog, name: str, receipt: dict[str, Any], sha256: s
             ) == [sha256]:
                 return
         raise AgentError(f"the archive {name} no longer has the receipt")
+
+
+def _is_listed(catalog: Catalog, entry: Entry) -> bool:
+    held = catalog.held.get(entry["name"])
+    if not held or catalog.is_itself(held, entry):
+        return False
+    return (held["size"], held.get("sha256", entry["sha256"])) == (entry["size"], entry["sha256"])
 
 
 def _unlink(entry: Entry, meter: Meter) -> str | None:

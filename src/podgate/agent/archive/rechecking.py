@@ -19,17 +19,11 @@ class Rechecked(TypedDict):
 
 
 def recheck(spec: Spec, name: str, folder: str, by_listing: bool) -> Rechecked:
-    """The receipt is in `folder`. The originals may be gone, so only a listed SHA-256 can spare a read."""
+    """The receipt is in `folder`."""
     entries = stored(files.read_json(receipt_file(folder))["entries"])
     os.unlink(receipt_file(folder))
     content = [entry for entry in entries if entry["kind"] == "file" and entry["store"] == name]
     catalog = Catalog(spec)
     if not catalog.about["exists"]:
         raise AgentError(f"the archive {name} does not exist, or is not open to this token")
-    unlisted = []
-    for entry in content:
-        entry["inode"] = ""  # That of a deleted file may since have gone to its copy.
-        listed = catalog.listing.get(entry["name"], {})
-        if not (by_listing and listed.get("sha256") == entry["sha256"]):
-            unlisted.append(entry)
-    return Rechecked(files=len(content), lost=sorted(e["name"] for e in catalog.unproven(unlisted, False)))
+    return Rechecked(files=len(content), lost=sorted(e["name"] for e in catalog.lost(content, by_listing)))
