@@ -13,7 +13,7 @@ from typing import Any
 from accelerate.utils import broadcast_object_list, wait_for_everyone
 from transformers import TrainerCallback, TrainerState
 
-from podgate.agent import seals
+from podgate.agent import run_folder, seals
 from podgate.agent.files import holds, read_text
 from podgate.trainer import output, ranks
 from podgate.trainer.attempt import Attempt, damaged_checkpoint, verified_checkpoint
@@ -30,7 +30,7 @@ class Checkpoints(TrainerCallback):
     def __init__(
         self, attempt: Attempt, base: Pin, resumed: Path | None, history: History, progress: Progress
     ) -> None:
-        self._folder = attempt.folder / "checkpoints"
+        self._folder = attempt.folder / run_folder.CHECKPOINTS
         self._fingerprint = attempt.manifest["fingerprint"]
         self._manifest = attempt.manifest
         self._settings = attempt.recipe["train"]
@@ -129,7 +129,7 @@ class Checkpoints(TrainerCallback):
         """False if it stays, because the controller is uploading it."""
         if not folder.exists():
             return True
-        if folder.name in (read_text(str(self._folder / "held")) or "").split():
+        if folder.name in (read_text(str(self._folder.parent / run_folder.HELD)) or "").split():
             return False
         output.remove(folder)
         return True

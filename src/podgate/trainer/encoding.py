@@ -28,6 +28,11 @@ class Example:
     def sequences(self) -> list[Example]:
         return [self]
 
+    @property
+    def labelled(self) -> int:
+        """How many tokens are scored. The first never is, since nothing comes before it."""
+        return sum(label != IGNORED for label in self.labels[1:])
+
 
 @dataclass(frozen=True)
 class Pair:

@@ -13,7 +13,7 @@ from podgate.agent.files import holds, write_json
 from podgate.agent.run_folder import EXAM, MEASURED
 from podgate.trainer import base_model, devices, libraries, marking
 from podgate.trainer.attempt import read_document, verified_result
-from podgate.trainer.encoding import IGNORED, Encoder, read_rows
+from podgate.trainer.encoding import Encoder, read_rows
 from podgate.trainer.marking import Item
 from podgate.trainer.problems import Problem
 from podgate.trainer.progress import Progress
@@ -108,7 +108,7 @@ def _likelihoods(model: Any, items: list[Item], results: list[dict[str, Any]]) -
                 message = f"The model's loss on the row at line {item.row['line']} is not finite."
                 raise Problem("eval.not_finite", message, "The model is broken, or overflows in this dtype.")
             if own:
-                result["tokens"] = sum(label != IGNORED for label in item.sides[0].labels)
+                result["tokens"] = item.sides[0].labelled
                 result["scores"]["loss"] = -own[0] / result["tokens"]
             if own[1:]:
                 result["scores"]["preference_accuracy"] = float(own[0] > own[1])

@@ -8,14 +8,14 @@ import torch
 from transformers import GenerationConfig
 
 from podgate.trainer.prefix import shared_start
-from podgate.trainer.sampling import without_adapter
+from podgate.trainer.tree import language_model
 
 BATCH_TOKENS = 8192
 
 
 def greedy(model: Any, prompts: list[list[int]], limits: list[int], stops: list[int]) -> list[list[int]]:
     """Each answer through its end token, or else its first `limit` tokens."""
-    without_adapter(model).generation_config = GenerationConfig()  # Its own may set a penalty.
+    language_model(model).generation_config = GenerationConfig()  # Its own may set a penalty.
     order = sorted(range(len(prompts)), key=lambda row: (limits[row], prompts[row]))
     size = max(1, BATCH_TOKENS // (max(map(len, prompts)) + max(limits)))
     answers = {}

@@ -16,6 +16,7 @@ from podgate.trainer import rewards, sampling
 from podgate.trainer.encoding import Prompt
 from podgate.trainer.methods import Loaded
 from podgate.trainer.step_rows import StepRows
+from podgate.trainer.tree import language_model
 
 Config = GRPOConfig
 
@@ -100,7 +101,7 @@ class Trainer(grpo_trainer.GRPOTrainer):
         self.remove_callback(PrinterCallback)
         for model in (loaded.model, self.ref_model):
             if model is not None:
-                backbone = sampling.without_adapter(model).base_model
+                backbone = language_model(model).base_model
                 backbone.register_forward_pre_hook(_with_positions, with_kwargs=True)
         if self.args.disable_dropout:
             sampling.disable_dropout(loaded.model)

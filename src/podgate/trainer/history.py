@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from podgate.agent.files import read_json, write_atomically, write_json
+from podgate.agent.run_folder import LOSSES
 from podgate.trainer import ranks
 
 NAME = "podgate_history.json"
@@ -54,7 +55,7 @@ class LossLog:
     """losses.jsonl, from which a live or failed run shows its losses."""
 
     def __init__(self, run_dir: Path, history: History) -> None:
-        self._path = run_dir / "losses.jsonl" if ranks.rank() == 0 else None
+        self._path = run_dir / LOSSES if ranks.rank() == 0 else None
         if self._path is None:
             return
         entries = [(step, "loss", loss) for step, loss in enumerate(history.losses, 1)]

@@ -14,7 +14,6 @@ from torch import Tensor
 from podgate.trainer import ppo_maths, rewards
 from podgate.trainer.encoding import Scored
 from podgate.trainer.methods import Loaded
-from podgate.trainer.ppo_policy import labelled
 from podgate.trainer.ppo_trainer import ClippedTrainer
 from podgate.trainer.step_rows import in_parts
 
@@ -52,7 +51,7 @@ class LoggedTrainer(ClippedTrainer):
             [
                 (item.reward - self._baseline) / self._spread
                 for item in items
-                for _ in range(labelled(item.example))
+                for _ in range(item.example.labelled)
             ]
         )
         kl = ppo_maths.logged_kl(log_probs, reference).sum()
@@ -63,4 +62,4 @@ class LoggedTrainer(ClippedTrainer):
 
 
 def _tokens(items: list[Scored]) -> int:
-    return sum(labelled(item.example) for item in items)
+    return sum(item.example.labelled for item in items)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +13,8 @@ from torch.nn.functional import cross_entropy, normalize
 
 from podgate.trainer.encoding import IGNORED, Example
 from podgate.trainer.methods import Loaded
-from podgate.trainer.sampling import without_adapter
+from podgate.trainer.prefix import selects_logits
+from podgate.trainer.tree import language_model
 
 
 class ValueHead(torch.nn.Module):
@@ -58,7 +58,7 @@ class Reference:
 
 def forward(model: Any, examples: list[Example], temperature: float) -> tuple[Tensor, Tensor]:
     """For the labelled tokens, row after row: their log-probabilities, and the states they were chosen in."""
-    inner = without_adapter(
+    inner = language_model(
         model.module if isinstance(model, torch.nn.parallel.DistributedDataParallel) else model
     )
     width = max(len(example.input_ids) for example in examples)
@@ -68,7 +68,7 @@ def forward(model: Any, examples: list[Example], temperature: float) -> tuple[Te
 
     targets = padded([example.labels[1:] for example in examples], IGNORED)
     kept = {}
-    if "logits_to_keep" in inspect.signature(inner.forward).parameters:
+    if selects_logits(inner):
         kept["logits_to_keep"] = (targets != IGNORED).any(dim=0).nonzero().flatten()
         targets = targets[:, kept["logits_to_keep"]]
     hidden: list[Tensor] = []
@@ -82,7 +82,3 @@ def forward(model: Any, examples: list[Example], temperature: float) -> tuple[Te
     chosen = targets != IGNORED
     log_probs = -cross_entropy(logits[chosen].float() / temperature, targets[chosen], reduction="none")
     return log_probs, hidden[0][chosen]
-
-
-def labelled(example: Example) -> int:
-    return sum(label != IGNORED for label in example.labels[1:])

@@ -17,7 +17,7 @@ from torch import Tensor
 from podgate.trainer import ppo_maths, rewards
 from podgate.trainer.encoding import IGNORED, Example, Prompt
 from podgate.trainer.methods import Loaded
-from podgate.trainer.ppo_policy import ValueHead, labelled
+from podgate.trainer.ppo_policy import ValueHead
 from podgate.trainer.ppo_trainer import ClippedTrainer
 from podgate.trainer.sampling import RequireRewards, Sampler
 from podgate.trainer.step_rows import in_parts
@@ -113,7 +113,7 @@ class SampledTrainer(ClippedTrainer):
         ]
 
     def _experience(self, examples: list[Example], scores: list[float | None]) -> Experience:
-        args, lengths = self.args, list(map(labelled, examples))
+        args, lengths = self.args, [example.labelled for example in examples]
         reference = self.reference_log_probs(examples)
         with torch.no_grad():
             log_probs, hidden = self.run(self.model, examples)

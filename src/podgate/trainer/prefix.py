@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from peft import PeftModel
 from transformers.cache_utils import DynamicCache, DynamicLayer
+
+from podgate.trainer.tree import language_model
 
 
 def selects_logits(model: Any) -> bool:
-    base = model.get_base_model() if isinstance(model, PeftModel) else model
-    return "logits_to_keep" in inspect.signature(base.forward).parameters
+    return "logits_to_keep" in inspect.signature(language_model(model).forward).parameters
 
 
 def shared_start(model: Any, rows: Sequence[Sequence[int]], limit: int) -> tuple[int, DynamicCache | None]:

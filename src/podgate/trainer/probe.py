@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from podgate.trainer import base_model, libraries, passthrough
-from podgate.trainer.encoding import IGNORED, Encoder, Example, form_of, longest
+from podgate.trainer.encoding import Encoder, Example, form_of, longest
 from podgate.trainer.problems import Problem
 
 
@@ -85,6 +85,6 @@ def _cuda() -> dict[str, int | bool]:
 def _counts(examples: list[Example]) -> dict[str, int]:
     return {
         "total": sum(len(example.input_ids) for example in examples),
-        "trained": sum(label != IGNORED for example in examples for label in example.labels),
+        "trained": sum(example.labelled for example in examples),
         "longest": longest(examples),
     }

@@ -6,24 +6,20 @@ import contextlib
 import os
 import threading
 from collections.abc import Iterator
-from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
 from podgate.agent.files import write_json
+from podgate.agent.run_folder import PROGRESS, now
 from podgate.trainer import ranks
 from podgate.trainer.problems import as_problem
 
 INTERVAL_SECONDS = 0.5
 
 
-def now() -> str:
-    return datetime.now(timezone.utc).isoformat(timespec="seconds")  # noqa: UP017 (a pod may have Python 3.10)
-
-
 class Progress:
     def __init__(self, run_dir: Path, track: str) -> None:
-        self._path = str(run_dir / "progress.json")
+        self._path = str(run_dir / PROGRESS)
         self._writing = threading.Lock()
         self._fields: dict[str, Any] = {
             "status": "starting",

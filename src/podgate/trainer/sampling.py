@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from accelerate.utils import gather_object
-from peft import PeftModel
 from transformers import GenerationConfig, TrainerCallback, TrainerState
 
 from podgate.trainer.encoding import Encoder, Prompt
@@ -18,6 +17,7 @@ from podgate.trainer.methods import Loaded
 from podgate.trainer.problems import Problem
 from podgate.trainer.rewards import Reward, Samples
 from podgate.trainer.step_rows import in_parts
+from podgate.trainer.tree import language_model
 from podgate.trainer.turns import Unencodable
 
 # Prompts and answers that are generated together. Their cache takes far less memory than a backward pass.
@@ -95,7 +95,7 @@ class RequireRewards(TrainerCallback):
 @contextlib.contextmanager
 def generating(trainer: Any) -> Iterator[None]:
     """Each token is a heartbeat, and the model's own generation_config fills in nothing that is left unset."""
-    model = without_adapter(trainer.model)
+    model = language_model(trainer.model)
     own, model.generation_config = model.generation_config, GenerationConfig()
     try:
         with model.get_input_embeddings().register_forward_hook(lambda *_: beat(trainer)):
@@ -117,11 +117,6 @@ def report_dev_loss(trainer: Any, measure: Callable[[], float]) -> dict[str, flo
         trainer.args, trainer.state, trainer.control, metrics
     )
     return metrics
-
-
-def without_adapter(model: Any) -> Any:
-    """The transformers model inside peft's wrapper. Its layers still run the adapter."""
-    return model.get_base_model() if isinstance(model, PeftModel) else model
 
 
 def disable_dropout(model: Any) -> None:

@@ -9,7 +9,7 @@ from transformers import TrainerCallback
 from trl.trainer.sft_config import SFTConfig
 from trl.trainer.sft_trainer import SFTTrainer
 
-from podgate.trainer.encoding import IGNORED, Example
+from podgate.trainer.encoding import Example
 from podgate.trainer.methods import Loaded
 from podgate.trainer.stepping import Stepping, require_plannable
 
@@ -19,7 +19,7 @@ LOSS_TYPES = ("nll", "dft")
 
 class Trainer(Stepping, SFTTrainer):
     def weight_of(self, item: Example) -> int:
-        return sum(label != IGNORED for label in item.labels[1:])
+        return item.labelled
 
     def setting_that_needs_batches(self) -> str | None:
         return "label_smoothing_factor" if self.args.label_smoothing_factor else None

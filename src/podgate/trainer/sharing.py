@@ -120,7 +120,7 @@ def disagreement(model: Any, examples: Sequence[Example], dtype: str) -> str | N
         raise
     except (RuntimeError, ValueError, TypeError, IndexError, AssertionError):
         return "the model refuses a tree's mask"
-    scored = sum(label != IGNORED for example in examples for label in example.labels[1:])
+    scored = sum(example.labelled for example in examples)
     difference = float((plain - shared).abs().sum() / plain.abs().sum().clamp(min=scored))
     return None if difference <= TOLERANCES[dtype] else f"a batch differed by {difference:.2g} as a tree"
 

@@ -20,7 +20,7 @@ from podgate.trainer.encoding import Encoder, form_of
 from podgate.trainer.history import History
 from podgate.trainer.lifeline import Node
 from podgate.trainer.methods import Loaded, method_of
-from podgate.trainer.progress import Progress, now
+from podgate.trainer.progress import Progress
 
 READ_SPLITS = ("train", "dev")
 
@@ -50,7 +50,7 @@ def _conduct(run_dir: Path, node: Node | None, work: Callable[[Attempt, Progress
         progress.enter("loading_model")
         summary = work(attempt, progress)
         if ranks.rank() == 0:
-            ended = {"minutes": (time.monotonic() - started) / 60, "finished": now()}
+            ended = {"minutes": (time.monotonic() - started) / 60, "finished": run_folder.now()}
             write_json(str(summary_file), {**summary, **ended})
 
 

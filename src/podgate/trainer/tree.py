@@ -67,6 +67,7 @@ class Tree:
 
 
 def language_model(model: Any) -> Any:
+    """The transformers model inside peft's wrapper. Its layers still run the adapter."""
     return model.get_base_model() if isinstance(model, PeftModel) else model
 
 
