@@ -6,6 +6,7 @@ from prefect import flow
 from prefect.client.schemas.objects import State
 from pydantic import Field
 
+from podgate.agent.findings import faults
 from podgate.flows.parameters import AllowedCodes, FleetName, PodNames
 from podgate.ledger.plan import Plan
 from podgate.tasks.active import ActiveRun, Ended
@@ -42,7 +43,7 @@ def sync(
         operation = gate(run, make_plan)
         run.sections += operation.plan.sections
         run.findings += apply_sync(run, operation)
-        failed = any(finding.severity != "warning" for finding in run.findings)
+        failed = faults(run.findings)
         after = [finding for health in audit_pods(run, selected) for finding in health.findings]
         if failed or any(finding.code in MENDED and finding.severity == "error" for finding in after):
             raise Ended("failed")

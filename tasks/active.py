@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import ParamSpec, TypeVar, cast
 
 from podgate.agent import claims, jobs
-from podgate.agent.findings import Finding
+from podgate.agent.findings import Finding, faults
 from podgate.agent.work import PROGRESS, RESULT
 from podgate.errors import PodError, PodgateError
 from podgate.fleet.inventory import Pod
@@ -109,5 +109,5 @@ class ActiveRun:
         return look_at(link, next_attempt(link, stem))["state"] != "absent"
 
     def fail_on_findings(self) -> None:
-        if any(finding.severity != "warning" for finding in self.findings):
+        if faults(self.findings):
             raise Ended("failed")

@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from podgate.agent import files, tooling
 from podgate.agent.archive import deleting, planning, sending
-from podgate.agent.findings import Finding, as_text, examples
+from podgate.agent.findings import Finding, as_text, errors, examples, faults
 from podgate.archive import registered, tables
 from podgate.archive.access import Access, described, reach
 from podgate.archive.planning import Part, Request, archive_plan, in_use, refuse_changes, wish_for
@@ -53,19 +53,21 @@ def plan_archiving(run: ActiveRun, request: Request, pods: Sequence[Pod], shown:
     """A refusal on any pod stops the whole run. A pod that cannot be reached is only left out."""
     request.archives(run.lab.fleet)
     volumes = Volumes(run.lab) if request.retire else None
-    absent = [volumes.failures[pod.name] for pod in pods if volumes and pod.name in volumes.failures]
+    absent = [
+        volumes.failures[pod.name].findings[0] for pod in pods if volumes and pod.name in volumes.failures
+    ]
     present = [pod for pod in pods if not volumes or pod.name not in volumes.failures]
     planned = [pod for pod in present if not shown or pod.name in shown.inputs["inventories"]]
     futures = [take_inventory.submit(run, request, pod, present, volumes, shown) for pod in planned]
     parts = [future.result() for future in futures]
     findings = [finding for part in parts for finding in part.findings]
-    if not any(finding.severity == "error" for finding in findings):
+    if not errors(findings):
         refuse_changes(parts)
     parts = [part for part in parts if part.roots]
     for part in parts:
         findings += in_use(run.lab, volumes, part.pod, part.roots, run.id) if volumes else []
-    if any(finding.severity != "warning" for finding in findings) or (absent and not parts):
-        raise Blocked.by([finding for finding in (*findings, *absent) if finding.severity != "warning"])
+    if faults(findings) or (absent and not parts):
+        raise Blocked.by(faults([*findings, *absent]))
     if not request.retire and len([root for part in parts for root in part.roots]) != 1:
         message = f"{request.patterns[0]} must name one file or folder that exists"
         raise UsageError(
@@ -177,12 +179,8 @@ def delete_proven(run: ActiveRun, operation: Operation, receipt: Receipt, volume
     pod, stem = receipt.pod, f"{receipt.folder}/delete"
     try:
         if not run.has_begun(pod, stem):
-            users = (
-                in_use(run.lab, volumes, pod, receipt.roots, run.id)
-                if pod.name not in volumes.failures
-                else [volumes.failures[pod.name]]
-            )
-            if any(user.severity != "warning" for user in users):
+            users = in_use(run.lab, volumes, pod, receipt.roots, run.id)
+            if faults(users):
                 raise Blocked.by(users)
         with reach(run.lab, pod, _frozen_archives(operation), run.id) as access:
             job = archive_job(run, pod, access, stem, deleting.delete)

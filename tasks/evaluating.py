@@ -6,6 +6,7 @@ from typing import Any
 from podgate.agent import files, jobs, run_folder
 from podgate.agent.claims import Claim
 from podgate.agent.environment import interpreter
+from podgate.agent.findings import faults
 from podgate.agent.watchdog import Watch
 from podgate.errors import Blocked
 from podgate.fleet.health import PodHealth
@@ -165,7 +166,7 @@ def _scorer(run: ActiveRun, sitting: Sitting, pod: Pod) -> dict[str, Any] | None
     if not sitting.rules.script:
         return None
     script, findings = inspect_script(run.lab, pod, sitting.rules.script, sitting.recipe_file, [])
-    if unsound := [finding for finding in findings if finding.severity != "warning"]:
+    if unsound := faults(findings):
         raise Blocked.by(unsound)
     if sitting.candidate and script["sha256"] != (frozen := sitting.candidate.manifest["scorer"])["sha256"]:
         message = f"{script['path']} has changed since {sitting.candidate.id} was trained"

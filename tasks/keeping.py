@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from podgate.agent import seals
 from podgate.agent.archive import catalog, deleting, sending
-from podgate.agent.findings import Finding, examples
+from podgate.agent.findings import Finding, errors, examples, faults
 from podgate.archive.access import described, reach
 from podgate.archive.planning import Request, in_use, wish_for
 from podgate.archive.registered import part_of
@@ -94,13 +94,8 @@ def prune(run: ActiveRun, checkpoint: Checkpoint, archived: Place, archive: Arch
     if place is None:
         return []
     pod, roots = run.lab.fleet.pod(owner), [root["path"] for root in json.loads(text)["roots"]]
-    volumes = Volumes(run.lab)
-    users = (
-        [volumes.failures[owner]]
-        if owner in volumes.failures
-        else in_use(run.lab, volumes, pod, roots, run.id)
-    )
-    if any(user.severity != "warning" for user in users):
+    users = in_use(run.lab, Volumes(run.lab), pod, roots, run.id)
+    if faults(users):
         return users
     link, sha256 = run.lab.link(pod), hashlib.sha256(text).hexdigest()
     folder = f"{scratch_folder(run, pod)}/prune-{archived.receipt}"
@@ -132,9 +127,10 @@ def _send(run: ActiveRun, pod: Pod, path: str, to: Destination, base: str, name:
     archives, folder = {to.name: to.archive}, f"{scratch_folder(run, pod)}/keep-{name}"
     request = Request(retire=False, patterns=[path], to=to.name, base=base)
     part = inventory(run, pod, wish_for(run.lab, request, pod, [pod], None), archives, folder, None)
-    errors = [finding for finding in part.findings if finding.severity == "error"]
-    if errors or not part.roots:
-        raise PodError.by(errors) if errors else PodError("model.missing", f"{path} is gone", "", pod.name)
+    if refusals := errors(part.findings):
+        raise PodError.by(refusals)
+    if not part.roots:
+        raise PodError("model.missing", f"{path} is gone", "", pod.name)
     _refuse_public(part.summary["archives"][to.name]["public"], to.archive)
     heading = sending.Heading(
         run=name, to=to.name, proof="read", approved_by=to.approved_by, archives=described(archives)

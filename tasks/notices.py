@@ -9,7 +9,7 @@ from prefect.blocks.core import Block
 from prefect.blocks.webhook import Webhook
 from prefect.settings import get_current_settings
 
-from podgate.agent.findings import Finding, by_severity
+from podgate.agent.findings import Finding, by_severity, faults
 from podgate.fleet.lab import Lab
 from podgate.ledger.notices import Notice
 from podgate.ledger.runs import Run
@@ -40,7 +40,7 @@ def tell_of_end(lab: Lab, run: Run) -> None:
     routine = run.result.get("dry_run") or (run.kind == "recheck" and run.status == "done")
     if lab.fleet.notify and ended and not routine and run.kind not in NEVER_TOLD:
         tries = sum(map(len, lab.ledger.attempts.of_run(run.id).values()))
-        causes = [f for f in run.findings if f.severity != "warning"]
+        causes = faults(run.findings)
         subject = f"{run.id} {'finished' if run.status == 'done' else 'failed'}"
         tell(lab, f"{run.id} {run.status} {tries}", subject, [f"{subject}: {run.subject}", *lines_of(causes)])
 

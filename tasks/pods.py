@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from prefect import get_run_logger, runtime
 
 from podgate.agent.facts import Depth
+from podgate.agent.findings import faults
 from podgate.fleet.health import PodHealth, examine
 from podgate.fleet.history import record_audit
 from podgate.fleet.inventory import Pod
@@ -75,7 +76,7 @@ def merge_audits(run: ActiveRun, others: Sequence[Run]) -> None:
 def _tell_of_turn(run: ActiveRun, health: PodHealth) -> None:
     """Keyed by the audit before, so that two which see the same turn tell of it once."""
     name, before = health.pod.name, run.lab.ledger.pods.audited(health.pod.name) or {}
-    causes = [finding for finding in health.findings if finding.severity != "warning"]
+    causes = faults(health.findings)
     idle = [finding for finding in health.findings if finding.code == "pod.idle"]
     for state, findings, was in (
         ("is unhealthy", causes, not before.get("healthy", True)),

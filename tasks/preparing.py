@@ -7,7 +7,7 @@ from typing import Any
 
 from podgate.agent import jobs
 from podgate.agent.claims import Claim
-from podgate.agent.findings import Finding, demote
+from podgate.agent.findings import Finding, demote, faults
 from podgate.errors import Blocked, PodgateError
 from podgate.fleet.health import PodHealth
 from podgate.fleet.inventory import Pod
@@ -208,6 +208,6 @@ def _within_means(
     disks = [survey.health.facts.get("disk") if survey.health.facts else None for survey in surveys]
     free = sum(disk["free_bytes"] for disk in disks if disk) if all(disks) else None
     found = demote(estimates.beyond_means(inputs, expected, free), run.lab.fleet.policy.allow)
-    if any(finding.severity != "warning" for finding in found):
+    if faults(found):
         raise Blocked.by(found)
     return found

@@ -13,10 +13,10 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.states import Cancelled, Completed, Failed
 
-from podgate.agent.findings import Finding
+from podgate.agent.findings import Finding, faults
 from podgate.blocks.fleet import SAVE, FleetBlock
 from podgate.blocks.server_setup import SCHEDULED
-from podgate.errors import Blocked, PodgateError, PodLost, UsageError
+from podgate.errors import Blocked, PodgateError, PodLost, UsageError, file_error
 from podgate.fleet.inventory import config_digest
 from podgate.fleet.lab import Lab
 from podgate.ledger.runs import CLOSED, Run, Status, run_id
@@ -77,7 +77,8 @@ def _attempt(run: ActiveRun, steps: Callable[[ActiveRun], None]) -> None:
     run.save("running")
     status: Status = "done"
     try:
-        steps(run)
+        with _files_explained():
+            steps(run)
     except Ended as ended:
         status = ended.status
     except PodgateError as error:
@@ -98,6 +99,15 @@ def _attempt(run: ActiveRun, steps: Callable[[ActiveRun], None]) -> None:
     if run.sections or run.findings:
         with contextlib.suppress(httpx.HTTPError):  # The ledger has the report, also if the server is down.
             publish_report(f"{run.kind}-report", run.sections, list(dict.fromkeys(run.findings)))
+
+
+@contextlib.contextmanager
+def _files_explained() -> Iterator[None]:
+    """A full or failing disk on this machine is no fault of podgate's."""
+    try:
+        yield
+    except OSError as error:
+        raise (file_error(error) if error.strerror else error) from None
 
 
 def _tell_the_lab(run: ActiveRun) -> None:
@@ -163,7 +173,7 @@ def state_of(record: Run) -> State[Any]:
         return Completed()
     if record.status in ("rejected", "cancelled"):
         return Cancelled(name=record.status.title())
-    causes = [f"{f.code}: {f.message}" for f in record.findings if f.severity != "warning"]
+    causes = [f"{f.code}: {f.message}" for f in faults(record.findings)]
     return Failed(
         name="Blocked" if record.status == "blocked" else "Failed", message=printable("; ".join(causes[:5]))
     )

@@ -25,6 +25,11 @@ class PodgateError(Exception):
         return " ".join(f"{finding.message.rstrip('.')}. {finding.fix}".strip() for finding in self.findings)
 
 
+def file_error(error: OSError) -> PodgateError:
+    message = f"{error.strerror}: {error.filename}" if error.filename else str(error.strerror)
+    return PodgateError("file.unusable", message, "Check the path, its permissions and the free space.")
+
+
 class UsageError(PodgateError):
     """The call or the configuration is wrong."""
 

@@ -50,7 +50,7 @@ def try_case(bench, scenario, case):
     way = finish(bench, scenario, record, flow_run)
     seam, name, _, mode = case
     refused = (seam, mode) == ("pod", "error") and not name.startswith("jobs.status")
-    if seam in ("pod", "ledger") and (mode == "death" or (spent and not refused)):
+    if seam in ("pod", "ledger", "own-file") and (mode == "death" or (spent and not refused)):
         assert way in ("nothing", "attach"), f"work that may be going on was given up, and took {way}"
     return way
 

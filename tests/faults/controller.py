@@ -1,12 +1,15 @@
-"""The controller's seams: its calls to a pod, and its use of the ledger."""
+"""The controller's seams: its calls to a pod, its use of the ledger, and its own files."""
 
 import contextlib
+import errno
+import os
 import socket
 import sqlite3
 import threading
 import time
 from types import SimpleNamespace
 
+from faults.files import watch_files
 from faults.switch import callers, strike
 from sqlalchemy.exc import OperationalError
 
@@ -71,6 +74,11 @@ def install(switch, address, on_operation):
             if mode == "lost":
                 raise error
 
+    def operate(kind, do, target=None):
+        mode = meet("own-file", kind) if callers() else None
+        return strike(mode, do, OSError(errno.EIO, os.strerror(errno.EIO)))
+
+    watch_files(operate)
     Link._exchange, Database.reading = exchange_watched, reading_watched
     channels.LocalRoute.open = lambda _, arguments: ForkedChannel(address, arguments)
     # A thread for each frame is dear, and on the forked pod the process's own alarm does as well.

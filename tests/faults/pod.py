@@ -3,7 +3,6 @@
 It has the agent imported, and forks for each call, which then runs the real bootstrap.
 """
 
-import builtins
 import ctypes
 import errno
 import gc
@@ -19,6 +18,7 @@ import sys
 import time
 from pathlib import Path
 
+from faults.files import watch_files
 from faults.switch import Switch, callers, strike
 
 import podgate.agent
@@ -26,7 +26,6 @@ from podgate.agent import claims, commands, locks, supervisor, work
 from podgate.agent.archive import catalog
 from podgate.uploader.hub import HubStore
 
-CHANGES = ("fsync", "replace", "rename", "link", "symlink", "unlink", "rmdir", "mkdir", "chmod")
 REPEATED = {"work.add", "supervisor._beat"}
 # Only the first of these is counted in a call: they come with every lock, or with each file of a scratch tree.
 BULK = ("locks.", "code.preview")
@@ -46,44 +45,6 @@ def operate(kind, do, target=None):
     poll = os.getpid() if REPEATED & set(names) or own[0].startswith(BULK) else None
     mode = SWITCH.meet("file", f"{kind} in {' < '.join([*dict.fromkeys([names[0], *own[:2]])])}", poll)
     return strike(mode, do, OSError(errno.EIO, os.strerror(errno.EIO)))
-
-
-def watch_change(kind):
-    real = getattr(os, kind)
-
-    def change(*args, **kwargs):
-        if kind == "mkdir" and not kwargs and os.path.isdir(args[0]):
-            return real(*args)
-        return operate(kind, lambda: real(*args, **kwargs))
-
-    setattr(os, kind, change)
-
-
-class Written:
-    """A file whose first write is an operation."""
-
-    def __init__(self, file):
-        self._file, self._begun = file, False
-
-    def write(self, data):
-        if self._begun:
-            return self._file.write(data)
-        self._begun, path = True, os.readlink(f"/proc/self/fd/{self._file.fileno()}")
-        return operate("write", lambda: self._file.write(data), path)
-
-    def __getattr__(self, name):
-        return getattr(self._file, name)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self._file.close()
-
-
-def open_watched(file, mode="r", *args, **kwargs):
-    opened = OPEN(file, mode, *args, **kwargs)
-    return Written(opened) if set(mode) & set("wax") else opened
 
 
 def run_watched(argv, *args, real=commands.run, **kwargs):
@@ -128,9 +89,8 @@ def main():
     supervisor.perform = perform_noted
     supervisor.delegate = lambda call, _: perform_noted(call, os.getcwd())
     locks.FOLDER, claims.TICKET_SECONDS = str(FOLDER / "world/locks"), 1
-    for kind in CHANGES:
-        watch_change(kind)
-    builtins.open, commands.run = open_watched, run_watched
+    watch_files(operate)
+    commands.run = run_watched
     ctypes.CDLL(None).prctl(supervisor.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     gc.freeze()

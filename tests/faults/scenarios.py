@@ -11,6 +11,7 @@ from podgate.tracks.sitting import sitting_of
 from support.promoting import write_track
 from support.runs import commit_script
 from support.trees import write
+from support.workspace import chat
 
 ORIGINALS = {"notes.txt": b"written once", "deep/weights.bin": random.Random(0).randbytes(20_000)}
 SCRIPT = """\
@@ -105,7 +106,10 @@ class Train:
         make_venv(bench.pod / "venv")
         configure(bench, venv=str(bench.pod / "venv"))
         commit_script(bench.workspace.root, SCRIPT)
-        bench.workspace.write("recipe.yaml", {"name": "own", **self.command(bench)})
+        (bench.workspace.root / "rows.jsonl").write_text(json.dumps(chat(1)))
+        bench.workspace.write(
+            "recipe.yaml", {"name": "own", "data": {"train": "rows.jsonl"}, **self.command(bench)}
+        )
 
     def command(self, bench):
         script = {"script": "work.py", "args": ["{output}", str(bench.world / "starts")]}

@@ -9,6 +9,7 @@ pytestmark = pytest.mark.xdist_group("faults")
 FOUND = [
     ("train", ("ledger", "write in attempts.spent < attempts.see < active.see", 1, "error"), "attach"),
     ("train", ("pod", "jobs.status in jobs.look_at < jobs.run_job < active.job", 2, "error"), "nothing"),
+    ("retire-hub", ("pod", "disk.volume in volumes._marker", 3, "lost"), "attach"),
     ("promote", ("hub", "GET info", 9, "error"), "a retry"),
 ]
 

@@ -46,6 +46,11 @@ def errors(findings: Iterable[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.severity == "error"]
 
 
+def faults(findings: Iterable[Finding]) -> list[Finding]:
+    """The errors and the unknowns, since an unknown is no pass."""
+    return [finding for finding in findings if finding.severity != "warning"]
+
+
 def by_severity(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: ("error", "unknown", "warning").index(finding.severity))
 

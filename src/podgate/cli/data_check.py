@@ -4,6 +4,7 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
+from podgate.agent.findings import faults
 from podgate.cli.output import Outcome
 from podgate.data import captures, checking, reviewing, tables
 from podgate.data.settings import DataGates
@@ -56,6 +57,6 @@ def _of_report(report: checking.Report) -> Outcome:
 
 
 def _verdict(outcome: Outcome) -> Outcome:
-    outcome.exit_status = int(any(finding.severity != "warning" for finding in outcome.findings))
+    outcome.exit_status = 1 if faults(outcome.findings) else 0
     outcome.closing = ["The data does not pass." if outcome.exit_status else "The data passes."]
     return outcome

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from podgate.agent.findings import as_text
 from podgate.cli.parser import build_parser
-from podgate.errors import PodgateError, UsageError
+from podgate.errors import PodgateError, UsageError, file_error
 
 if TYPE_CHECKING:
     from podgate.cli.output import Outcome
@@ -52,6 +52,5 @@ def _explained(error: BaseException) -> PodgateError:
     if isinstance(error, KeyboardInterrupt):
         return PodgateError("interrupted", "Interrupted", "`podgate runs` shows what is still going on.")
     if isinstance(error, OSError) and error.strerror:
-        message = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
-        return PodgateError("file.unusable", message, "Check the path, its permissions and the free space.")
+        return file_error(error)
     raise error

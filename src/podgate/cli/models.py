@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from podgate.agent.findings import faults
 from podgate.cli.context import fleet_of, lab_of, ledger_of
 from podgate.cli.output import Outcome
 from podgate.errors import UsageError
@@ -26,12 +27,11 @@ def lineage(arguments: Namespace) -> Outcome:
 
     with lab_of(arguments) as lab:
         found = trace(lab, lab.ledger.checkpoints.get(arguments.model))
-    broken = any(finding.severity != "warning" for finding in found.findings)
     return Outcome(
         {"lineage": found.links, "missing": found.missing},
         found.sections,
         found.findings,
-        exit_status=int(broken),
+        exit_status=1 if faults(found.findings) else 0,
     )
 
 

@@ -129,6 +129,7 @@ def _read(path: Path, scanner: Scanner, store: Path | None) -> Split:
     with _temporary(store) as copy:
         split = Split(path, scan_file(path, scanner, copy))
         copy.flush()
+        os.fsync(copy.fileno())
         split.frozen = store / f"{files.sha256_of(copy.name)}.jsonl"
         os.replace(copy.name, split.frozen)
     return split

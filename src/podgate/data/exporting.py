@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock
 
 from podgate.agent import files
-from podgate.agent.findings import Finding, demote, examples
+from podgate.agent.findings import Finding, demote, examples, faults
 from podgate.data import checking, gates, splitting, versions
 from podgate.data.settings import DataGates
 from podgate.data.sources import Gathered, Sources
@@ -48,7 +48,7 @@ def export(
         findings.append(
             Finding("data.too_few", "error", "No row is left to export", "The counts say where they went.")
         )
-    if _block(findings):
+    if faults(findings):
         return Export(None, _account(gathered), findings)
     # One at a time for each name, since each inherits from the one before.
     with versions.staging(root, name) as draft, FileLock(versions.folder_of(root, name) / ".lock"):
@@ -76,7 +76,7 @@ def export(
         report = checking.check(paths, rules, allow, names={side: f"<{side}>" for side in paths})
         findings += [_at_sources(finding, by_side) for finding in report.findings]
         account = {**_account(gathered), "leakage": report.leakage, "splits": report.as_json()["splits"]}
-        if _block(findings):
+        if faults(findings):
             return Export(None, _account(gathered), findings)
         digests = {f"{side}_digest": split.scan.digest for side, split in report.splits.items()}
         version = versions.publish(
@@ -88,10 +88,6 @@ def export(
         split["file"] = str(version.file(side))
         del split["problems"]  # Those of the draft, which the findings give at their sources.
     return Export(version, account, findings)
-
-
-def _block(findings: list[Finding]) -> bool:
-    return any(finding.severity != "warning" for finding in findings)
 
 
 def _set_bridges_aside(gathered: Gathered) -> list[Finding]:

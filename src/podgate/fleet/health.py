@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from podgate.agent import facts, imports, rules
-from podgate.agent.findings import Finding
+from podgate.agent.findings import Finding, faults
 from podgate.agent.gpus import Gpu
 from podgate.agent.site import Site
 from podgate.errors import PodgateError
@@ -32,7 +32,7 @@ class PodHealth:
 
     @property
     def healthy(self) -> bool:
-        return all(finding.severity == "warning" for finding in self.findings)
+        return not faults(self.findings)
 
     @property
     def gpus(self) -> list[Gpu]:

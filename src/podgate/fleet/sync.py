@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from podgate.agent import files
-from podgate.agent.findings import Finding
+from podgate.agent.findings import Finding, faults
 from podgate.agent.sync import code, steps
 from podgate.errors import Blocked, PodgateError
 from podgate.fleet import sync_tables
@@ -117,7 +117,7 @@ def _fingerprint(values: dict[str, str], salt: str) -> str:
 
 def _plan_pod(lab: Lab, volumes: Volumes, pod: Pod, ref: str | None, exact: bool) -> Part:
     if pod.name in volumes.failures:
-        return Part(pod, None, [volumes.failures[pod.name]])
+        return Part(pod, None, volumes.failures[pod.name].findings)
     link = lab.link(pod)
     try:
         values = _secrets_of(lab, pod)
@@ -131,7 +131,7 @@ def _plan_pod(lab: Lab, volumes: Volumes, pod: Pod, ref: str | None, exact: bool
         )
     except PodgateError as error:
         return Part(pod, None, [dataclasses.replace(finding, pod=pod.name) for finding in error.findings])
-    return Part(pod, answer["plan"] if all(user.severity == "warning" for user in users) else None, users)
+    return Part(pod, None if faults(users) else answer["plan"], users)
 
 
 def _shared_files(pod: Pod) -> list[str] | None:

@@ -27,7 +27,7 @@ class Volumes:
 
     def __init__(self, lab: Lab, names: Sequence[str] | None = None) -> None:
         self._lab = lab
-        self.failures: dict[str, Finding] = {}
+        self.failures: dict[str, PodgateError] = {}
         self._of: dict[str, Volume] = {}
         pods = lab.fleet.select(names)
         with ThreadPoolExecutor(AT_ONCE) as pool:
@@ -50,6 +50,9 @@ class Volumes:
                     volume.silent.append(pod)
 
     def of(self, pod: Pod) -> Volume:
+        """Raises what kept the pod from answering, if it did not."""
+        if pod.name in self.failures:
+            raise self.failures[pod.name]
         return self._of[pod.name]
 
     def seen_from(self, pod: Pod, other: str, path: str) -> str | None:
@@ -93,7 +96,7 @@ class Volumes:
         try:
             marker = link.remote(disk.volume)(link.site)
         except PodgateError as error:
-            self.failures[pod.name] = dataclasses.replace(error.findings[0], pod=pod.name)
+            self.failures[pod.name] = error.by([dataclasses.replace(error.findings[0], pod=pod.name)])
             return None
         self._lab.ledger.pods.note_volume(pod.name, marker)
         return marker

@@ -25,6 +25,8 @@ def _stop_jobs(lab: Lab, run_id: str) -> None:
                 failures[pod] = PodError(
                     "job.stuck", message, "It may be stuck in a driver. Restart the pod.", pod
                 )
+        except PodError as error:
+            failures[pod] = error
         except (PodLost, UsageError) as error:
             if "run.unwatched" in lab.fleet.policy.allow:
                 lab.ledger.runs.add_note(run_id, f"Cancelled without word from {pod}.", "podgate")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from podgate.agent.findings import Finding, demote
+from podgate.agent.findings import Finding, demote, faults
 from podgate.data.checking import Report, Split
 from podgate.errors import Blocked, UsageError
 from podgate.fleet.lab import Lab
@@ -83,7 +83,7 @@ def check_recipe(lab: Lab, path: Path, overrides: Sequence[str], cwd: Path) -> C
             fix = "A command takes its settings from command.args."
             raise UsageError("config.unknown_key", f"{path}: unknown key `train.{key}`", fix)
     findings = list(dict.fromkeys(findings))
-    if any(finding.severity != "warning" for finding in findings):
+    if faults(findings):
         raise Blocked.by(findings)
     return Checked(pipeline, stages, findings)
 

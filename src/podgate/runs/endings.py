@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from podgate.agent import files, jobs, run_folder
-from podgate.agent.findings import Finding
+from podgate.agent.findings import Finding, faults
 from podgate.errors import Blocked, PodError, PodgateError, UsageError
 from podgate.fleet.jobs import how_it_ended
 from podgate.fleet.link import Link
@@ -55,7 +55,7 @@ def failure_of(status: jobs.Status, run_id: str, pod: str, resumable: bool) -> F
 
 
 def raise_for(findings: list[Finding]) -> None:
-    if failures := [finding for finding in findings if finding.severity != "warning"]:
+    if failures := faults(findings):
         raise (Blocked if failures[0].code == run_folder.NO_CUDA else PodError).by(failures)
 
 

@@ -139,7 +139,7 @@ def paths_used(lab: Lab, inputs: Inputs, run_id: str) -> dict[str, list[str]]:
         for name, setup in inputs.all_pods().items():
             used[name].add(stage_folder(setup, run_id, ""))
             models = (str(pin["name"]) for pin in (stage.base_model, stage.reward_model) if pin)
-            used[name].update(model for model in models if model.startswith("/"))
+            used[name].update(path for path in (*models, stage.resume_from or "") if path.startswith("/"))
             if stage.recipe.script:
                 used[name].add(setup.scripts[stage.recipe.script]["path"])
             if stage.recipe.command:
@@ -225,7 +225,8 @@ def _other_code(key: str, sealed: Checkpoint, inputs: Inputs) -> Iterator[Findin
     setup = next(iter(inputs.pods.values()))
     then, now = sealed.manifest, setup.environment(inputs.stages[key].recipe)
     changed = [name for name in ("libraries", "dtype") if then.get(name) != now.get(name)]
-    changed += ["commit"] if "script" in now and then["script"]["commit"] != now["script"]["commit"] else []
+    for script in ("script", "reward_script"):  # What it imports is not in the fingerprint.
+        changed += ["commit"] if now.get(script) and then[script]["commit"] != now[script]["commit"] else []
     if changed:
         message = f"{key} is skipped for {sealed.id}, which was made with other {' and '.join(changed)}"
         yield Finding("stage.reused", "warning", message, "If that matters, add --fresh.")

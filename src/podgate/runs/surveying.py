@@ -10,7 +10,7 @@ from typing import Any
 
 from podgate.agent import files
 from podgate.agent.environment import interpreter
-from podgate.agent.findings import Finding
+from podgate.agent.findings import Finding, faults
 from podgate.errors import Blocked, UsageError
 from podgate.fleet.health import PodHealth
 from podgate.fleet.inventory import Pod
@@ -53,7 +53,7 @@ def survey(
         if not stage.recipe.command and shape_of(stage.recipe) not in found.answers:
             _probe(lab, found, stage, checked.pipeline.path, bring, {} if again else stage.frozen)
     found.findings = list(dict.fromkeys(found.findings))
-    if problems := [finding for finding in found.findings if finding.severity != "warning"]:
+    if problems := faults(found.findings):
         is_recipes_fault = all(f.code == "model.unknown" or f.code.startswith("config.") for f in problems)
         raise (UsageError if is_recipes_fault else Blocked).by(problems)
     return found
@@ -114,7 +114,7 @@ def _probe(
         )
     elif stage.start:
         asked, pin = _registered_base(lab, stage.start, bring)
-    reward, is_sound = recipe.reward, all(finding.severity == "warning" for finding in found.findings)
+    reward, is_sound = recipe.reward, not faults(found.findings)
     request = {
         **asked,
         "max_length": recipe.train.max_length,

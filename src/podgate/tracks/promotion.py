@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from podgate.agent.findings import Finding
+from podgate.agent.findings import Finding, errors, faults
 from podgate.errors import Blocked
 from podgate.fleet.lab import Lab
 from podgate.ledger.checkpoints import Checkpoint
@@ -38,7 +38,7 @@ def plan_promotion(lab: Lab, candidate: Checkpoint, fetch: Callable[[Checkpoint]
     elif evaluation:
         comparison = compare(ledger, evaluation, sitting.exam, sitting.rules)
         findings += [*comparison.objections, *comparison.warnings]
-    if not (comparison and evaluation) or any(finding.severity != "warning" for finding in findings):
+    if not (comparison and evaluation) or faults(findings):
         raise Blocked.by(dict.fromkeys(findings))
     name, health = sitting.recipe.archive, health_of_model(ledger, candidate)
     notes = [f"{note.text} ({note.by})" for note in ledger.runs.notes(candidate.run_id)]
@@ -89,7 +89,7 @@ def _not_compared(
 def _artifact(lab: Lab, model: Checkpoint, fetch: Callable[[Checkpoint], None]) -> list[Finding]:
     """A changed copy blocks. A pod that does not answer blocks only if no whole copy can be had elsewhere."""
     found = list(evidence.changed_files(lab, model))
-    if changed := [finding for finding in found if finding.severity == "error"]:
+    if changed := errors(found):
         return changed
     if len(found) == len(model.held("pod")) and not next(whole_places(lab, model), None):
         if not model.held("archive"):
