@@ -50,6 +50,8 @@ def try_case(bench, scenario, case):
     way = finish(bench, scenario, record, flow_run)
     seam, name, _, mode = case
     refused = (seam, mode) == ("pod", "error") and not name.startswith("jobs.status")
+    # A sync's closing audit comes after all of its work, and fails for a pod that it cannot see.
+    refused |= scenario.flow == "sync" and name.startswith("facts.gather")
     if seam in ("pod", "ledger", "own-file") and (mode == "death" or (spent and not refused)):
         assert way in ("nothing", "attach"), f"work that may be going on was given up, and took {way}"
     return way

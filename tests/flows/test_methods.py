@@ -2,14 +2,18 @@
 
 import json
 import math
+import uuid
 
 import pytest
 
+from support import tiny_model
+from support.promoting import write_track
 from support.runs import commit_script
 from support.workspace import chat
 
 GO = ("train", "recipe.yaml", "--confirm-experiment")
 REWARD = "def short(completion_ids, **_):\n    return [sum(token % 2 for token in ids) for ids in completion_ids]\n"
+SCORE = "def asks(prompts, **_):\n    return [float('?' in chat[-1]['content']) for chat in prompts]\n"
 
 
 def write_pairs(workspace):
@@ -37,6 +41,26 @@ def test_four_methods_chain_each_from_the_last_ones_policy(served, model):
     assert ppo["metrics"]["kl"][0] == pytest.approx(0, abs=1e-4)
     assert len(grpo["metrics"]["reward"]) == 3
     assert [one["kind"] for one in served("models")["models"]] == ["adapter", "adapter", "model", "adapter"]
+
+
+@pytest.mark.slow
+def test_a_reward_model_trains_and_the_labs_own_function_scores_the_sealed_rows(served, ssh_pod, model):
+    pod = ssh_pod(f"pod-{uuid.uuid4().hex[:6]}")
+    served.configure({pod.name: pod.entry()})
+    commit_script(pod.workspace, SCORE, "score.py")
+    judge = tiny_model.judge(model, pod.workspace / "judge")
+    train = {"learning_rate": 0.003, "max_steps": 2, "batch_size": 4, "max_length": 256, "max_new_tokens": 6}
+    rules = {"metric": "score", "function": "score.py:asks", "margin": 0, "floors": {}, "max_family_drop": 1}
+    write_track(served, model, method="ppo", reward={"model": str(judge)}, train=train, promotion=rules)
+
+    trained = served(*GO, "--no-rehearsal")
+    measured = served("eval", trained["run"])
+
+    assert all(trained["metrics"]["reward"]) and len(trained["metrics"]["reward"]) == 2
+    assert [one["metrics"]["score"] for one in measured["models"].values()] == [0.5, 0.5]
+    assert measured["verdict"] == "loses"
+    commit_script(pod.workspace, SCORE.replace("?", "."), "score.py")
+    assert list(served("eval", trained["run"], expect=1).errors) == ["command.modified"]
 
 
 def test_what_a_method_cannot_use_is_refused_before_the_gate(served, model):

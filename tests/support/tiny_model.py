@@ -37,6 +37,17 @@ def tokenizer(template=TEMPLATE):
     )
 
 
+def judge(model, folder):
+    """The model with a score head, as a reward model that has a template of its own."""
+    from transformers import AutoModelForSequenceClassification
+
+    AutoModelForSequenceClassification.from_pretrained(model, num_labels=1, pad_token_id=0).save_pretrained(
+        folder
+    )
+    tokenizer("{% for m in messages %}[{{ m.content }}]{% endfor %}").save_pretrained(folder)
+    return folder
+
+
 def build(folder: Path) -> Path:
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM

@@ -47,12 +47,7 @@ def tokenizer():
 
 @pytest.fixture
 def judge(bench):
-    """A reward model whose template is not the policy's."""
-    folder = bench.folder / "judge"
-    model = AutoModelForSequenceClassification.from_pretrained(bench.model, num_labels=1, pad_token_id=0)
-    model.save_pretrained(folder)
-    tiny_model.tokenizer("{% for m in messages %}[{{ m.content }}]{% endfor %}").save_pretrained(folder)
-    return folder
+    return tiny_model.judge(bench.model, bench.folder / "judge")
 
 
 def says(content="", *calls):
