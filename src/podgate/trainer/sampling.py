@@ -14,7 +14,7 @@ from transformers import GenerationConfig, TrainerCallback, TrainerState
 
 from podgate.trainer.encoding import Encoder, Prompt
 from podgate.trainer.methods import Loaded
-from podgate.trainer.problems import Problem
+from podgate.trainer.problems import Problem, diverged
 from podgate.trainer.rewards import Reward, Samples
 from podgate.trainer.step_rows import in_parts
 from podgate.trainer.tree import language_model
@@ -95,10 +95,19 @@ class RequireRewards(TrainerCallback):
 @contextlib.contextmanager
 def generating(trainer: Any) -> Iterator[None]:
     """Each token is a heartbeat, and the model's own generation_config fills in nothing that is left unset."""
+
+    def check(module: Any, inputs: Any, logits: torch.Tensor) -> None:
+        # On CUDA, sampling from these would end in a device-side assert that names no cause.
+        if not logits.isfinite().all():
+            raise diverged(f"The model's output is not finite after step {trainer.state.global_step}.")
+
     model = language_model(trainer.model)
     own, model.generation_config = model.generation_config, GenerationConfig()
     try:
-        with model.get_input_embeddings().register_forward_hook(lambda *_: beat(trainer)):
+        with (
+            model.get_input_embeddings().register_forward_hook(lambda *_: beat(trainer)),
+            model.get_output_embeddings().register_forward_hook(check),
+        ):
             yield
     finally:
         model.generation_config = own
