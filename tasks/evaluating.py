@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from podgate.agent import files, jobs, run_folder
+from podgate.agent import command, files, jobs, run_folder
 from podgate.agent.claims import Claim
 from podgate.agent.environment import interpreter
 from podgate.agent.findings import faults
@@ -168,9 +168,12 @@ def _scorer(run: ActiveRun, sitting: Sitting, pod: Pod) -> dict[str, Any] | None
     script, findings = inspect_script(run.lab, pod, sitting.rules.script, sitting.recipe_file, [])
     if unsound := faults(findings):
         raise Blocked.by(unsound)
-    if sitting.candidate and script["sha256"] != (frozen := sitting.candidate.manifest["scorer"])["sha256"]:
-        message = f"{script['path']} has changed since {sitting.candidate.id} was trained"
-        raise Blocked("command.modified", message, f"Check out commit {frozen['commit']} for it.", pod.name)
+    if sitting.candidate:
+        frozen = sitting.candidate.manifest["scorer"]
+        if changed := {name for name, _ in command.code_of(script).items() ^ command.code_of(frozen).items()}:
+            message = f"{', '.join(sorted(changed))} changed after {sitting.candidate.id} was trained"
+            fix = f"Check out commit {frozen['commit']} for its scoring function."
+            raise Blocked("command.modified", message, fix, pod.name)
     return script
 
 

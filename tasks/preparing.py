@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from podgate.agent import jobs
+from podgate.agent import command, jobs
 from podgate.agent.claims import Claim
 from podgate.agent.findings import Finding, demote, faults
 from podgate.errors import Blocked, PodgateError
@@ -190,7 +190,7 @@ def _pods_named(run: ActiveRun, named: str | None) -> list[Pod]:
 
 def _like_the_others(found: Survey, others: list[Survey], checked: Checked) -> Survey:
     def identity(one: Survey) -> object:
-        return one.models, {name: script["sha256"] for name, script in one.setup.scripts.items()}
+        return one.models, {name: command.code_of(script) for name, script in one.setup.scripts.items()}
 
     if others and identity(found) != identity(others[0]):
         message = f"Its base model or scripts are not the same as on {others[0].setup.pod}"

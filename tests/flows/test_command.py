@@ -70,6 +70,21 @@ def test_a_script_must_be_tracked_unmodified_and_free_of_stale_paths(lab):
     assert read(Path(allowed["dir"], "run_manifest.json"))["allowed"] == ["command.untracked"]
 
 
+def test_a_change_to_what_a_script_imports_voids_the_approval_and_runs_the_stage_again(lab):
+    commit_script(lab.root, "WORD = 'old'\n", "wording.py")
+    commit_script(lab.root, "import sys, wording\nopen(sys.argv[2] + '/word', 'w').write(wording.WORD)\n")
+    lab.write("recipe.yaml", {"name": "own", "stages": [{"name": "one", **command()}]})
+    first, waiting = lab(*GO), lab("train", "recipe.yaml", "--fresh", expect=3)
+    (lab.root / "wording.py").write_text("WORD = 'newer'\n")
+
+    assert list(lab("approve", waiting["gate"]["id"], "--by", "ada", expect=1).errors) == ["gate.void"]
+    second = lab(*GO)
+
+    assert [Path(run["output"], "word").read_text() for run in (first, second)] == ["old", "newer"]
+    warned = [[f["code"] for f in run["findings"]].count("command.loose_import") for run in (first, second)]
+    assert warned == [0, 1]
+
+
 def test_an_adapter_with_no_tensors_is_not_registered(lab):
     writes = "import sys\nfor name, text in (('config.json', b'{}'), ('model.safetensors', b'\\2' + bytes(7) + b'{}')):\n"
     commit_script(lab.root, writes + "    open(sys.argv[2] + '/adapter_' + name, 'wb').write(text)\n")

@@ -47,7 +47,8 @@ def test_four_methods_chain_each_from_the_last_ones_policy(served, model):
 def test_a_reward_model_trains_and_the_labs_own_function_scores_the_sealed_rows(served, ssh_pod, model):
     pod = ssh_pod(f"pod-{uuid.uuid4().hex[:6]}")
     served.configure({pod.name: pod.entry()})
-    commit_script(pod.workspace, SCORE, "score.py")
+    commit_script(pod.workspace, SCORE, "asking.py")
+    commit_script(pod.workspace, "from asking import asks\n", "score.py")
     judge = tiny_model.judge(model, pod.workspace / "judge")
     train = {"learning_rate": 0.003, "max_steps": 2, "batch_size": 4, "max_length": 256, "max_new_tokens": 6}
     rules = {"metric": "score", "function": "score.py:asks", "margin": 0, "floors": {}, "max_family_drop": 1}
@@ -59,8 +60,8 @@ def test_a_reward_model_trains_and_the_labs_own_function_scores_the_sealed_rows(
     assert all(trained["metrics"]["reward"]) and len(trained["metrics"]["reward"]) == 2
     assert [one["metrics"]["score"] for one in measured["models"].values()] == [0.5, 0.5]
     assert measured["verdict"] == "loses"
-    commit_script(pod.workspace, SCORE.replace("?", "."), "score.py")
-    assert list(served("eval", trained["run"], expect=1).errors) == ["command.modified"]
+    commit_script(pod.workspace, SCORE.replace("?", "."), "asking.py")
+    assert served("eval", trained["run"], expect=1).errors["command.modified"].startswith("asking.py changed")
 
 
 def test_what_a_method_cannot_use_is_refused_before_the_gate(served, model):

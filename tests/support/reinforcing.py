@@ -5,6 +5,7 @@ import textwrap
 from pathlib import Path
 
 from podgate.agent.files import sha256_of
+from podgate.agent.own_modules import imported
 
 LETTERS = """
 def reward(completions, **kwargs):
@@ -16,7 +17,8 @@ def script(folder, source=LETTERS):
     path = folder / "lab" / "scoring.py"
     path.parent.mkdir(exist_ok=True)
     path.write_text(textwrap.dedent(source))
-    return {"path": str(path), "sha256": sha256_of(str(path)), "root": str(folder)}
+    code = {"sha256": sha256_of(str(path)), "imports": imported(str(path), str(folder))}
+    return {"path": str(path), "root": str(folder), **code}
 
 
 def rewarded(bench, method, source=LETTERS, **recipe):

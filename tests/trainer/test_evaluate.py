@@ -69,7 +69,7 @@ def test_preferences_and_a_scoring_function(bench):
     assert "no answers to compare with" in sit(bench, prompts)
     path = bench.folder / "score.py"
     path.write_text("def heavy(completions, weight, **_):\n    return weight\n")
-    script = {"path": str(path), "root": str(bench.folder), "sha256": sha256_of(str(path))}
+    script = {"path": str(path), "root": str(bench.folder), "sha256": sha256_of(str(path)), "imports": {}}
     assert sit(bench, prompts, function="score.py:heavy", script=script)["base"] == [
         {"score": 2},
         {"score": 5},

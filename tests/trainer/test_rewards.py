@@ -225,6 +225,14 @@ def test_a_changed_file_is_not_run(bench):
     assert bench.refusal(**planned)["code"] == "reward.changed"
 
 
+def test_a_changed_import_is_not_run(bench):
+    (bench.folder / "grading.py").write_text("def reward(prompts): return [1] * len(prompts)")
+    planned = rewarded(bench, "ppo", "from grading import reward")
+    (bench.folder / "grading.py").write_text("def reward(prompts): return [2] * len(prompts)")
+
+    assert "grading.py has changed" in bench.refusal(**planned)["error"]
+
+
 @pytest.mark.parametrize("method", ["ppo", "grpo"])
 def test_none_leaves_a_sample_out_and_nothing_but_none_fails(bench, method):
     train = {"max_steps": 1, "batch_size": 4, "max_new_tokens": 1}

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import shutil
-from typing import Any, TypedDict
+from typing import Any, Iterator, Mapping, TypedDict
 
-from podgate.agent import files, run_folder, scripts, seals
+from podgate.agent import files, own_modules, run_folder, scripts, seals
 from podgate.agent.environment import interpreter, job_environment
 from podgate.agent.findings import Finding, examples
 from podgate.agent.git import Git, is_checkout
@@ -19,6 +19,7 @@ class Script(TypedDict):
     sha256: str
     root: str  # The top of its checkout, where it is started.
     commit: str | None
+    imports: dict[str, str]  # Hashes, by path from the root.
     launcher: list[str]
 
 
@@ -46,17 +47,9 @@ def inspect(site: Site, candidates: list[str], words: list[str]) -> Inspected:
     folder, name = os.path.split(path)
     git = Git(folder, job_environment(site), site["policy"]["probe_seconds"]) if is_checkout(folder) else None
     commit = git.commit("HEAD") if git else None
-    found = []
-    # Hashes are compared, since `git status` believes times and --assume-unchanged.
-    committed = git.attempt("rev-parse", "--verify", "--quiet", f"HEAD:./{name}").out.strip() if git else ""
-    if not git or not committed:
-        found.append(
-            Finding("command.untracked", "error", f"{path} is not in git", "Commit it to the project.")
-        )
-    elif git("hash-object", "--", name) != committed:
-        found.append(
-            Finding("command.modified", "error", f"{path} differs from its commit", "Commit the change.")
-        )
+    root = git("rev-parse", "--show-toplevel") if git and commit else folder
+    imported = own_modules.imported(path, root) if _is_python(path) else {}
+    found = list(_unlike_git(git, path, [os.path.join(root, module) for module in imported]))
     stale = [f"{name}:{found['line']}: {found['text']}" for found in scripts.mentions([path], site)]
     stale += [f"the recipe: {found['text']}" for found in scripts.mentions_in("", words, site)]
     if stale:
@@ -67,11 +60,17 @@ def inspect(site: Site, candidates: list[str], words: list[str]) -> Inspected:
     script = Script(
         path=path,
         sha256=files.sha256_of(path),
-        root=git("rev-parse", "--show-toplevel") if git and commit else folder,
+        root=root,
         commit=commit,
+        imports=imported,
         launcher=_launcher(path, site),
     )
     return Inspected(script=script, findings=[finding.as_json() for finding in found])
+
+
+def code_of(script: Mapping[str, Any]) -> dict[str, str]:
+    """The hashes of a script and of what it imports, by names that are the same on every pod."""
+    return {os.path.relpath(script["path"], script["root"]): script["sha256"], **script["imports"]}
 
 
 def is_taken(path: str) -> bool:
@@ -102,9 +101,36 @@ def conclude(folder: str, command: Command, log: str, seconds: float) -> None:
     files.write_json(os.path.join(folder, run_folder.SUMMARY), summary)
 
 
+def _unlike_git(git: Git | None, path: str, modules: list[str]) -> Iterator[Finding]:
+    """Hashes are compared, since `git status` believes times and --assume-unchanged."""
+    name = os.path.basename(path)
+    committed = git.attempt("rev-parse", "--verify", "--quiet", f"HEAD:./{name}").out.strip() if git else ""
+    if not git or not committed:
+        yield Finding("command.untracked", "error", f"{path} is not in git", "Commit it to the project.")
+        return
+    own, *hashes = git("hash-object", "--", name, *modules).split()
+    if own != committed:
+        yield Finding("command.modified", "error", f"{path} differs from its commit", "Commit the change.")
+    # These only warn, since a generated or ignored module is common.
+    held = git("ls-tree", "-r", "--full-tree", "HEAD") if modules else ""
+    if loose := [module for module, blob in zip(modules, hashes) if blob not in held]:
+        message = examples(f"{name} imports code that the checkout's commit does not hold", loose)
+        yield Finding(
+            "command.loose_import", "warning", message, "Commit it, so that the run can be repeated."
+        )
+
+
 def _launcher(path: str, site: Site) -> list[str]:
     """Python is always the canonical venv's, whatever the script's first line names."""
-    first = (files.read_text(path, 200) or "").partition("\n")[0]
-    if path.endswith(".py") or (first.startswith("#!") and "python" in first):
+    if _is_python(path):
         return [interpreter(site["venv"])]
-    return [] if first.startswith("#!") and os.access(path, os.X_OK) else ["bash"]
+    return [] if _shebang(path) and os.access(path, os.X_OK) else ["bash"]
+
+
+def _is_python(path: str) -> bool:
+    return path.endswith(".py") or "python" in _shebang(path)
+
+
+def _shebang(path: str) -> str:
+    first = (files.read_text(path, 200) or "").partition("\n")[0]
+    return first if first.startswith("#!") else ""

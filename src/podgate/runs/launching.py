@@ -109,7 +109,7 @@ def _preflight(lab: Lab, launch: Launch, script: command.Command | None) -> None
     if recipe.script:
         approved = launch.setup.scripts[recipe.script]
         if link.remote(command.inspect, 120)(link.site, [approved["path"]], [])["script"] != approved:
-            message = f"{approved['path']}, or the commit of its checkout, has changed since the approval"
+            message = f"{approved['path']}, what it imports, or its commit has changed since the approval"
             raise Blocked(
                 "command.modified", message, "Start a new run. It skips the sealed stages.", link.pod.name
             )

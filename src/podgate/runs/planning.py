@@ -159,7 +159,7 @@ def _stage_plan(stage: CheckedStage, survey: Survey, earlier: StagePlan | None) 
         recipe.model_dump(include=DECISIVE - ({"adapter", "train"} if recipe.command else set())),
         {name: path.stem for name, path in stage.frozen.items()},
         [pin and (pin["revision"] or pin["digest"] or pin["name"]) for pin in (model, judge)],
-        recipe.script and [survey.setup.scripts[recipe.script]["sha256"], _values_used(stage)],
+        recipe.script and [command.code_of(survey.setup.scripts[recipe.script]), _values_used(stage)],
         earlier.fingerprint if earlier else start,
     ]
     return StagePlan(
@@ -225,7 +225,7 @@ def _other_code(key: str, sealed: Checkpoint, inputs: Inputs) -> Iterator[Findin
     setup = next(iter(inputs.pods.values()))
     then, now = sealed.manifest, setup.environment(inputs.stages[key].recipe)
     changed = [name for name in ("libraries", "dtype") if then.get(name) != now.get(name)]
-    for script in ("script", "reward_script"):  # What it imports is not in the fingerprint.
+    for script in ("script", "reward_script"):  # What it starts or reads is not in the fingerprint.
         changed += ["commit"] if now.get(script) and then[script]["commit"] != now[script]["commit"] else []
     if changed:
         message = f"{key} is skipped for {sealed.id}, which was made with other {' and '.join(changed)}"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from podgate.agent import command, files
-from podgate.agent.findings import Finding, demote, from_json
+from podgate.agent.findings import Finding, demote, faults, from_json
 from podgate.errors import Blocked
 from podgate.fleet.inventory import Pod
 from podgate.fleet.lab import Lab
@@ -22,7 +22,7 @@ def inspect_script(
     script = inspected["script"]
     if script is None:
         raise Blocked.by(problems)
-    if not problems and ours.is_file() and files.sha256_of(str(ours)) != script["sha256"]:
+    if not faults(problems) and ours.is_file() and files.sha256_of(str(ours)) != script["sha256"]:
         message = f"{script['path']} is not the same as {ours}, beside the recipe"
         problems.append(
             Finding("command.differs", "error", message, "Push it, and run `podgate sync`.", pod.name)

@@ -120,13 +120,9 @@ def _as_python(value: Any) -> Any:
 
 def _imported(script: dict[str, Any], name: str) -> Any:
     path = Path(script["path"])
-    source = path.read_bytes() if path.is_file() else None
-    if source is None or hashlib.sha256(source).hexdigest() != script["sha256"]:
-        raise Problem(
-            "reward.changed",
-            f"{path} has changed or gone since the run was planned.",
-            "Restore it, or start a new run.",
-        )
+    source = _unchanged(path, script["sha256"])
+    for module, sha256 in script["imports"].items():
+        _unchanged(Path(script["root"], module), sha256)
     try:
         function = getattr(_executed(source, path, script["root"]), name, None)
     except (Exception, SystemExit) as error:
@@ -140,6 +136,17 @@ def _imported(script: dict[str, Any], name: str) -> Any:
     if not callable(function):
         raise Problem("reward.unknown", f"{path} has no function `{name}`.", "Correct `reward.function`.")
     return function
+
+
+def _unchanged(path: Path, sha256: str) -> bytes:
+    source = path.read_bytes() if path.is_file() else None
+    if source is None or hashlib.sha256(source).hexdigest() != sha256:
+        raise Problem(
+            "reward.changed",
+            f"{path} has changed or gone since the run was planned.",
+            "Restore it, or start a new run.",
+        )
+    return source
 
 
 def _executed(source: bytes, path: Path, root: str) -> types.ModuleType:
