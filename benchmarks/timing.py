@@ -19,6 +19,7 @@ def workspace() -> Iterator[Path]:
     """Its server and practice pods are stopped at the end."""
     for name in [name for name in os.environ if name.startswith(("PREFECT_", "PODGATE_"))]:
         del os.environ[name]
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each round would compile podgate and pyinfra again.
     with tempfile.TemporaryDirectory() as scratch:
         try:
             yield Path(scratch)

@@ -22,6 +22,7 @@ def pytest_configure():
         f for f in folders if not os.path.exists(os.path.join(f, "..", "pyvenv.cfg"))
     )
     os.environ.pop("VIRTUAL_ENV", None)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every command would compile podgate again.
     os.environ.update(
         DO_NOT_TRACK="1",
         HF_HUB_DISABLE_TELEMETRY="1",
