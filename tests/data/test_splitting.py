@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from podgate.data import shapes
-from podgate.data.splitting import Row, split
+from podgate.data.sides import Row
+from podgate.data.splitting import split
 from podgate.errors import Blocked
 from support.data import row, words
 

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from podgate.data import shapes
-from podgate.data.splitting import Row, split
+from podgate.data.sides import Row
+from podgate.data.splitting import split
 from support.data import row, words
 from support.seeded import seeded
 

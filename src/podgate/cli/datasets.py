@@ -12,7 +12,7 @@ from podgate.cli.context import allowed, fleet_of, ledger_of
 from podgate.cli.gated import run_flow
 from podgate.cli.output import Outcome
 from podgate.data import tables, versions
-from podgate.data.splitting import SIDES
+from podgate.data.sides import SIDES
 from podgate.errors import PodgateError, UsageError
 from podgate.report.document import Section, facts
 from podgate.workspace.config import NAME

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 FLOW_THREAD = "podgate flow"
 # At the usual 700, a quarter of the time that imports take goes to looking for garbage.
-GC_THRESHOLD = 200_000
+GC_THRESHOLD = 400_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:

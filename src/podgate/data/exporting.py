@@ -14,8 +14,8 @@ from podgate.agent import files
 from podgate.agent.findings import Finding, demote, examples, faults
 from podgate.data import checking, gates, splitting, versions
 from podgate.data.settings import DataGates
+from podgate.data.sides import SIDES, Row
 from podgate.data.sources import Gathered, Sources
-from podgate.data.splitting import SIDES, Row
 from podgate.data.versions import Version
 from podgate.errors import Blocked
 from podgate.ledger.ledger import Ledger

@@ -11,7 +11,7 @@ from podgate.data import captures, rollouts, sensitive, shapes, tools
 from podgate.data.reading import rows_of
 from podgate.data.records import BadRow, NotARow, Record, canonical
 from podgate.data.scanning import Tally
-from podgate.data.splitting import Row, Side
+from podgate.data.sides import Row, Side
 from podgate.errors import UsageError
 
 KINDS = {"sft": ("chat", "text"), "dpo": ("preference",), "ppo": ("reward", "prompt")}

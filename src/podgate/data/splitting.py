@@ -5,34 +5,16 @@ by one: first those that the last version placed, then those with an explicit sp
 that would join two sides is kept out, so no group ever has two.
 """
 
-import hashlib
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 from podgate.agent.findings import Finding
-from podgate.data.prompts import Prompt, prompt_of
-from podgate.data.records import Record, canonical
+from podgate.data.sides import Row, Side
 from podgate.data.similarity import Index
 from podgate.errors import Blocked
 
-Side = Literal["train", "dev", "eval"]
-SIDES: tuple[Side, ...] = ("train", "dev", "eval")
 DEV_SHARE = 0.05
 LARGE_SHARE = 0.2
-
-
-@dataclass(eq=False)
-class Row:
-    record: Record
-    place: str
-    explicit: Side | None = None
-    inherited: Side | None = None
-    side: Side | None = None  # The result. None for a row that bridges two sides.
-
-    def __post_init__(self) -> None:
-        self.prompt: Prompt = prompt_of(self.record)
-        self.identity = hashlib.sha256(canonical([self.record.content(), self.record.group])).digest()
 
 
 @dataclass(eq=False)

@@ -15,7 +15,7 @@ from podgate.agent import files
 from podgate.data import shapes
 from podgate.data.reading import rows_of
 from podgate.data.records import canonical
-from podgate.data.splitting import SIDES, Row
+from podgate.data.sides import SIDES, Row
 from podgate.errors import PodgateError, UsageError
 from podgate.ledger.ledger import Ledger
 from podgate.workspace.documents import suggestion

@@ -8,7 +8,8 @@ from pathlib import Path
 from podgate.agent import files
 from podgate.data import shapes
 from podgate.data.records import canonical
-from podgate.data.splitting import Groups, Row
+from podgate.data.sides import Row
+from podgate.data.splitting import Groups
 from podgate.errors import Blocked
 
 NO_FAMILY = "(none)"
