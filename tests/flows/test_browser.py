@@ -2,7 +2,7 @@ import uuid
 
 import pytest
 
-from support.browser import signed_in
+from support.browser import press, signed_in
 from support.promoting import webhook, write_track
 from support.workspace import until
 
@@ -18,9 +18,7 @@ def press_run(page, server, flow, fleet, **fields):
             page.get_by_role("switch", name=label).click()
         else:
             page.get_by_role("textbox", name=label).first.fill(value)
-    with page.expect_response("**/create_flow_run") as created:
-        page.get_by_role("button", name="Submit").click()
-    return created.value.json()["id"]
+    return press(page.get_by_role("button", name="Submit"), "**/create_flow_run")["id"]
 
 
 def approve(page, server, flow_run, shows):
@@ -31,14 +29,13 @@ def approve(page, server, flow_run, shows):
     form = page.get_by_role("dialog", name="Resume Flow Run")
     form.get_by_role("cell", name=shows).first.wait_for()
 
-    with page.expect_response("**/resume") as empty:
-        form.get_by_role("button", name="Resume").click()
-    assert empty.value.json()["status"] == "REJECT"
+    resume = form.get_by_role("button", name="Resume")
+    assert press(resume, "**/resume")["status"] == "REJECT"
 
     form.get_by_role("button", name="Select Decision").click()
     page.get_by_role("option", name="approve").click()
     form.get_by_role("textbox", name="Your name").fill("ada")
-    form.get_by_role("button", name="Resume").click()
+    assert press(resume, "**/resume")["status"] == "ACCEPT"
     form.wait_for(state="detached")
     assert server.at_rest(flow_run) == "Completed"
     return server.flow_run(flow_run)["name"]

@@ -14,7 +14,7 @@ def checkout(site: Site, facts: Facts) -> Iterator[Finding]:
     found, upstream = facts.get("checkout"), facts.get("upstream")
     if "checkout" in facts and found is None:
         message = f"The project {site['project']} is not a git checkout"
-        yield Finding("git.missing", "warning", message, f"Set `repo:` in podgate.yaml, and run {sync}.")
+        yield Finding("git.missing", "warning", message, f"{sync} clones the `repo:` of podgate.yaml.")
     if found and found["changed"]:
         yield uncommitted(found["changed"], "warning")
     if found and found["branch"] is None:
