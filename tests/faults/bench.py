@@ -1,6 +1,7 @@
 """A lab that can be put back as it was: a ledger, a local pod and a Hub, and flows that run in a fork."""
 
 import contextlib
+import importlib
 import io
 import json
 import os
@@ -55,6 +56,7 @@ class Bench(contextlib.ExitStack):
         self.hub.RequestHandlerClass, self.hub.bench = FailingHandler, self
         self._start_pod()
         engine.load()
+        importlib.import_module("scipy.stats")  # Or each promotion would, which takes longer than the rest.
         bundle()
         return self
 
