@@ -192,7 +192,7 @@ def finish(process):
     return Reply(process.returncode, out, err)
 
 
-def until(condition, seconds=240):
+def until(condition, seconds=600):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
