@@ -19,6 +19,7 @@ def approve(lab, waiting, *more, expect=0):
     return lab("approve", waiting["gate"]["id"], "--by", "ada", *more, expect=expect)
 
 
+@pytest.mark.slow
 def test_retire_to_the_hub_and_restore_elsewhere_from_the_archive_alone(
     served, ssh_pod, hub, server, tmp_path
 ):
@@ -107,6 +108,7 @@ def test_a_failed_proof_deletes_nothing_on_that_pod_and_a_late_file_stays(served
     assert list(fingerprints(good.workspace / "old")) == ["b", "b/late"]
 
 
+@pytest.mark.slow
 def test_a_shared_volume_is_planned_once_and_what_is_in_use_is_refused(served, ssh_pod):
     first, second = ssh_pod("first"), ssh_pod("second")
     old = write(first.workspace / "old", {"a": "1"})

@@ -102,6 +102,7 @@ def test_a_dry_run_measures_and_leaves_no_record(served, model):
     assert not (served.root / "mirror").exists()
 
 
+@pytest.mark.slow
 def test_trainer_venv_serves_a_pod_whose_canonical_venv_is_too_old(served, ssh_pod, model):
     pod = ssh_pod("old-venv")
     (packages,) = pod.venv.glob("lib/*/site-packages")
