@@ -14,7 +14,7 @@ from podgate.agent import files
 from podgate.agent.findings import Finding, demote, examples, faults
 from podgate.data import checking, gates, splitting, versions
 from podgate.data.settings import DataGates
-from podgate.data.sides import SIDES, Row
+from podgate.data.sides import SIDES, Row, Side
 from podgate.data.sources import Gathered, Sources
 from podgate.data.versions import Version
 from podgate.errors import Blocked
@@ -106,7 +106,7 @@ def _set_bridges_aside(gathered: Gathered) -> list[Finding]:
     ]
 
 
-def _at_sources(finding: Finding, by_side: dict[splitting.Side, list[Row]]) -> Finding:
+def _at_sources(finding: Finding, by_side: dict[Side, list[Row]]) -> Finding:
     """The checks saw the draft's lines, and the user must be told their own."""
 
     def place(match: re.Match[str]) -> str:
@@ -150,7 +150,7 @@ def _sidecar(
     draft: Version,
     sources: Sources,
     gathered: Gathered,
-    by_side: dict[splitting.Side, list[Row]],
+    by_side: dict[Side, list[Row]],
     findings: list[Finding],
 ) -> dict[str, Any]:
     account = _account(gathered)
