@@ -41,6 +41,11 @@ class ActiveRun:
     def report(self, doing: str | Progress) -> None:
         self.lab.ledger.runs.report(self.id, Progress(doing=doing) if isinstance(doing, str) else doing)
 
+    def report_unless_cancelled(self, doing: str | Progress) -> None:
+        """For a wait that no job of the run's own ends."""
+        self.stop_if_cancelled()
+        self.report(doing)
+
     def save(self, status: Status) -> None:
         report = [section.model_dump() for section in self.sections]
         self.lab.ledger.runs.update(self.id, status, self.findings, {**self.result, "report": report})

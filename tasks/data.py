@@ -25,7 +25,9 @@ def check_rows(run: ActiveRun, data: Data, rules: DataGates, freeze: bool) -> Re
 @step("check the tokens")
 def check_tokens(run: ActiveRun, report: Report, model: str, pod: str | None, max_length: int) -> None:
     run.report("checking the tokens")
-    found, findings = tokens.check_tokens(run.lab, pod, report, model, max_length)
+    found, findings = tokens.check_tokens(
+        run.lab, pod, report, model, max_length, run.report_unless_cancelled
+    )
     run.result.update(found)
     run.sections += tokens.sample_section(found.get("sample"))
     run.findings += findings

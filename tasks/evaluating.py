@@ -12,6 +12,7 @@ from podgate.errors import Blocked
 from podgate.fleet.health import PodHealth
 from podgate.fleet.inventory import Pod
 from podgate.fleet.jobs import Job
+from podgate.fleet.managed import trainer_venv
 from podgate.ledger.checkpoints import Checkpoint
 from podgate.ledger.evaluations import Evaluation
 from podgate.recipes.recipe import Recipe, Resources
@@ -19,7 +20,7 @@ from podgate.report.document import Section
 from podgate.runs import endings, launching, placement
 from podgate.runs.ancestry import weights_of
 from podgate.runs.metrics import needless
-from podgate.runs.probe import bundle_path, send_bundle, send_data, trainer_bundle
+from podgate.runs.probe import bundle_path, extras_for, send_bundle, send_data, trainer_bundle
 from podgate.runs.scripts import inspect_script
 from podgate.runs.surveying import model_name
 from podgate.tasks.active import ActiveRun
@@ -53,7 +54,10 @@ def evaluate(run: ActiveRun, sitting: Sitting, named_pod: str | None) -> Evaluat
         role = f": the {list(request['subjects'])[int(progress.done)]}" if progress.total else ""
         run.report(progress.doing + role)
 
-    status = run.job(pod, _job(run, sitting, pod, folder, gpus), (endings.PROGRESS, endings.SUMMARY), watch)
+    is_quantized = any(subject["quantized"] for subject in request["subjects"].values())
+    extras = extras_for([sitting.recipe]) | ({"bitsandbytes"} if is_quantized else set())
+    job = _job(run, sitting, pod, folder, gpus, trainer_venv(link, extras, run.report_unless_cancelled)[0])
+    status = run.job(pod, job, (endings.PROGRESS, endings.SUMMARY), watch)
     measured = link.remote(files.read_json, 600)(f"{folder}/{run_folder.MEASURED}")
     if measured is None and (failure := endings.failure_of(status, run.id, pod.name, resumable=False)):
         message = failure.message.replace("Training", "The evaluation", 1)
@@ -71,7 +75,7 @@ def evaluate(run: ActiveRun, sitting: Sitting, named_pod: str | None) -> Evaluat
             candidate=sitting.candidate and sitting.candidate.id,
             incumbent=request["subjects"].get("incumbent", {}).get("name"),
             base_model=sitting.base_model,
-            conditions={**conditions, "bundle": trainer_bundle().sha256},
+            conditions={**conditions, "bundle": trainer_bundle().sha256, "scorer": measured.get("scorer")},
             subjects=measured["subjects"],
         )
     )
@@ -139,7 +143,10 @@ def _request(run: ActiveRun, sitting: Sitting, pod: Pod, gpus: int) -> dict[str,
         "function": sitting.rules.function,
         "script": _scorer(run, sitting, pod),
         "max_new_tokens": sitting.recipe.train.max_new_tokens,
-        "subjects": {role: _subject(run, model, pod) for role, model in models.items()},
+        "subjects": {
+            role: {**_subject(run, model, pod), "chat": sitting.chat_of(model)}
+            for role, model in models.items()
+        },
     }
 
 
@@ -177,8 +184,8 @@ def _scorer(run: ActiveRun, sitting: Sitting, pod: Pod) -> dict[str, Any] | None
     return script
 
 
-def _job(run: ActiveRun, sitting: Sitting, pod: Pod, folder: str, gpus: int) -> Job:
-    venv, limits = pod.trainer_venv or pod.venv, sitting.recipe.limits
+def _job(run: ActiveRun, sitting: Sitting, pod: Pod, folder: str, gpus: int, venv: str) -> Job:
+    limits = sitting.recipe.limits
     send_bundle(run.lab, run.lab.link(pod))
     argv = [interpreter(venv), "-I", "-u", bundle_path(pod, trainer_bundle().sha256), "evaluate", folder]
     claim = Claim(gpus=gpus, owner=run.id, since=run.lab.ledger.runs.get(run.id).created_at)

@@ -3,19 +3,15 @@
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from podgate.agent import command, jobs
-from podgate.agent.claims import Claim
+from podgate.agent import command
 from podgate.agent.findings import Finding, demote, faults
 from podgate.errors import Blocked, PodgateError
 from podgate.fleet.health import PodHealth
 from podgate.fleet.inventory import Pod
-from podgate.ledger.checkpoints import Checkpoint
 from podgate.ledger.plan import Plan
 from podgate.report.document import Section
-from podgate.runs import checking, endings, estimates, launching, nodes, placement, planning
-from podgate.runs.ancestry import weights_of
+from podgate.runs import checking, estimates, placement, planning
 from podgate.runs.checking import Checked
 from podgate.runs.manifest import Inputs, shape_of
 from podgate.runs.plan_tables import plan_sections, substitutions
@@ -23,6 +19,7 @@ from podgate.runs.surveying import Survey, survey
 from podgate.tasks.active import ActiveRun
 from podgate.tasks.keeping import bring, require_private
 from podgate.tasks.pods import examine_pods
+from podgate.tasks.rehearsing import rehearse
 from podgate.tasks.step import step
 from podgate.workspace.folder import resolve
 
@@ -42,7 +39,7 @@ def plan_training(run: ActiveRun, request: Request, shown: Plan | None) -> Plan:
     lab, approved = run.lab, Inputs(**shown.inputs) if shown else None
     checked = check_recipe(run, request)
     surveys, passed_over = _choose_pods(run, checked, request.pod, approved)
-    inputs = planning.inputs_of(lab, checked, surveys)
+    inputs = planning.inputs_of(lab, checked, surveys, approved)
     findings = [*checked.findings, *passed_over, *substitutions(inputs)]
     findings += [f for s in surveys for f in (*s.health.findings, *s.findings) if f.code != "pod.idle"]
     if checked.pipeline.reuses and not request.fresh:
@@ -92,44 +89,14 @@ def check_recipe(run: ActiveRun, request: Request) -> Checked:
 @step("check venv and model on {health.pod.name}")
 def survey_pod(run: ActiveRun, checked: Checked, health: PodHealth, again: bool = False) -> Survey:
     run.report(f"checking the venv and the model on {health.pod.name}")
-    return survey(run.lab, checked, health, lambda model: bring(run, model, health.pod), again)
-
-
-@step("rehearse {key}")
-def rehearse(run: ActiveRun, inputs: Inputs, key: str, start: Checkpoint | None) -> dict[str, Any]:
-    """In a folder of its own. A later stage is rehearsed on its cell's first weights, which have its size."""
-    lab, stage, setups = run.lab, inputs.stages[key], list(inputs.pods.values())
-    since = lab.ledger.runs.get(run.id).created_at
-    claim = Claim(gpus=setups[0].gpus_for(stage.recipe), owner=f"{run.id} (rehearsal)", since=since)
-
-    def waiting(why: str) -> None:
-        run.stop_if_cancelled()
-        run.report(f"queued to rehearse: {why}")
-
-    def watch(status: jobs.Status) -> None:
-        run.report(f"rehearsing: {endings.progress_of(status).doing}")
-
-    name = f"/rehearsals/{run.id}/{stage.fingerprint[:12]}"
-    begun = [
-        inputs.pods[pod]
-        for pod, folder in lab.ledger.runs.jobs(run.id)
-        if name in folder and pod in inputs.pods
-    ]
-    setup = begun[0] if begun else placement.wait_for_room(lab, setups, claim, waiting)
-    pod, model = launching.pod_of(lab, setup), weights_of(lab.ledger, start)[0]
-    manifest = {"format": 1, "run": run.id, "track": inputs.track, "bundle": inputs.bundle, "git": None}
-    manifest.update({**stage.model_dump(), **setup.environment(stage.recipe), "sharing": None})
-
-    def points(on: Pod) -> dict[str, str | None]:
-        return {"model": bring(run, model, on) if model else None}
-
-    launch = launching.Launch(stage, setup, manifest, pod.own(name[1:]), 1, claim, points, rehearsal=True)
-    status = run.job(pod, nodes.prepare(lab, launch), (endings.PROGRESS, endings.SUMMARY), watch)
-    status = nodes.conclude(lab, launch, status)
-    if failure := endings.failure_of(status, run.id, pod.name, resumable=False):
-        message = failure.message.replace("Training", "The rehearsal", 1)
-        raise Blocked.by(checking.for_stage(key, [dataclasses.replace(failure, message=message)]))
-    return dict(status["files"][endings.SUMMARY]["rehearsal"])
+    return survey(
+        run.lab,
+        checked,
+        health,
+        lambda model: bring(run, model, health.pod),
+        run.report_unless_cancelled,
+        again,
+    )
 
 
 def _choose_pods(

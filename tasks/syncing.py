@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from podgate.agent.findings import Finding
-from podgate.agent.sync import steps
+from podgate.agent.sync import secrets, steps
 from podgate.errors import Blocked, PodError
 from podgate.fleet import sync
 from podgate.fleet.inventory import Pod
+from podgate.fleet.managed import trainer_venv
 from podgate.fleet.preflight import install_preflight
 from podgate.fleet.volumes import Volumes
 from podgate.ledger.gates import Operation
@@ -54,6 +55,16 @@ def apply_pod(run: ActiveRun, operation: Operation, name: str, turn: threading.S
                 )
             if left:
                 run.sections.append(Section(lines=[f"{name}: the old venv is kept at {left}."]))
+        link = run.lab.link(pod)
+        if values and link.remote(secrets.is_open)(link.site):
+            message = "The volume ignores file modes, so whoever can reach it can read the secrets in .env"
+            fix = "Share the volume with nobody else, or set the secrets as the pod's variables at the provider."
+            run.findings.append(Finding("env.exposed", "warning", message, fix, name))
+        venv, built = trainer_venv(link, tell=run.report_unless_cancelled)
+        if built:
+            run.sections.append(
+                Section(lines=[f"{name}: the trainer's venv is {venv}, with {built['pins'][0]}."])
+            )
         install_preflight(run.lab, pod)
     except (PodError, Blocked) as error:
         return error.findings

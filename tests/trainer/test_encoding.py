@@ -3,7 +3,7 @@ from itertools import groupby
 import pytest
 
 from podgate.trainer.encoding import IGNORED, Encoder
-from podgate.trainer.turns import Unencodable
+from podgate.trainer.template import Unencodable
 from support import tiny_model
 
 END = "<|im_end|>"
@@ -91,7 +91,7 @@ def test_tool_calls_train_and_their_results_do_not(call):
 def test_a_template_may_insist_that_results_follow_calls():
     template = turns(
         "{% if m.role == 'tool' and not loop.previtem.tool_calls %}{{ raise_exception('no') }}{% endif %}"
-        "{{ m.tool_calls[0].function.name if m.tool_calls else m.content }}<|im_end|>"
+        "{{ m.tool_calls[0].function.values() | join if m.tool_calls else m.content }}<|im_end|>"
     )
     chat = [
         say("user", "sum"),
@@ -99,7 +99,7 @@ def test_a_template_may_insist_that_results_follow_calls():
         say("tool", "1"),
         say("assistant", "1"),
     ]
-    assert trained(template, chat) == [f"add{END}", f"1{END}"]
+    assert trained(template, chat) == [f"add{{'a': 1}}{END}", f"1{END}"]
 
 
 @pytest.mark.parametrize(

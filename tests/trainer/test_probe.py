@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from podgate.trainer import base_model, libraries
+from podgate.trainer import libraries, model_files
 
 
 def chat(answer="ok", **more):
@@ -97,7 +97,7 @@ def test_a_hub_that_never_answers_is_given_up_on(bench, cached, monkeypatch):
             "huggingface_hub.constants.ENDPOINT", f"http://127.0.0.1:{silent.getsockname()[1]}"
         )
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(base_model, "HUB_TIMEOUT_SECONDS", 0.1)
+        monkeypatch.setattr(model_files, "HUB_TIMEOUT_SECONDS", 0.1)
         assert ask(bench, base_model="lab/tiny")["problems"] == []
         assert "Timeout" in only_problem(ask(bench, base_model="lab/absent"), "model.unknown")
 
@@ -132,17 +132,17 @@ def test_a_missing_end_token_and_a_doubled_start_token(bench):
     only_problem(ask(bench, [chat()]), "data.double_start")
 
 
-@pytest.mark.parametrize("found", ["2.13.0+cu128", "2.13.0a0+git12ab", "2.14.0rc1", "2.100.0.dev20270101"])
+@pytest.mark.parametrize("found", ["2.8.0+cu128", "2.13.0a0+git12ab", "2.14.0rc1", "2.100.0.dev20270101"])
 def test_local_builds_and_previews_are_supported(found):
     assert libraries.unfit({"torch": found}) == []
 
 
-@pytest.mark.parametrize("found", ["2.9.1+cu128", "3.0.0.dev0", "unknown"])
+@pytest.mark.parametrize("found", ["2.7.1+cu128", "3.0.0.dev0", "unknown"])
 def test_other_versions_are_refused_before_they_are_imported(bench, monkeypatch, found):
     monkeypatch.setattr(libraries, "installed", lambda: {"torch": found})
     monkeypatch.setitem(sys.modules, "torch", None)
     text = only_problem(ask(bench), "lib.unsupported")
-    assert f"torch {found} (supported: >=2.13,<3)" in text
+    assert f"torch {found} (supported: >=2.8,<3)" in text
     assert "trainer_venv:" in text
 
 

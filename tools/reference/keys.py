@@ -5,7 +5,7 @@ import types
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from pydantic import BaseModel
+from pydantic import BaseModel, JsonValue
 from pydantic.fields import FieldInfo
 from tables import table
 
@@ -58,6 +58,8 @@ def _model_in(annotation: Any) -> type[BaseModel] | None:
 
 def _type(annotation: Any) -> str:
     origin, inner = get_origin(annotation), get_args(annotation)
+    if annotation is JsonValue:
+        return PLAIN[Any]
     if origin is Annotated:
         return _type(inner[0])
     if origin in (Union, types.UnionType):

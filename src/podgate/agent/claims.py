@@ -30,6 +30,7 @@ class Slot(TypedDict):
     name: str
     lock: str
     uuid: str | None
+    index: str | None
     taken_by: str | None
 
 
@@ -60,13 +61,13 @@ def obstacle(site: Site, claim: Claim) -> str | None:
     return None
 
 
-def take(site: Site, claim: Claim, env: Mapping[str, str]) -> tuple[list[int], list[str]]:
-    """Lock all that is claimed, or nothing. Returns the locks and the GPUs' UUIDs."""
+def take(site: Site, claim: Claim, env: Mapping[str, str]) -> tuple[list[int], list[Slot]]:
+    """Lock all that is claimed, or nothing. Returns the locks and the GPUs."""
     held = _queue_and_lock(site, claim, env)
     for slot, _ in held:
         _write_note(f"{locks.path_of(slot['lock'])}.{os.getuid()}.owner", claim)
     withdraw(site, claim)
-    return [lock for _, lock in held], [slot["uuid"] for slot, _ in held if slot["uuid"]]
+    return [lock for _, lock in held], [slot for slot, _ in held if slot["uuid"]]
 
 
 def withdraw(site: Site, claim: Claim) -> None:
@@ -97,7 +98,7 @@ def _queue_and_lock(site: Site, claim: Claim, env: Mapping[str, str]) -> list[tu
 
 def _offered(site: Site, on_gpus: bool, env: Mapping[str, str]) -> list[Slot]:
     if not on_gpus:
-        return [Slot(name="the CPU slot", lock=f"cpu:{site['name']}", uuid=None, taken_by=None)]
+        return [Slot(name="the CPU slot", lock=f"cpu:{site['name']}", uuid=None, index=None, taken_by=None)]
     seconds = site["policy"]["probe_seconds"]
     devices = gpus.query(env, seconds)["devices"]
     in_use = {uuid for uuid, _ in gpus.processes_on_gpus(env, seconds)} if devices else set()
@@ -107,6 +108,7 @@ def _offered(site: Site, on_gpus: bool, env: Mapping[str, str]) -> list[Slot]:
             name=f"GPU {gpu['index']}",
             lock=f"gpu:{gpu['uuid']}",
             uuid=gpu["uuid"],
+            index=gpu["index"],
             taken_by=_user(gpu, in_use),
         )
         for gpu in devices

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 from typing import Any, Iterator, Mapping, TypedDict
 
@@ -12,6 +13,8 @@ from podgate.agent.findings import Finding, examples
 from podgate.agent.git import Git, is_checkout
 from podgate.agent.protocol import AgentError
 from podgate.agent.site import Site
+
+OWN_GPUS = re.compile(r"--num_(?:gpus|accelerators)\b")
 
 
 class Script(TypedDict):
@@ -42,7 +45,12 @@ def inspect(site: Site, candidates: list[str], words: list[str]) -> Inspected:
     path = next((os.path.realpath(path) for path in candidates if os.path.isfile(path)), None)
     if path is None:
         message = f"There is no script at {' or '.join(candidates)}"
-        missing = Finding("command.missing", "error", message, "Commit and push it, and run `podgate sync`.")
+        fix = (
+            "Commit and push it, and run `podgate sync`."
+            if site["project"]
+            else "Commit it beside the recipe."
+        )
+        missing = Finding("command.missing", "error", message, fix)
         return Inspected(script=None, findings=[missing.as_json()])
     folder, name = os.path.split(path)
     git = Git(folder, job_environment(site), site["policy"]["probe_seconds"]) if is_checkout(folder) else None
@@ -56,6 +64,14 @@ def inspect(site: Site, candidates: list[str], words: list[str]) -> Inspected:
         fix = f"Point that at {site['venv']}, or remove it."
         found.append(
             Finding("command.stale_path", "error", examples("The command names a stale folder", stale), fix)
+        )
+    text = "\n".join([files.read_text(path, scripts.SCRIPT_BYTES) or "", *words])
+    if "deepspeed" in text and (flag := OWN_GPUS.search(text)):
+        message = (
+            f"With {flag[0]}, DeepSpeed's launcher takes GPUs from the first on, which may be another run's"
+        )
+        found.append(
+            Finding("command.takes_gpus", "warning", message, "Leave it out: the run's own are then used.")
         )
     script = Script(
         path=path,

@@ -13,7 +13,7 @@ from podgate.agent import disk, git, gpus, imports, project, scripts, usage, ven
 from podgate.agent.environment import job_environment
 from podgate.agent.protocol import AgentError
 from podgate.agent.serve import describe
-from podgate.agent.site import Site
+from podgate.agent.site import Site, has_only_managed_venv
 from podgate.agent.uv import Uv
 
 # Each depth has all that the one before it has. `train` stops at "write": its own probe does the importing.
@@ -56,7 +56,7 @@ def gather(site: Site, depth: Depth = "full", as_caller: bool = False, owners: b
         probes.update({**_pod_probes(site, env, seconds), **_project_probes(site, env, seconds)})
     if as_caller:
         probes["caller"] = lambda: venvs.caller(site["venv"])
-    elif depth != "quick" and not site["local"]:
+    elif depth != "quick" and not site["local"] and not has_only_managed_venv(site):
         probes["login"] = lambda: scripts.login_venvs(site)
     if depth in ("write", "launch"):
         probes["write_failure"] = lambda: disk.try_write(site)
@@ -75,7 +75,9 @@ def _pod_probes(site: Site, env: Mapping[str, str], seconds: float) -> dict[str,
     controller = venvs.venv_of(sys.executable) if site["local"] else None
     return {
         "volume": lambda: disk.volume(site),
-        "venv": lambda: venvs.inspect(site["venv"], env, seconds),
+        "venv": lambda: (
+            venvs.none() if has_only_managed_venv(site) else venvs.inspect(site["venv"], env, seconds)
+        ),
         "stale": lambda: venvs.stale_folders(site),
         "missing_env": lambda: [name for name in site["policy"]["require_env"] if not env.get(name)],
         "cache_off_volume": lambda: None if site["local"] else disk.cache_off_volume(site, env),

@@ -59,7 +59,37 @@ def query(env: Mapping[str, str], seconds: float) -> Gpus:
     if program is None:
         return Gpus(devices=[], fault=None, ownerless=[])
     argv = [program, "--query-gpu=" + ",".join(FIELDS), "--format=csv,noheader,nounits"]
-    return parse(commands.run(argv, env, seconds))
+    found = parse(commands.run(argv, env, seconds))
+    if any(gpu["utilization"] is None for gpu in found["devices"]):  # As it is for a card that is split.
+        listing = commands.run([program, "-L"], env, seconds).out
+        found["devices"] = [part for gpu in found["devices"] for part in instances(gpu, listing) or [gpu]]
+    return found
+
+
+def instances(gpu: Gpu, listing: str) -> list[Gpu]:
+    """The MIG instances that `nvidia-smi -L` lists under a card. Each is a GPU to a job."""
+    below = re.search(rf"^GPU {gpu['index']}:.*\n((?:[ \t].*\n?)*)", listing, re.M)
+    listed = re.findall(r"MIG (\S+) +Device +(\d+): \(UUID: (MIG-[^)]+)\)", below[1] if below else "")
+    unmeasured: Gpu = {**gpu, "total_mib": None, "used_mib": None, "unreadable": []}
+    return [
+        {
+            **unmeasured,
+            "index": f"{gpu['index']}:{number}",
+            "uuid": uuid,
+            "name": f"{gpu['name']} MIG {profile}",
+        }
+        for profile, number, uuid in listed
+    ]
+
+
+def driver(env: Mapping[str, str], seconds: float) -> tuple[int, float]:
+    """The driver's major version and the lowest compute capability. Each is 0 if it is unknown."""
+
+    def ask(field: str) -> float:
+        said = commands.run(["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"], env, seconds).out
+        return min(map(float, re.findall(r"^(\d+\.\d+)[\d.]*\s*$", said, re.M)), default=0)
+
+    return int(ask("driver_version")), ask("compute_cap")
 
 
 def parse(output: commands.Output) -> Gpus:

@@ -45,10 +45,16 @@ def start(
             held: list[int] = []
             if claim is not None:
                 try:
-                    held, uuids = claims.take(site, claim, env)
+                    held, slots = claims.take(site, claim, env)
                 except claims.Busy as busy:
                     return queued(str(busy))
-                env["CUDA_VISIBLE_DEVICES"] = ",".join(uuids)
+                uuids, indexes = [str(s["uuid"]) for s in slots], [str(s["index"]) for s in slots]
+                # Launchers such as DeepSpeed's take only numbers. In this order, those are nvidia-smi's.
+                by_index = watch and watch["command"] and all(index.isdigit() for index in indexes)
+                env.update(
+                    CUDA_VISIBLE_DEVICES=",".join(indexes if by_index else uuids),
+                    CUDA_DEVICE_ORDER="PCI_BUS_ID",
+                )
                 gpus = {"format": 1, "owner": claim["owner"], "gpus": uuids}
                 files.write_json(os.path.join(folder, "claim.json"), gpus)
             supervisor.detach(

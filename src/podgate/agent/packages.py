@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import glob
 import os
@@ -105,6 +106,27 @@ def records(venv: str) -> Iterator[tuple[str, str, list[list[str]]]]:
                 [os.path.normpath(os.path.join(folder, row[0])), row[1]] for row in rows if len(row) == 3
             ]
             yield normal(os.path.basename(info).partition("-")[0]), info, listed
+
+
+def conda_records(environment: str) -> Iterator[tuple[str, list[list[str]]]]:
+    """For each of conda's packages: its name and version, and if a channel has it, its files with their hashes."""
+    for path in sorted(glob.glob(os.path.join(glob.escape(environment), "conda-meta", "*.json"))):
+        with contextlib.suppress(
+            ValueError, KeyError, TypeError, AttributeError
+        ):  # Then its files are archived.
+            record = files.read_json(path)
+            listed = (
+                record["paths_data"]["paths"] if record["url"].startswith(("https://", "http://")) else []
+            )
+            rows = [
+                [
+                    os.path.normpath(os.path.join(environment, one["_path"])),
+                    one.get("sha256_in_prefix") or one["sha256"],
+                ]
+                for one in listed
+                if one["path_type"] == "hardlink"
+            ]
+            yield f"{record['name']}=={record['version']}", rows
 
 
 def _library(folder: str, entry: str, name: str) -> Library:

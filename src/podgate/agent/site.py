@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from typing import Literal, TypedDict
 
+MANAGED = "managed"  # As `trainer_venv`: podgate builds it.
+
 
 class Policy(TypedDict):
     stale: list[str]
@@ -34,3 +36,9 @@ class Site(TypedDict):
 def own_path(site: Site, *parts: str) -> str:
     """A path in podgate's own folder on the pod."""
     return os.path.join(site["workspace"], ".podgate", *parts)
+
+
+def has_only_managed_venv(site: Site) -> bool:
+    """A pod as it was rented needs no canonical venv: everything runs in podgate's own."""
+    is_usual = not site["project"] and site["venv"] == os.path.join(site["workspace"], ".venv")
+    return site["trainer_venv"] == MANAGED and is_usual and not os.path.lexists(site["venv"])

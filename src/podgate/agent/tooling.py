@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from podgate.agent import commands, disk, locks, uv
+from podgate.agent import commands, disk, indexes, locks, uv
 from podgate.agent.environment import job_environment
 from podgate.agent.site import Site, own_path
 
@@ -24,14 +24,14 @@ def scratch(site: Site) -> str:
 
 
 def provide_uv(site: Site, version: str) -> str | None:
-    """See that the pod has a uv that reports in JSON, by pip if need be. Failing that, returns where a copy should go."""
+    """See that the pod has a recent uv, by pip if need be. Failing that, returns where a copy should go."""
     env = job_environment(site)
     program = uv.find(env)
-    if program and "--output-format" in commands.run([program, "sync", "--help"], env, 60).out:
+    if program and uv.is_recent(program, env):
         return None
     target = os.path.dirname(os.path.dirname(uv.own_uv()))
     pip = [
-        *_pip("install"),
+        *(sys.executable, "-m", "pip", "install", "--quiet"),
         "--retries=0",
         "--only-binary=:all:",
         "--upgrade",
@@ -64,17 +64,12 @@ def provide_uploader(site: Site, version: str) -> None:
         return
     folder, env = uploader_folder(version), job_environment(site)
     python, wanted = os.path.join(folder, "bin", "python"), f"huggingface_hub=={version}"
-    tool = uv.Uv(site, {**env, "UV_SYSTEM_CERTS": "1"}, 900)
+    tool = uv.Uv(site, indexes.for_uv(env), 900)
     own = os.path.realpath(sys.executable) if sys.version_info >= (3, 10) else ">=3.10"
     made = tool.attempt("/", "venv", "--clear", "--no-project", "--python", own, folder)
     if made.status:
         raise uv.failure(made)
     installed = tool.attempt("/", "pip", "install", "--python", python, wanted)
-    # uv does not read pip's settings, and those may be where the pod's mirror is named.
-    if installed.status and commands.run([*_pip("--python", python, "install"), wanted], env, 900).status:
+    if installed.status:
         raise uv.failure(installed)
     open(os.path.join(folder, "ready"), "w").close()
-
-
-def _pip(*arguments: str) -> list[str]:
-    return [sys.executable, "-m", "pip", *arguments, "--quiet"]

@@ -11,7 +11,7 @@ from typing import Callable, Iterator, TypedDict, TypeVar
 
 from podgate.agent import commands, files, processes, venvs
 from podgate.agent.protocol import AgentError
-from podgate.agent.site import Site, own_path
+from podgate.agent.site import MANAGED, Site, own_path
 
 AGENT = "import sys;exec(sys.stdin.buffer.read("
 TITLE = re.compile(r"[\w-]+: ")  # As in `sshd: root@notty`, which names no program.
@@ -59,7 +59,7 @@ class Process:
             # It may have renamed itself, or its venv may be deleted. Its extension modules still tell.
             for path in self.mapped():
                 match = re.match(r"(.*)/lib/python[\d.]+/site-packages/", path)
-                if match and (path.endswith(" (deleted)") or os.path.isfile(f"{match[1]}/pyvenv.cfg")):
+                if match and (path.endswith(" (deleted)") or venvs.is_environment(match[1])):
                     return match[1]
         return None
 
@@ -152,12 +152,14 @@ def holds_a_gpu(process: Process) -> bool:
 
 def activity(site: Site, controller: str | None) -> Activity:
     """The provider's own services are left out: a process counts if it is in the workspace or on a GPU."""
-    canonical = {os.path.realpath(venv) for venv in (site["venv"], site["trainer_venv"]) if venv}
+    canonical = {
+        os.path.realpath(venv) for venv in (site["venv"], site["trainer_venv"]) if venv and venv != MANAGED
+    }
     own = os.path.realpath(own_path(site))
     ours = [os.path.realpath(path) for path in (site["workspace"], *venvs.stale_paths(site))]
     found = Activity(foreign=[], working=False)
     for process, venv in running(Process.venv):
-        if venv in canonical:
+        if venv in canonical or files.within(venv, os.path.join(own, "venvs")):
             found["working"] = True
         elif venv != controller and not files.within(venv, own):
             inside = any(files.within(path, folder) for path in (venv, process.cwd) for folder in ours)

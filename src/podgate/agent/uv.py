@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import json
 import os
-from typing import Mapping, TypedDict
+import re
+import subprocess
+from typing import Any, Mapping, TypedDict
 
 from podgate.agent import commands
 from podgate.agent.protocol import AgentError
 from podgate.agent.site import Site
 
+OLDEST = (0, 9, 19)  # From here on, a dry run's report lists its changes.
 STALE_LOCK = ("needs to be updated", "No solution found", "Network connectivity is disabled")
 
 
@@ -28,6 +31,11 @@ def find(env: Mapping[str, str]) -> str | None:
     return commands.find("uv", os.pathsep.join([os.path.dirname(own_uv()), env.get("PATH", ""), *usual]))
 
 
+def is_recent(program: str, env: Mapping[str, str]) -> bool:
+    version = re.search(r"(\d+)\.(\d+)\.(\d+)", commands.run([program, "--version"], env, 60).out)
+    return bool(version and tuple(map(int, version.groups())) >= OLDEST)
+
+
 class Uv:
     def __init__(self, site: Site, env: Mapping[str, str], seconds: float) -> None:
         program = find(env)
@@ -42,6 +50,18 @@ class Uv:
 
     def attempt(self, project: str, *arguments: str) -> commands.Output:
         return commands.run([self._program, *arguments], self._env, self._seconds, project)
+
+    def start(self, *arguments: str) -> subprocess.Popen[str]:
+        """For a job that follows what uv says. It stays in the job's process group, and so ends with it."""
+        env = {name: value for name, value in self._env.items() if name != "UV_NO_PROGRESS"}
+        pipes: dict[str, Any] = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.STDOUT,
+        }
+        return subprocess.Popen(
+            [self._program, *arguments], env=env, cwd="/", text=True, errors="replace", **pipes
+        )
 
     def lock_is_stale(self, project: str) -> bool:
         """Offline: a current lock needs no index, so needing one shows that it is not current."""
@@ -67,7 +87,7 @@ class Uv:
             replaces = {"check": False, "create": False, "update": False, "replace": True}[report["action"]]
         except (ValueError, KeyError, TypeError):
             raise AgentError(
-                f"{self._program} reports its dry run in a form that podgate does not know"
+                f"{self._program} reports in a form that podgate does not know; `podgate sync` installs a newer uv"
             ) from None
         again = changes["reinstalled"]
         return DryRun(

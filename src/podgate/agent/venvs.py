@@ -43,8 +43,19 @@ class StaleFolder(TypedDict):
     has_venv: bool
 
 
+def none() -> Venv:
+    return Venv(broken=None, python=None, strays=[], libraries={})
+
+
+def is_environment(folder: str) -> bool:
+    """A venv, or one of conda's."""
+    return os.path.isfile(os.path.join(folder, "pyvenv.cfg")) or os.path.isdir(
+        os.path.join(folder, "conda-meta")
+    )
+
+
 def inspect(venv: str, env: Mapping[str, str], seconds: float) -> Venv:
-    found = Venv(broken=None, python=None, strays=[], libraries={})
+    found = none()
     python = interpreter(venv)
     if not os.path.exists(python):
         found["broken"] = (
@@ -82,7 +93,7 @@ def foreign(venv: str, owners: list[tuple[str, str]]) -> list[Stray]:
 def venv_of(program: str) -> str | None:
     """The venv in whose bin folder a program lies. The program itself is not resolved: it links out."""
     folder = os.path.dirname(os.path.realpath(os.path.dirname(program)))
-    return folder if os.path.isfile(os.path.join(folder, "pyvenv.cfg")) else None
+    return folder if is_environment(folder) else None
 
 
 def _on_path(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:

@@ -53,8 +53,8 @@ def perform(call: Call, folder: str) -> int:
 class Meter:
     """Tells the controller what a job is doing, and with a total, how many bytes are behind it."""
 
-    def __init__(self, doing: str, total: int | None = None) -> None:
-        self._doing, self._total, self._done, self._told = doing, total, 0, 0.0
+    def __init__(self, doing: str, total: int | None = None, done: int = 0) -> None:
+        self._doing, self._total, self._done, self._told = doing, total, done, 0.0
         self._lock = threading.Lock()
         self.add(0)
 

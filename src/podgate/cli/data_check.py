@@ -1,6 +1,8 @@
 """`data check`."""
 
+import functools
 import os
+import sys
 from argparse import Namespace
 from pathlib import Path
 
@@ -43,8 +45,11 @@ def _check_in_workspace(arguments: Namespace, rules: DataGates) -> Outcome:
         report = inputs.check_data(lab, data, rules, Path.cwd() / "here", freeze=bool(arguments.model))
         outcome = _of_report(report)
         if arguments.model:
+            tell = functools.cache(functools.partial(print, file=sys.stderr))  # Each line once.
             model = os.path.abspath(arguments.model) if os.path.isdir(arguments.model) else arguments.model
-            found, findings = tokens.check_tokens(lab, arguments.pod, report, model, arguments.max_length)
+            found, findings = tokens.check_tokens(
+                lab, arguments.pod, report, model, arguments.max_length, lambda told: tell(told.doing)
+            )
             outcome.data.update(found)
             outcome.sections += tokens.sample_section(found.get("sample"))
             outcome.findings += findings

@@ -14,10 +14,17 @@ from podgate.workspace.folder import find_config
 def list_pods(arguments: Namespace) -> Outcome:
     pods = fleet_of(arguments).pods
     rows = [
-        [p.name, p.place, "" if p.gpus is None else str(p.gpus), ", ".join(p.tags), p.venv]
+        [
+            p.name,
+            p.place,
+            "" if p.gpus is None else str(p.gpus),
+            ", ".join(p.tags),
+            p.venv,
+            p.trainer_venv or "",
+        ]
         for p in pods.values()
     ]
-    table = Section(columns=["Pod", "Address", "GPUs", "Tags", "Venv"], rows=rows)
+    table = Section(columns=["Pod", "Address", "GPUs", "Tags", "Venv", "Trainer's venv"], rows=rows)
     return Outcome({"pods": {name: pod.model_dump() for name, pod in pods.items()}}, [table])
 
 

@@ -160,6 +160,8 @@ def _pod(name: str, own: PodEntry, defaults: PodDefaults, config: Path) -> Pod:
     workspace = path("workspace") or (str(config.parent) if entry.local else "/workspace")
     project = path("project")
     usual_venv = sys.prefix if entry.local and not project else posixpath.join(project or workspace, ".venv")
+    is_stock = not (entry.local or project or entry.venv or entry.trainer_venv)
+    is_managed = is_stock or (entry.trainer_venv or "").strip().lower() == site.MANAGED
     host, jump = entry.host or entry.ssh, None if entry.jump == "none" else entry.jump
     return Pod(
         name=name,
@@ -173,7 +175,7 @@ def _pod(name: str, own: PodEntry, defaults: PodDefaults, config: Path) -> Pod:
         workspace=workspace,
         project=project,
         venv=path("venv") or usual_venv,
-        trainer_venv=path("trainer_venv"),
+        trainer_venv=site.MANAGED if is_managed else path("trainer_venv"),
         **entry.model_dump(include={"repo", "extras", "secrets", "gpus", "price_per_hour", "tags"}),
     )
 

@@ -65,10 +65,12 @@ class Link:
         text = json.dumps(value, indent=2).encode() + b"\n"
         self.ensure(path, hashlib.sha256(text).hexdigest(), lambda: [text])
 
-    def ensure(self, path: str, sha256: str, content: Callable[[], Iterable[bytes]]) -> None:
+    def ensure(
+        self, path: str, sha256: str, content: Callable[[], Iterable[bytes]], mode: int = 0o644
+    ) -> None:
         """Have one of podgate's own files on the pod, sending it only if it is not there whole."""
         if not self.remote(files.holds, seconds=600)(path, sha256):
-            self.remote(files.put)(path, sha256, content())
+            self.remote(files.put)(path, sha256, content(), mode)
 
     def _exchange(self, call: Call, seconds: float, streams: bool) -> Generator[bytes, None, Any]:
         body = call["arguments"].pop("body", None)

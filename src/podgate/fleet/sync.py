@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from podgate.agent import files
 from podgate.agent.findings import Finding, faults
+from podgate.agent.site import MANAGED
 from podgate.agent.sync import code, steps
 from podgate.errors import Blocked, PodgateError
 from podgate.fleet import sync_tables
@@ -76,7 +77,9 @@ def fleet_plan(lab: Lab, parts: Sequence[Part], exact: bool, run_id: str) -> Pla
         title=f"Sync {', '.join(planned)}",
         choices=["approve"],
         inputs={"pods": pods, "exact": exact},
-        sections=sync_tables.sections(planned, twins),
+        sections=sync_tables.sections(
+            planned, twins, [p.pod.name for p in parts if p.pod.trainer_venv == MANAGED]
+        ),
         findings=findings,
         only_adds=all(map(_only_adds, planned.values())),
     )

@@ -1,6 +1,6 @@
 """A sync plan as people read it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from podgate.agent.sync import code, venv
 from podgate.agent.sync.steps import PodPlan
@@ -10,11 +10,14 @@ from podgate.report.document import Section, count
 ADDITIONS_LISTED = 15
 
 
-def sections(planned: Mapping[str, PodPlan], twins: Mapping[str, str | None]) -> list[Section]:
+def sections(
+    planned: Mapping[str, PodPlan], twins: Mapping[str, str | None], managed: Collection[str]
+) -> list[Section]:
     found = []
     for name, plan in planned.items():
         sharing = [twin for twin, doer in twins.items() if doer == name]
         lines = [*_code(plan["code"]), *_venv(plan["venv"])]
+        lines += ["Builds the trainer's venv, unless it is there."] * (name in managed)
         rows = _packages(plan["venv"]) + [
             [f".env: {secret}", edit, ""] for secret, edit in plan["secrets"].items()
         ]

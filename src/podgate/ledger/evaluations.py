@@ -21,6 +21,7 @@ class Marks(BaseModel):
     scores: dict[str, float]
     tokens: int | None = None
     answer: str | None = None
+    cut: bool = False  # The answer reached its limit of tokens before its end.
     expected: str | None = None
     decided: str | None = None
 
@@ -42,6 +43,11 @@ class Evaluation(BaseModel):
     conditions: dict[str, Any]
     subjects: dict[Role, Subject]
     created_at: float = Field(default_factory=time.time)
+
+    @property
+    def is_current(self) -> bool:
+        """The first scorer had no number. It misread native calls and reasoning, so its marks prove nothing."""
+        return bool(self.conditions.get("scorer"))
 
     @property
     def rival(self) -> Role:

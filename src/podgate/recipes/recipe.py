@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
 from podgate.data.settings import DataGates
 from podgate.recipes.command import Command
@@ -34,6 +34,11 @@ def _also(**aliases: str | None) -> BeforeValidator:
         return value if word is None else aliases.get(word.replace("-", "_"), word)
 
     return BeforeValidator(ours)
+
+
+def added(default: Any) -> Any:
+    """A key that format 1 began without. Left unset it is not stored, so older plans and fingerprints stand."""
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 OPTIMIZERS = _also(
@@ -73,6 +78,8 @@ class Adapter(Section):
     bias: Annotated[Literal["none", "all", "lora_only"], Lower] = "none"
     target_modules: Words | None = None
     rslora: bool = False
+    dora: bool = added(False)
+    modules_to_save: Words = added([])
 
     @field_validator("target_modules")
     @classmethod
@@ -120,7 +127,7 @@ class Resources(Section):
     def _fits_the_device(self) -> Self:
         if self.processes and self.gpus != 0:
             raise ValueError("`processes` goes with `gpus: 0`; on GPUs there is one process for each")
-        if self.strategy != "ddp" and not self.gpus:
+        if self.strategy != "ddp" and not (self.gpus or self.processes):
             raise ValueError(f"{self.strategy} shards a model over GPUs, so `gpus` must say how many")
         return self
 
@@ -159,6 +166,9 @@ class Recipe(Section):
     captures: Words = []
     job_name: Text | None = None
     base_model: Text | None = None
+    chat_template: Text | None = added(None)
+    chat_template_kwargs: dict[str, JsonValue] = added({})
+    fold_system: bool = added(False)
     dtype: Annotated[Literal["float32", "bfloat16", "float16"] | None, DTYPES] = None
     quantization: Annotated[Literal["none", "4bit"], QUANTIZATIONS] = "none"
     method: Annotated[Method, Lower] = "sft"
@@ -199,6 +209,14 @@ class Recipe(Section):
     def script(self) -> str | None:
         """The file of the lab's own that the stage runs."""
         return self.command.script if self.command else self.reward.script if self.reward else None
+
+    @field_validator("chat_template_kwargs")
+    @classmethod
+    def _variables_of_a_template(cls, given: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for key in given:
+            if not key.isidentifier() or key in ("messages", "tools", "add_generation_prompt"):
+                raise ValueError(f"`{key}` is no setting of a chat template")
+        return given
 
     @field_validator("reward", mode="before")
     @classmethod

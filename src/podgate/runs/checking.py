@@ -16,6 +16,7 @@ from podgate.recipes.promotion import Promotion
 from podgate.recipes.recipe import Recipe
 from podgate.runs.inputs import check_data
 from podgate.runs.metrics import needless
+from podgate.runs.templates import Chat, asked_by
 from podgate.workspace.folder import resolve
 
 FROM_STAGE = "stage:"  # Stands for the base model where a script makes it.
@@ -36,6 +37,7 @@ class CheckedStage:
     data: Report | None
     base_model: str | None
     start: Checkpoint | None  # Where `base_model` is a registered model.
+    chat: Chat
 
     @property
     def frozen(self) -> dict[str, Path]:
@@ -76,7 +78,9 @@ def check_recipe(lab: Lab, path: Path, overrides: Sequence[str], cwd: Path) -> C
                 findings += [*report.findings, *_wrong_rows(recipe, report)]
                 findings += demote(_not_as_declared(recipe, report), lab.fleet.policy.allow)
             key = "/".join(filter(None, [cell.name, stage.name]))
-            stages[key] = CheckedStage(cell, stage.name, recipe, report, base, start)
+            stages[key] = CheckedStage(
+                cell, stage.name, recipe, report, base, start, asked_by(recipe, path, start)
+            )
         findings += _promotion_warnings(lab, [one for one in stages.values() if one.cell is cell], path)
     if all(stage.recipe.command for stage in stages.values()):
         for key in (key for stage in stages.values() for key in stage.recipe.train.settings):
@@ -141,7 +145,8 @@ def _promotion_warnings(lab: Lab, stages: Sequence[CheckedStage], path: Path) ->
             "promotion.impossible", "warning", message, "The rules are frozen now, so add them first."
         )
     same = {"eval_sha256": sealed.sha256, "base_model": stages[0].recipe.base_model or ""} if sealed else None
-    for baseline in (measured := lab.ledger.evaluations.of(1, **same) if same else []):
+    measured = [one for one in lab.ledger.evaluations.of(1, **same) if one.is_current] if same else []
+    for baseline in measured:
         yield from needless(rules, baseline.subjects["base"])
     if not measured and not (report and resolve(report, path).exists()):
         where = f" at {resolve(report, path)}" if report else ""

@@ -4,6 +4,8 @@ import contextlib
 import json
 from typing import Any
 
+import humanize
+
 from podgate.agent import files, jobs, run_folder
 from podgate.agent.findings import Finding, faults
 from podgate.errors import Blocked, PodError, PodgateError, UsageError
@@ -28,8 +30,10 @@ def progress_of(status: jobs.Status) -> Progress:
     if status["state"] == "queued":
         return Progress(doing=f"queued: {status['detail']}")
     told = status["files"].get(PROGRESS) or {"status": "starting"}
-    loss = f", loss {told['loss']:.3f}" if told.get("loss") is not None else ""
-    doing = told.get("status", "starting").replace("_", " ") + loss
+    detail = f", loss {told['loss']:.3f}" if told.get("loss") is not None else ""
+    if told.get("status") == "downloading":
+        detail = " the model, {} of {}".format(*map(humanize.naturalsize, told["download"]))
+    doing = told.get("status", "starting").replace("_", " ") + detail
     return Progress(doing=doing, done=told.get("step") or 0, total=told.get("max_steps") or None)
 
 

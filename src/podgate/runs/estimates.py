@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from podgate.agent.findings import Finding
+from podgate.runs.fitting import described
 from podgate.runs.manifest import Inputs, StagePlan, shape_of
 
 Rehearsals = Mapping[str, Mapping[str, Any]]
@@ -22,6 +23,7 @@ class Estimate:
     disk_bytes: int
     complete: bool  # No script is among the stages.
     sharing: list[str]  # Whether shared prefixes are computed once, and why.
+    fitted: list[str]  # What was changed, for want of memory.
 
 
 def estimate(inputs: Inputs, rehearsals: Rehearsals) -> Estimate | None:
@@ -42,11 +44,17 @@ def estimate(inputs: Inputs, rehearsals: Rehearsals) -> Estimate | None:
         disk_bytes=sum(_disk(stage, found) for stage, found in measured),
         complete=len(measured) == len(due),
         sharing=sorted({found["sharing"]["reason"] for _, found in measured if found.get("sharing")}),
+        fitted=sorted({described(found["fitted"]) for _, found in measured if found.get("fitted")}),
     )
 
 
 def beyond_means(inputs: Inputs, expected: Estimate, free_bytes: int | None) -> Iterator[Finding]:
     limits, cells = next(iter(inputs.stages.values())).recipe.limits, len(inputs.cells())
+    for chosen in expected.fitted:
+        message = f"The rehearsal ran out of memory, so the run uses {chosen}"
+        yield Finding(
+            "recipe.fitted", "warning", message, "Put that in the recipe, to save the tries next time."
+        )
     if limits.hours and expected.seconds / cells > 3600 * limits.hours:
         message = f"The run is expected to reach its limit of {limits.hours:g} hours before it ends"
         yield Finding("limit.too_low", "warning", message, "Raise limits.hours.")

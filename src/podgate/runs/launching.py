@@ -18,6 +18,7 @@ from podgate.runs import placement
 from podgate.runs.inputs import data_store
 from podgate.runs.manifest import Setup, StagePlan
 from podgate.runs.probe import bundle_path, data_path, send_bundle, send_data
+from podgate.runs.scripts import is_as_approved
 
 NEARLY_FULL_GB = 1
 
@@ -108,7 +109,9 @@ def _preflight(lab: Lab, launch: Launch, script: command.Command | None) -> None
         raise Blocked.by(found)
     if recipe.script:
         approved = launch.setup.scripts[recipe.script]
-        if link.remote(command.inspect, 120)(link.site, [approved["path"]], [])["script"] != approved:
+        if not is_as_approved(
+            link, approved, launch.setup.venvs["command"]["python"]["prefix"] if script else None
+        ):
             message = f"{approved['path']}, what it imports, or its commit has changed since the approval"
             raise Blocked(
                 "command.modified", message, "Start a new run. It skips the sealed stages.", link.pod.name

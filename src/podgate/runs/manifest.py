@@ -13,7 +13,8 @@ from podgate.ledger.attempts import Attempt
 from podgate.ledger.checkpoints import Checkpoint
 from podgate.ledger.gates import Operation
 from podgate.ledger.plan import differences
-from podgate.recipes.recipe import Recipe
+from podgate.recipes.recipe import Recipe, added
+from podgate.runs.templates import Chat
 from podgate.workspace.config import Archive
 
 # These change neither what a probe answers nor how much memory and time a step takes.
@@ -41,6 +42,7 @@ class StagePlan(BaseModel):
     dataset: str | None
     base_model: dict[str, str | None] | None
     reward_model: dict[str, str | None] | None = None
+    chat: Chat | None = added(None)
     start: str | None  # The registered model that a cell's first stage starts from.
     fingerprint: str  # Of all that decides the result, the earlier stages included.
     sealed: str | None = None  # An earlier run's result, for which this stage is skipped.
@@ -92,7 +94,8 @@ class Setup(BaseModel):
     def unlike(self, other: "Setup", recipe: Recipe) -> str:
         """What would make the recipe run otherwise here than there. Paths may differ."""
         theirs, ours = (
-            {**one.environment(recipe), "python": None, "reward_script": None} for one in (other, self)
+            {**one.environment(recipe), "python": None, "reward_script": None, "managed": None}
+            for one in (other, self)
         )
         return ", ".join(f"{name} is {a} and not {b}" for name, (b, a) in differences(theirs, ours).items())
 
@@ -163,6 +166,7 @@ def manifest_of(
         "pod": setup.pod,
         "peers": [peer.pod for peer in setup.peers_for(stage.recipe)],
         "sharing": context["rehearsals"].get(shape_of(stage.recipe), {}).get("sharing"),
+        "fitted": context["rehearsals"].get(shape_of(stage.recipe), {}).get("fitted"),
         **environment,
         "gpu_names": sorted(set(setup.gpus)) if environment["gpus"] else [],
         **{name: context[name] for name in ("recipe_file", "overrides", "extra")},

@@ -12,7 +12,7 @@ from podgate.ledger.plan import differences
 from podgate.report.document import Section, count, facts
 from podgate.runs.checking import Checked
 from podgate.runs.estimates import Estimate
-from podgate.runs.manifest import Inputs, Setup, StagePlan, shape_of
+from podgate.runs.manifest import Inputs, StagePlan, shape_of
 from podgate.runs.surveying import Survey
 from podgate.runs.tokens import sample_section
 
@@ -22,9 +22,9 @@ MOST_LINES = 12
 def plan_sections(
     ledger: Ledger, checked: Checked, inputs: Inputs, surveys: Sequence[Survey], expected: Estimate | None
 ) -> list[Section]:
-    first, setup = next(iter(inputs.cells().values())), surveys[0].setup
+    first = next(iter(inputs.cells().values()))
     described = [
-        facts(f"Stage {stage.stage}" if stage.stage else "", _stage(stage, setup))
+        facts(f"Stage {stage.stage}" if stage.stage else "", _stage(stage, surveys[0]))
         for stage in (inputs.stages[key] for key in first)
     ]
     samples = [answer["sample"] for answer in surveys[0].answers.values()]
@@ -50,7 +50,8 @@ def substitutions(inputs: Inputs) -> Iterator[Finding]:
                     yield Finding(f"recipe.{key}", "warning", message, "", setup.pod)
 
 
-def _stage(stage: StagePlan, setup: Setup) -> dict[str, Any]:
+def _stage(stage: StagePlan, survey: Survey) -> dict[str, Any]:
+    setup, answer = survey.setup, survey.answers.get(shape_of(stage.recipe), {})
     recipe, model, real = stage.recipe, stage.base_model, setup.environment(stage.recipe)
     if stage.sealed and not stage.cell:
         return {"Skipped": f"it is sealed as {stage.sealed}"}
@@ -70,7 +71,7 @@ def _stage(stage: StagePlan, setup: Setup) -> dict[str, Any]:
     train, adapter = recipe.train, recipe.adapter
     weights = "all weights"
     if adapter:
-        weights = f"{'rsLoRA' if adapter.rslora else 'LoRA'} rank {adapter.rank}, alpha {adapter.alpha:g}"
+        weights = f"{'rs' * adapter.rslora}{'DoRA' if adapter.dora else 'LoRA'} rank {adapter.rank}, alpha {adapter.alpha:g}"
         weights += " on a 4-bit base" * (recipe.quantization == "4bit") + ", then merged" * recipe.merge
     if peers := [peer.pod for peer in setup.peers_for(recipe)]:
         device += f" on each of {', '.join([setup.pod, *peers])}"
@@ -81,15 +82,19 @@ def _stage(stage: StagePlan, setup: Setup) -> dict[str, Any]:
         "Model": " at ".join(
             filter(None, [model["name"], (model["revision"] or model["digest"] or "")[:10]])
         ),
+        "Template": stage.chat and str(stage.chat),
         "Starts from": stage.resume_from or stage.start,
         "Method": f"{recipe.method.upper()}, {weights}, seed {recipe.seed}",
+        "Trains": answer.get("adapted"),
+        "Download": humanize.naturalsize(answer["download_bytes"]) if answer.get("download_bytes") else None,
         "Reward": f"{reward}, on samples of up to {train.max_new_tokens} tokens"
         if reward
         else "as logged in the data: an off-policy update" * (recipe.method == "ppo") or None,
         "Settings": ", ".join(f"{key}={value}" for key, value in train.settings.items()) or None,
         "Steps": f"{stage.steps:,} ({stage.steps / stage.steps_a_pass:.1f} epochs), "
         f"{count(train.batch_size, 'row')} each, learning rate {train.learning_rate:g}",
-        "Runs on": f"{device}, {real['dtype']}, in {real['python']['prefix']}",
+        "Runs on": f"{device}, {real['dtype']}, in {real['python']['prefix']}"
+        + ", which podgate built" * ("managed" in real),
         "Libraries": ", ".join(
             f"{name} {real['libraries'][name]}" for name in ("torch", "transformers", "trl")
         ),
@@ -148,6 +153,7 @@ def _rehearsal(inputs: Inputs, expected: Estimate | None) -> list[Section]:
     told = {
         "Trainable": f"{expected.trainable_parameters:,} of {expected.parameters:,} parameters",
         "Peak memory": f"{humanize.naturalsize(expected.peak_memory_bytes)}, measured",
+        "To fit": "; ".join(expected.fitted) or None,
         "Time": f"about {time} of steps" + ("" if expected.complete else ", without the scripts"),
         "Cost": "unknown: the pod has no price_per_hour"
         if expected.cost is None
@@ -188,7 +194,7 @@ def _outline(inputs: Inputs) -> dict[str, Any]:
         real = setup.environment(stage.recipe)
         outline[key] = {
             **stage.recipe.model_dump(),
-            **stage.model_dump(include={"data", "base_model", "dataset"}),
+            **stage.model_dump(include={"data", "base_model", "dataset", "chat"}),
             **{name: real.get(name) for name in ("libraries", "device", "dtype", "script")},
         }
     return {**outline, "pods": list(inputs.pods)}

@@ -15,9 +15,10 @@ from podgate.recipes.recipe import Recipe
 from podgate.runs.ancestry import HASH_SECONDS, weights_of, whole_places
 from podgate.runs.checking import Checked, CheckedStage
 from podgate.runs.launching import output_of, stage_folder
-from podgate.runs.manifest import DataFile, Inputs, Setup, StagePlan, git_state
-from podgate.runs.probe import trainer_bundle
+from podgate.runs.manifest import DataFile, Inputs, Setup, StagePlan, git_state, shape_of
+from podgate.runs.probe import kept_bundle, trainer_bundle
 from podgate.runs.surveying import Survey
+from podgate.runs.templates import Chat
 
 # The keys of a recipe that decide its result. Data and base model count by their hashes.
 DECISIVE = {
@@ -34,14 +35,14 @@ DECISIVE = {
 }
 
 
-def inputs_of(lab: Lab, checked: Checked, surveys: Sequence[Survey]) -> Inputs:
+def inputs_of(lab: Lab, checked: Checked, surveys: Sequence[Survey], approved: Inputs | None) -> Inputs:
     stages: dict[str, StagePlan] = {}
     before: dict[str, StagePlan] = {}
     for key, stage in checked.stages.items():
         earlier = before.get(stage.cell.name)
         _refuse_other_adapter(lab, stage, earlier)
         stages[key] = before[stage.cell.name] = _stage_plan(stage, surveys[0], earlier)
-    return Inputs(
+    inputs = Inputs(
         track=checked.pipeline.name,
         recipe_sha256=checked.pipeline.sha256,
         stages=stages,
@@ -50,6 +51,13 @@ def inputs_of(lab: Lab, checked: Checked, surveys: Sequence[Survey]) -> Inputs:
         bundle=trainer_bundle().sha256,
         allowed=lab.fleet.policy.allow,
     )
+    if approved and approved.bundle != inputs.bundle and kept_bundle(lab, approved.bundle).exists():
+        # podgate was upgraded while the gate waited. What was approved is the trainer of that time.
+        inputs.bundle = approved.bundle
+        for key, shown in approved.stages.items():
+            if key in stages and shown.chat is None:
+                stages[key].chat = None
+    return inputs
 
 
 def skip_sealed(lab: Lab, inputs: Inputs, shown: Inputs | None) -> list[Finding]:
@@ -161,7 +169,9 @@ def _stage_plan(stage: CheckedStage, survey: Survey, earlier: StagePlan | None) 
         [pin and (pin["revision"] or pin["digest"] or pin["name"]) for pin in (model, judge)],
         recipe.script and [command.code_of(survey.setup.scripts[recipe.script]), _values_used(stage)],
         earlier.fingerprint if earlier else start,
+        *([stage.chat.model_dump(exclude={"name"})] if stage.chat != Chat() else []),
     ]
+    frozen = survey.answers.get(shape_of(recipe), {}).get("chat")
     return StagePlan(
         cell=stage.cell.name,
         stage=stage.name,
@@ -172,6 +182,7 @@ def _stage_plan(stage: CheckedStage, survey: Survey, earlier: StagePlan | None) 
         dataset=stage.data.dataset if stage.data else None,
         base_model=model,
         reward_model=judge,
+        chat=None if recipe.command else Chat(**frozen) if frozen else stage.chat,
         start=start,
         fingerprint=hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest(),
     )
@@ -225,6 +236,8 @@ def _other_code(key: str, sealed: Checkpoint, inputs: Inputs) -> Iterator[Findin
     setup = next(iter(inputs.pods.values()))
     then, now = sealed.manifest, setup.environment(inputs.stages[key].recipe)
     changed = [name for name in ("libraries", "dtype") if then.get(name) != now.get(name)]
+    chat = inputs.stages[key].chat
+    changed += ["chat template"] if chat and chat.sha256 != (then.get("chat") or {}).get("sha256") else []
     for script in ("script", "reward_script"):  # What it starts or reads is not in the fingerprint.
         changed += ["commit"] if now.get(script) and then[script]["commit"] != now[script]["commit"] else []
     if changed:

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from podgate.agent import files, jobs, run_folder, seals
-from podgate.agent.findings import Finding, examples
+from podgate.agent.findings import Finding, examples, faults
 from podgate.errors import Blocked, PodLost, UsageError
 from podgate.fleet.health import examine
 from podgate.fleet.lab import Lab
+from podgate.fleet.managed import trainer_venv
 from podgate.ledger.attempts import Attempt, Ending
 from podgate.ledger.plan import differences
 from podgate.ledger.runs import CLOSED, Run
@@ -16,7 +17,7 @@ from podgate.runs.ancestry import HASH_SECONDS
 from podgate.runs.checking import FROM_STAGE, check_recipe, for_stage
 from podgate.runs.launching import job_folder, pod_of
 from podgate.runs.manifest import Setup
-from podgate.runs.probe import probe
+from podgate.runs.probe import extras_for, probe
 from podgate.runs.surveying import bare_setup, note_probe
 from podgate.runs.training import Training
 
@@ -122,6 +123,10 @@ def _next_attempt(lab: Lab, training: Training, attempt: Attempt, pod: str) -> A
         setup = _setup_elsewhere(lab, training, attempt, pod)
     link, following = lab.link(pod_of(lab, setup)), attempt.model_copy(update={"setup": setup.model_dump()})
     folder = training.folder(following)
+    if any(
+        "managed" in venv for venv in setup.venvs.values()
+    ):  # The pod may have come back with an empty disk.
+        trainer_venv(link, extras_for(stage.recipe for stage in training.stages.values()))
     if link.remote(files.read_json)(f"{folder}/{run_folder.MANIFEST}") not in (None, attempt.manifest):
         message = f"{folder}/{run_folder.MANIFEST} is not the manifest that was approved"
         raise Blocked("resume.differs", message, AFRESH, pod)
@@ -172,10 +177,13 @@ def _setup_elsewhere(lab: Lab, training: Training, attempt: Attempt, pod: str) -
         request = {
             "base_model": None if registered else pin["name"],
             "revision": pin["revision"],
+            "chat": attempt.manifest.get("chat"),
             "max_length": 2,
         }
-        answer = probe(lab, lab.link(health.pod), request, {})
-        if found := note_probe(setup, answer, recipes[0]):
+        extras = extras_for(stage.recipe for stage in training.stages.values())
+        venv, managed = trainer_venv(lab.link(health.pod), extras)
+        answer = probe(lab, lab.link(health.pod), venv, request, {})
+        if found := faults(note_probe(setup, answer, recipes[0], managed)):
             raise Blocked.by(found)
         if not registered and answer["model"] != pin:
             raise Blocked(

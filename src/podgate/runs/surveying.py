@@ -11,17 +11,19 @@ from typing import Any
 from podgate.agent import files
 from podgate.agent.environment import interpreter
 from podgate.agent.findings import Finding, faults
+from podgate.agent.managed import Managed
 from podgate.errors import Blocked, UsageError
 from podgate.fleet.health import PodHealth
 from podgate.fleet.inventory import Pod
 from podgate.fleet.lab import Lab
+from podgate.fleet.managed import Tell, trainer_venv
 from podgate.ledger.checkpoints import Checkpoint
 from podgate.recipes.recipe import Recipe
 from podgate.runs import placement
 from podgate.runs.ancestry import weights_of
 from podgate.runs.checking import FROM_STAGE, Checked, CheckedStage
 from podgate.runs.manifest import Setup, shape_of
-from podgate.runs.probe import probe
+from podgate.runs.probe import extras_for, probe
 from podgate.runs.scripts import inspect_script
 from podgate.runs.tokens import problems_of
 from podgate.workspace.folder import resolve
@@ -31,16 +33,32 @@ from podgate.workspace.folder import resolve
 class Survey:
     health: PodHealth
     setup: Setup
+    venv: str  # The trainer's.
+    managed: Managed | None
     models: dict[str, dict[str, str | None]] = field(default_factory=dict)  # Pins, by `base_model`.
     answers: dict[str, dict[str, Any]] = field(default_factory=dict)  # The probe's, by shape.
     findings: list[Finding] = field(default_factory=list)
 
 
 def survey(
-    lab: Lab, checked: Checked, health: PodHealth, bring: Callable[[Checkpoint], str], again: bool
+    lab: Lab, checked: Checked, health: PodHealth, bring: Callable[[Checkpoint], str], tell: Tell, again: bool
 ) -> Survey:
     """`bring` has a registered model on the pod, and says where. Asked `again`, the rows' hashes stand for them."""
-    found = Survey(health, bare_setup(health))
+    link, setup = lab.link(health.pod), bare_setup(health)
+    borrows = (
+        any(recipe.command for recipe in checked.recipes) and not setup.venvs["command"]["python"]["version"]
+    )
+    builds = borrows or not all(recipe.command for recipe in checked.recipes)
+    found = Survey(
+        health, setup, *(trainer_venv(link, extras_for(checked.recipes), tell) if builds else ("", None))
+    )
+    if borrows and found.managed:  # A pod with no venv of the lab's runs scripts in podgate's.
+        python = {"executable": interpreter(found.venv), "prefix": found.venv, "version": None}
+        setup.venvs["command"] = {
+            "python": python,
+            "libraries": found.managed["packages"],
+            "managed": found.managed,
+        }
     for stage in checked.stages.values():
         if stage.recipe.script:
             _inspect_script(lab, found, stage, checked.pipeline.path)
@@ -82,14 +100,17 @@ def bare_setup(health: PodHealth) -> Setup:
     )
 
 
-def note_probe(setup: Setup, answer: dict[str, Any], recipe: Recipe) -> list[Finding]:
+def note_probe(
+    setup: Setup, answer: dict[str, Any], recipe: Recipe, managed: Managed | None
+) -> list[Finding]:
     """Put the trainer's venv into the setup. Returns what is wrong with it."""
     problems = problems_of(answer, setup.pod)
     if answer["cuda"] and answer["cuda"]["devices"] < setup.gpus_for(recipe):
         sees = f"has torch {answer['libraries']['torch']}, which sees {answer['cuda']['devices'] or 'none'}"
         problems.append(placement.no_cuda(setup.pod, sees, setup.gpus_for(recipe)))
-    if not problems:
+    if not faults(problems):
         setup.venvs["trainer"] = {key: answer[key] for key in ("python", "libraries")}
+        setup.venvs["trainer"].update({"managed": managed} if managed else {})
         setup.bf16, setup.optimizers = answer["cuda"]["bf16"], answer["optimizers"]
     return problems
 
@@ -119,17 +140,18 @@ def _probe(
         **asked,
         "max_length": recipe.train.max_length,
         "recipe": recipe.model_dump(),
+        "chat": stage.chat.model_dump(),
         "processes": recipe.resources.nodes * recipe.resources.processes_a_pod,
         "reward_model": model_name(reward.model, path, pod) if reward and reward.model else None,
         # A file that has failed its checks is not imported.
         "reward_script": found.setup.scripts[recipe.script] if recipe.script and is_sound else None,
     }
-    found.answers[shape_of(recipe)] = answer = probe(lab, lab.link(pod), request, rows)
+    found.answers[shape_of(recipe)] = answer = probe(lab, lab.link(pod), found.venv, request, rows)
     found.findings += [
         dataclasses.replace(f, message=f"{path}{f', stage {stage.name}' if stage.name else ''}: {f.message}")
         if f.code.startswith("config.")
         else f
-        for f in note_probe(found.setup, answer, recipe)
+        for f in note_probe(found.setup, answer, recipe, found.managed)
     ]
     if reward and reward.model:
         found.models[reward.model] = answer["reward_model"]
@@ -167,7 +189,12 @@ def _inspect_script(lab: Lab, found: Survey, stage: CheckedStage, recipe_file: P
     pod, given = found.health.pod, stage.recipe.command
     words = [*given.texts(), *stage.cell.values.values()] if given else []
     found.setup.scripts[stage.recipe.script], problems = inspect_script(
-        lab, pod, stage.recipe.script, recipe_file, words
+        lab,
+        pod,
+        stage.recipe.script,
+        recipe_file,
+        words,
+        found.setup.venvs["command"]["python"]["prefix"] if given else None,
     )
     found.findings += problems
     if given and stage.base_model and not stage.base_model.startswith(FROM_STAGE):

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from podgate.agent.findings import Finding
+from podgate.agent.findings import Finding, Severity
 from podgate.data.checking import Report
 from podgate.fleet.lab import Lab
+from podgate.fleet.managed import Tell, trainer_venv
 from podgate.report.document import Section
 from podgate.runs.probe import probe
 
@@ -12,7 +13,7 @@ SHOWN_CHARACTERS = 1500
 
 
 def check_tokens(
-    lab: Lab, pod: str | None, report: Report, model: str, max_length: int
+    lab: Lab, pod: str | None, report: Report, model: str, max_length: int, tell: Tell
 ) -> tuple[dict[str, Any], list[Finding]]:
     """The eval split is sealed, so it does not travel. Nor does a credential."""
     link = lab.link(lab.fleet.pod(pod) if pod else lab.fleet.select(None)[0])
@@ -30,13 +31,18 @@ def check_tokens(
         message = "Plain text has no turns, so it cannot be checked with a chat template"
         return {}, [Finding("data.untokenized", "unknown", message, "Leave --model out.")]
     frozen = {name: split.frozen for name, split in sent.items() if split.frozen}
-    answer = probe(lab, link, {"base_model": model, "max_length": max_length}, frozen)
+    answer = probe(
+        lab, link, trainer_venv(link, tell=tell)[0], {"base_model": model, "max_length": max_length}, frozen
+    )
     return {key: answer.get(key) for key in ("tokens", "sample")}, problems_of(answer, link.pod.name)
 
 
 def problems_of(answer: dict[str, Any], pod: str) -> list[Finding]:
+    kinds: dict[str, Severity] = {"problems": "error", "warnings": "warning"}
     return [
-        Finding(found["code"], "error", found["message"], found["fix"], pod) for found in answer["problems"]
+        Finding(found["code"], severity, found["message"], found["fix"], pod)
+        for key, severity in kinds.items()
+        for found in answer[key]
     ]
 
 

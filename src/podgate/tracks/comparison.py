@@ -61,6 +61,12 @@ def compare(ledger: Ledger, evaluation: Evaluation, exam: Exam, rules: Promotion
     if candidates >= WORN:
         message = f"This sealed set has judged {candidates} candidates, so a win on it may be luck"
         warnings.append(Finding("eval.worn", "warning", message, "Seal a fresh one."))
+    if cut := [f"{model['cut']} of the {role}'s" for role, model in models.items() if model["cut"]]:
+        message = (
+            f"Answers were cut off before their end, and are marked as far as they came: {', '.join(cut)}"
+        )
+        fix = "If they only needed more room, raise train.max_new_tokens in the recipe."
+        warnings.append(Finding("eval.cut", "warning", message, fix))
     return Comparison(data, [facts("", told), *tables, *_rows(data["worse"])], objections, warnings)
 
 
@@ -70,7 +76,13 @@ def _model(subject: Subject) -> dict[str, Any]:
         rows = [row for row in subject.rows if metric in row.scores]
         intervals[metric] = interval([row.scores[metric] for row in rows], [row.group for row in rows])
     families = {name: {"rows": len(rows), **means(rows)} for name, rows in by_family(subject.rows).items()}
-    return {"name": subject.name, "metrics": found, "intervals": intervals, "families": families}
+    return {
+        "name": subject.name,
+        "metrics": found,
+        "intervals": intervals,
+        "families": families,
+        "cut": sum(row.cut for row in subject.rows),
+    }
 
 
 def _gain(gain: Gain, rules: Promotion) -> str:

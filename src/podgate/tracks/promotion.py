@@ -82,6 +82,11 @@ def _not_compared(
     if evaluation is None:
         message = f"{name} has not been measured against a baseline"
         yield Finding("promotion.no_baseline", "error", message, f"Run `podgate eval {name}`.")
+    elif not evaluation.is_current:
+        message = (
+            f"{evaluation.run_id} was marked by an earlier scorer, which misread native calls and reasoning"
+        )
+        yield Finding("eval.outdated", "error", message, f"Measure it again: `podgate eval {name}`.")
     elif evaluation.incumbent != incumbent:
         yield overtaken(name, sitting.candidate.track)
 

@@ -12,6 +12,7 @@ from podgate.recipes.recipe import Recipe
 from podgate.runs.ancestry import ancestors, weights_of
 from podgate.runs.checking import FROM_STAGE, check_recipe, sealed_split
 from podgate.runs.inputs import data_store
+from podgate.runs.templates import Chat
 from podgate.tracks.exam import Exam, read_exam
 from podgate.workspace.folder import resolve
 
@@ -26,10 +27,16 @@ class Sitting:
         Checkpoint | dict[str, Any] | None
     )  # A registered model, or a pin. None is `base_model`, as it is today.
     candidate: Checkpoint | None
+    chat: Chat
 
     @property
     def rules(self) -> Promotion:
         return self.recipe.promotion or Promotion()
+
+    def chat_of(self, model: Checkpoint | dict[str, Any]) -> Any:
+        """A model is asked as it was trained, and the base as the candidate is."""
+        own = model.manifest.get("chat") if isinstance(model, Checkpoint) else None
+        return self.chat.model_dump() if model is self.base or isinstance(model, dict) else own
 
 
 def sitting_for(lab: Lab, named: str, overrides: list[str]) -> Sitting:
@@ -59,7 +66,8 @@ def sitting_of(lab: Lab, candidate: Checkpoint) -> Sitting:
         raise Blocked("promotion.no_baseline", message, "Give the recipe a base_model, and train again.")
     exam = read_exam(data_store(lab.fleet) / f"{sealed['sha256']}.jsonl", recipe.gates.similarity)
     path = Path(candidate.manifest["recipe_file"])
-    return Sitting(recipe, path, exam, first["recipe"]["base_model"], first["base_model"], candidate)
+    chat = Chat(**(candidate.manifest.get("chat") or {}))
+    return Sitting(recipe, path, exam, first["recipe"]["base_model"], first["base_model"], candidate, chat)
 
 
 def _of_recipe(lab: Lab, path: Path, overrides: list[str]) -> Sitting:
@@ -71,4 +79,4 @@ def _of_recipe(lab: Lab, path: Path, overrides: list[str]) -> Sitting:
             "eval.no_data", f"{path} needs `data.eval` and `base_model` for a baseline", "Add them."
         )
     exam = read_exam(sealed.frozen, stages[-1].recipe.gates.similarity)
-    return Sitting(stages[-1].recipe, path, exam, first.base_model, first.start, None)
+    return Sitting(stages[-1].recipe, path, exam, first.base_model, first.start, None, stages[-1].chat)

@@ -32,17 +32,18 @@ class Answer:
     others: tuple[Answer, ...] = ()  # Further decisions or calls in the same turn.
 
 
-def from_text(text: str) -> Answer:
+def from_text(text: str, *, calls_in_text: bool = True) -> Answer:
     """Decode with special tokens kept, since some mark a call. What comes before </think> is not read."""
     text = text.rpartition("</think>")[2]
     objects = list(_placed_objects(text))
     found = [_read(value, text[max(0, at - NAMED_WITHIN) : at]) for at, value in objects]
+    found = [answer for answer in found if answer and (calls_in_text or answer.form == "json")]
     return _first(found) or Answer("text" if text.strip() else "empty", valid_json=bool(objects))
 
 
-def from_message(message: dict[str, Any]) -> Answer:
+def from_message(message: dict[str, Any], *, calls_in_text: bool = True) -> Answer:
     calls = [_native(call.get("function", call)) for call in message.get("tool_calls") or []]
-    return _first(list(calls)) or from_text(message.get("content") or "")
+    return _first(list(calls)) or from_text(message.get("content") or "", calls_in_text=calls_in_text)
 
 
 def grade(given: Answer, expected: Answer) -> float:

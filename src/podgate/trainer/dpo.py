@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.utils import broadcast_object_list
 from datasets import Dataset
 from peft import PeftModel
 from transformers import TrainerCallback
+from trl.trainer import dpo_trainer
 from trl.trainer.dpo_config import DPOConfig
 from trl.trainer.dpo_trainer import DPOTrainer
 from trl.trainer.utils import pad
 
-from podgate.trainer import ranks
+from podgate.trainer import ranks, strategies
 from podgate.trainer.encoding import IGNORED, Pair
 from podgate.trainer.methods import Loaded
 from podgate.trainer.stepping import Stepping, require_plannable
@@ -103,23 +105,23 @@ def build_trainer(loaded: Loaded, callbacks: list[TrainerCallback]) -> Any:
     adapter, model = loaded.recipe["adapter"], loaded.model
     # An adapter is as it starts until Trainer resumes it. But trained biases belong to the base model.
     separate = not adapter or adapter["bias"] != "none"
-    # Once a ZeRO-3 config exists, transformers refuses to load a model onto a named device.
     reference = language_model(loaded.starting_model()).requires_grad_(False).eval() if separate else None
     config = configure(loaded.recipe, loaded.arguments)
     multiple: Any = AUTO_MULTIPLE if config.pad_to_multiple_of == "auto" else config.pad_to_multiple_of
-    trainer = Trainer(
-        model=model,
-        ref_model=reference,
-        args=config,
-        data_collator=Collator(multiple),
-        train_dataset=_dataset(loaded.items["train"]),
-        eval_dataset=_dataset(loaded.items["dev"]) if "dev" in loaded.items else None,
-        processing_class=loaded.tokenizer,
-        callbacks=callbacks,
-    )
+    with strategies.sharing_out_references(dpo_trainer):
+        trainer = Trainer(
+            model=model,
+            ref_model=reference,
+            args=config,
+            data_collator=Collator(multiple),
+            train_dataset=_dataset(loaded.items["train"]),
+            eval_dataset=_dataset(loaded.items["dev"]) if "dev" in loaded.items else None,
+            processing_class=loaded.tokenizer,
+            callbacks=callbacks,
+        )
     if config.precompute_ref_log_probs:
         trainer.ref_model = None
-    if not separate and _changes_nothing(model):
+    if not separate and broadcast_object_list([not ranks.rank() and _changes_nothing(model)])[0]:
         model.delete_adapter(REFERENCE_ADAPTER)  # TRL then turns the adapter off instead, which is faster.
     trainer.adopt(loaded)
     return trainer

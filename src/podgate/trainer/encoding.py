@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from podgate.trainer.problems import Problem
-from podgate.trainer.turns import Conversation, Template, Unencodable, normalised
+from podgate.trainer.template import ASKED, Change, Template, Unencodable, normalised
+from podgate.trainer.turns import Conversation
 
 IGNORED = -100
 LINES_SHOWN = 5
@@ -94,23 +95,26 @@ def form_of(recipe: dict[str, Any] | None) -> str:
 
 
 class Encoder:
-    def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, tokenizer: Any, closing: int | None = None) -> None:
+        """`closing` is a token to train after a row's last end token."""
+        self.tokenizer, self._closing = tokenizer, [] if closing is None else [closing]
         self._template = Template(tokenizer)
+        self.changes: set[Change] = set()  # In the rows so far.
 
     def example(self, row: dict[str, Any], given: int = 0) -> Example:
         """The row through its last answer, with labels on the assistant's turns after the first `given` messages."""
         conversation = Conversation(self._template, row)
         spans = conversation.answer_spans(given)
+        self.changes |= conversation.changes
         # The template has already written any start token.
-        tokens = self._tokenizer(
+        tokens = self.tokenizer(
             conversation.text[: spans[-1][1]], add_special_tokens=False, return_offsets_mapping=True
         )
         if "offset_mapping" not in tokens:
             raise Unencodable("the tokenizer cannot say where its tokens lie in the text")
-        start = self._tokenizer.bos_token_id
-        written = self._tokenizer.bos_token and row["messages"][0]["content"].startswith(
-            self._tokenizer.bos_token
+        start = self.tokenizer.bos_token_id
+        written = self.tokenizer.bos_token and row["messages"][0]["content"].startswith(
+            self.tokenizer.bos_token
         )
         if tokens["input_ids"][:2] == [start, start] or (written and tokens["input_ids"][0] == start):
             raise Unencodable(
@@ -120,7 +124,7 @@ class Encoder:
             token if any(first < end and last > start for start, end in spans) else IGNORED
             for token, (first, last) in zip(tokens["input_ids"], tokens["offset_mapping"], strict=True)
         ]
-        return Example(tokens["input_ids"], labels)
+        return Example(tokens["input_ids"] + self._closing, labels + self._closing)
 
     def pair(self, row: dict[str, Any]) -> Pair:
         prompt = row["prompt_messages"]
@@ -140,7 +144,7 @@ class Encoder:
         answer = messages.pop() if messages[-1]["role"] == "assistant" else None
         asked = {**row, "messages": [*messages, {"role": "assistant", "content": "."}]}
         text = Conversation(self._template, asked).last_prompt()
-        return Prompt(self._tokenizer(text, add_special_tokens=False)["input_ids"], messages, answer, row)
+        return Prompt(self.tokenizer(text, add_special_tokens=False)["input_ids"], messages, answer, row)
 
     def as_shaped(self, row: dict[str, Any]) -> Item:
         if "prompt_messages" in row:
@@ -151,7 +155,18 @@ class Encoder:
         conversation = Conversation(self._template, row)
         start, end = conversation.answer_spans()[-1]
         texts = [conversation.last_prompt(), conversation.text[start:end]]
-        return Question(*self._tokenizer(texts, add_special_tokens=False)["input_ids"])
+        return Question(*self.tokenizer(texts, add_special_tokens=False)["input_ids"])
+
+    def end_tokens(self) -> list[int]:
+        """With which the template ends an answer in text, and a call."""
+        found = []
+        for answer in (
+            {"content": "."},
+            {"content": "", "tool_calls": [{"name": "f", "arguments": {"a": 1}}]},
+        ):
+            with contextlib.suppress(Unencodable):
+                found.append(self.question({"messages": [ASKED, {"role": "assistant", **answer}]}).answer[-1])
+        return found
 
     def sample(self, path: str, form: str = "example") -> dict[str, Any] | None:
         """The first row that can be encoded, as stretches of text that are trained or not."""
@@ -162,7 +177,7 @@ class Encoder:
                     zip(example.input_ids, example.labels, strict=True), lambda pair: pair[1] != IGNORED
                 )
                 parts = [
-                    [self._tokenizer.decode([token for token, _ in run]), trained] for trained, run in runs
+                    [self.tokenizer.decode([token for token, _ in run]), trained] for trained, run in runs
                 ]
                 return {"line": row["line"], "parts": parts}
         return None
@@ -178,12 +193,12 @@ class Encoder:
             try:
                 item = getattr(self, form)(row)
             except Unencodable as reason:
-                refused[str(reason), reason.code].append(row["line"])
+                refused[str(reason), reason.code, reason.fix].append(row["line"])
                 continue
             items.append(item)
             if longest([item]) > max_length:
                 too_long[_effect_of_cutting(item, max_length)].append(row["line"])
-        problems = [unencodable(name, lines, reason, code) for (reason, code), lines in refused.items()]
+        problems = [unencodable(name, lines, Unencodable(*reason)) for reason, lines in refused.items()]
         for effect, lines in too_long.items():
             message = f"max_length {max_length} {effect} in {_rows(name, lines)}."
             fix = f"Raise train.max_length to {longest(items)}, or shorten those rows."
@@ -200,12 +215,9 @@ def longest(items: Sequence[Item]) -> int:
     return max((len(sequence.input_ids) for item in items for sequence in item.sequences), default=0)
 
 
-def unencodable(split: str, lines: list[int], reason: str, code: str = "data.unencodable") -> Problem:
-    return Problem(
-        code,
-        f"{_rows(split, lines)} cannot be encoded: {reason}.",
-        "Change those rows, or choose a base model whose chat template can express them.",
-    )
+def unencodable(split: str, lines: list[int], reason: Unencodable) -> Problem:
+    fix = reason.fix or "Change those rows, or name a chat_template that can express them."
+    return Problem(reason.code, f"{_rows(split, lines)} cannot be encoded: {reason}.", fix)
 
 
 def _rows(split: str, lines: list[int]) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from podgate.agent.files import holds, write_json
 from podgate.agent.run_folder import EXAM, MEASURED
-from podgate.trainer import base_model, devices, libraries, marking
+from podgate.trainer import base_model, chat, devices, libraries, marking
 from podgate.trainer.attempt import read_document, verified_result
 from podgate.trainer.encoding import Encoder, read_rows
 from podgate.trainer.marking import Item
@@ -20,6 +20,8 @@ from podgate.trainer.progress import Progress
 
 # Beyond the longest expected answer: room for a few words or a code fence around the JSON.
 SPARE_TOKENS = 16
+# For an answer that is cut off after it has begun to reason, unless max_new_tokens allows more.
+REASONING_TOKENS = 4096
 TIMED_ROWS = 3
 SCORED_AT_ONCE = 64
 KEPT_CHARACTERS = 400
@@ -39,29 +41,31 @@ def evaluate(folder: Path) -> None:
         measured = {}
         for number, (role, subject) in enumerate(request["subjects"].items()):
             progress.enter("loading_model", step=number)
-            model, tokenizer = _load(subject, dtype, request["device"])
+            model, tokenizer = _load(subject, dtype, request["device"], progress)
             progress.enter("evaluating")
             with model.get_input_embeddings().register_forward_hook(lambda *_: progress.beat()):
                 measured[role] = {"name": subject["name"], **_measure(model, tokenizer, rows, request)}
             del model  # Two may not fit.
             gc.collect()
-        write_json(str(folder / MEASURED), {"format": 1, "dtype": dtype, "subjects": measured})
+        told = {"format": 1, "scorer": marking.SCORER, "dtype": dtype, "subjects": measured}
+        write_json(str(folder / MEASURED), told)
 
 
-def _load(subject: dict[str, Any], dtype: str, device: str) -> tuple[Any, Any]:
+def _load(subject: dict[str, Any], dtype: str, device: str, progress: Progress) -> tuple[Any, Any]:
     pin = subject["base_model"]
     if subject["model"]:
         folder = verified_result(subject["model"], "model")
     else:
         is_pinned = pin["revision"] or pin["digest"]
-        folder = base_model.fetch(pin if is_pinned else base_model.pin(pin["name"], None)[0])
+        folder = base_model.fetch(pin if is_pinned else base_model.pin(pin["name"], None)[0], progress)
+    progress.note(status="loading_model")
     model = base_model.load_weights(folder, dtype, device, quantized=subject["quantized"])
     if subject["adapter"]:
         from peft import PeftModel
 
         adapter = verified_result(subject["adapter"], "adapter")
         model = PeftModel.from_pretrained(model, adapter, torch_device=device)
-    return model.eval(), base_model.load_tokenizer(subject["name"], folder)
+    return model.eval(), chat.load_tokenizer(subject["name"], folder, subject.get("chat"))[0]
 
 
 def _measure(
@@ -77,14 +81,25 @@ def _measure(
     from podgate.trainer.generation import greedy
 
     prompts = [item.prompt.input_ids for item, _ in asked]
-    stops = sorted({tokenizer.eos_token_id, *(item.answer[-1] for item, _ in asked if item.answer)} - {None})
-    limits = [len(item.answer) + SPARE_TOKENS for item, _ in asked]
+    ends = (item.answer[-1] for item, _ in asked if item.answer)
+    stops = sorted({*chat.stop_tokens(tokenizer, model.generation_config.eos_token_id), *ends})
+    limits = [max(len(item.answer) + SPARE_TOKENS, request["max_new_tokens"]) for item, _ in asked]
     if request["function"] or any(item.decision for item in items):
         # A wrong answer may be as long as any right one, and must not be cut into a malformed one.
-        limits = [max(*limits, request["max_new_tokens"] if request["function"] else 0)] * len(limits)
+        limits = [max(limits)] * len(limits)
     answers, seconds = greedy(model, prompts, limits, stops), []
+    unfinished = [
+        row
+        for row, ((item, _), ids) in enumerate(zip(asked, answers, strict=True))
+        if ids[-1] not in stops and item.reader.reasons(item.prompt, ids)
+    ]
+    for row in unfinished:
+        limits[row] = max(limits[row], REASONING_TOKENS)
+    longer = greedy(model, [prompts[row] for row in unfinished], [limits[row] for row in unfinished], stops)
+    for row, ids in zip(unfinished, longer, strict=True):
+        answers[row] = ids
     for (item, result), ids in zip(asked, answers, strict=True):
-        marked = marking.mark(item, ids, tokenizer)
+        marked = marking.mark(item, ids, tokenizer, cut=ids[-1] not in stops)
         result.update({**marked, "scores": {**result["scores"], **marked["scores"]}})
         result["answer"] = result["answer"][:KEPT_CHARACTERS]
     for row in range(0, len(asked), math.ceil(len(asked) / TIMED_ROWS)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -14,10 +15,14 @@ BATCH_TOKENS = 8192
 
 
 def greedy(model: Any, prompts: list[list[int]], limits: list[int], stops: list[int]) -> list[list[int]]:
-    """Each answer through its end token, or else its first `limit` tokens."""
-    language_model(model).generation_config = GenerationConfig()  # Its own may set a penalty.
+    """Each answer through its end token, or else its first `limit` tokens, or as many as the context holds."""
+    if not prompts:
+        return []
+    context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or math.inf
+    limits = [int(max(1, min(limit, context - max(map(len, prompts))))) for limit in limits]
     order = sorted(range(len(prompts)), key=lambda row: (limits[row], prompts[row]))
     size = max(1, BATCH_TOKENS // (max(map(len, prompts)) + max(limits)))
+    language_model(model).generation_config = GenerationConfig()  # Its own may set a penalty.
     answers = {}
     for rows in (order[first : first + size] for first in range(0, len(order), size)):
         generated = _batch(model, [prompts[row] for row in rows], limits[rows[-1]], stops)

@@ -12,7 +12,7 @@ from trl.models.utils import unwrap_model_for_generation
 from trl.trainer import grpo_trainer
 from trl.trainer.grpo_config import GRPOConfig
 
-from podgate.trainer import rewards, sampling
+from podgate.trainer import rewards, sampling, strategies
 from podgate.trainer.encoding import Prompt
 from podgate.trainer.methods import Loaded
 from podgate.trainer.step_rows import StepRows
@@ -55,14 +55,17 @@ def configure(recipe: dict[str, Any], arguments: dict[str, Any]) -> GRPOConfig:
 
 
 def build_trainer(loaded: Loaded, callbacks: list[TrainerCallback]) -> Any:
-    # Models are loaded before the config is made: from then on, ZeRO-3 would shard them as they load.
+    # Loaded before the config is made: from then on, ZeRO-3 would shard a reward model as it loads.
     reward = rewards.load(loaded)
     is_whole = loaded.recipe["train"]["settings"].get("beta") and not loaded.recipe["adapter"]
     reference = loaded.starting_model() if is_whole else None
     trained = [(weight, weight.data) for weight in loaded.model.parameters() if weight.requires_grad]
     # TRL copies an adapter as it is now, but would load a whole reference by the model's path. That is a
     # checkpoint after a resume, and lacks an earlier stage's merged adapter.
-    with mock.patch.object(grpo_trainer, "create_model_from_path", return_value=reference):
+    with (
+        mock.patch.object(grpo_trainer, "create_model_from_path", return_value=reference),
+        strategies.sharing_out_references(grpo_trainer),
+    ):
         trainer = Trainer(loaded, reward, callbacks)
     if loaded.recipe["quantization"] != "none":  # TRL rounds a 4-bit model's adapter to bfloat16.
         for weight, data in trained:

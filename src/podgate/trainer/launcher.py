@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ipaddress
 import os
 import shutil
 import socket
@@ -94,9 +93,23 @@ def _command(run_dir: Path, manifest: dict[str, Any], node: lifeline.Node | None
 
 
 def _environment(node: lifeline.Node | None) -> dict[str, str]:
-    on_one_machine = node is None
+    """Left alone, gloo looks this machine's name up, and NCCL takes the first interface, which may be the public one."""
+    interface = _interface_to(node["address"] if node else "127.0.0.1")
+    names = ("GLOO_SOCKET_IFNAME", *(["NCCL_SOCKET_IFNAME"] if node else []))
+    return {**(dict.fromkeys(names, interface) if interface else {}), **os.environ}
+
+
+def _interface_to(address: str) -> str | None:
+    """On the first pod, the one that holds the address. On the others, the one by which they reach it."""
+    import psutil
+
     with contextlib.suppress(OSError):
-        on_one_machine = not node or ipaddress.ip_address(socket.gethostbyname(node["address"])).is_loopback
-    # Left alone, gloo looks this machine's name up, which a container often does not know.
-    loopback = {"GLOO_SOCKET_IFNAME": "lo"} if on_one_machine and sys.platform == "linux" else {}
-    return {**loopback, **os.environ}
+        family, *_, place = socket.getaddrinfo(address, 9, type=socket.SOCK_DGRAM)[0]
+        with socket.socket(family, socket.SOCK_DGRAM) as route:
+            route.connect(place)  # This only chooses a route, and sends nothing.
+            own = route.getsockname()[0]
+        return next(
+            (name for name, held in psutil.net_if_addrs().items() if any(a.address == own for a in held)),
+            None,
+        )
+    return None

@@ -9,12 +9,13 @@ import re
 import sys
 from typing import Any
 
+from podgate.agent.managed import needed_by
 from podgate.trainer.problems import Problem, one_line
 
 # From the first version up to, but not including, the second.
 SUPPORTED = {
     "python": ("3.10", "4"),
-    "torch": ("2.13", "3"),
+    "torch": ("2.8", "3"),
     "transformers": ("5.27", "6"),
     "trl": ("1.20", "2"),
     "peft": ("0.22", "1"),
@@ -31,8 +32,8 @@ OPTIMIZERS = {
     "adafactor": "adafactor",
     "sgd": "sgd",
 }
-SECOND_VENV = "name a second venv with `trainer_venv:` for the pod in podgate.yaml."
-INSTALL = f"Install podgate's `train` extra in that venv, or {SECOND_VENV}"
+MANAGED = "give the pod `trainer_venv: managed` in podgate.yaml, and podgate builds its own."
+INSTALL = f"Install podgate's `train` extra in that venv, or {MANAGED}"
 
 
 def version(library: str) -> str | None:
@@ -57,26 +58,18 @@ def unfit(versions: dict[str, str | None]) -> list[Problem]:
             outside.append(f"{name} {found} (supported: >={first},<{beyond})")
     if outside:
         message = f"{sys.prefix} has {', '.join(outside)}."
-        problems.append(
-            Problem("lib.unsupported", message, f"Upgrade to supported versions, or {SECOND_VENV}")
-        )
+        problems.append(Problem("lib.unsupported", message, f"Upgrade to supported versions, or {MANAGED}"))
     return problems
 
 
 def missing_for(recipe: dict[str, Any]) -> list[Problem]:
-    """The libraries that only some recipes need."""
-    needed = dict.fromkeys(recipe["report_to"], "report_to")
-    if recipe["quantization"] == "4bit":
-        needed["bitsandbytes"] = "quantization"
-    if recipe["resources"]["strategy"].startswith("zero"):
-        needed["deepspeed"] = "resources.strategy"
     return [
         Problem(
             "lib.missing",
             f"The recipe needs {name}, which {sys.prefix} lacks.",
-            f"Install {name} in that venv, or change {key}.",
+            f"Install {name} in that venv, or change {key}, or {MANAGED}",
         )
-        for name, key in needed.items()
+        for name, key in needed_by(recipe).items()
         if version(name) is None
     ]
 

@@ -11,9 +11,12 @@ from podgate.trainer import answers
 from podgate.trainer.answers import Answer
 from podgate.trainer.encoding import Encoder, Example, Prompt, unencodable
 from podgate.trainer.problems import Problem
-from podgate.trainer.turns import Unencodable
+from podgate.trainer.replies import Reader
+from podgate.trainer.template import Unencodable
 
 CALL, NO_TOOL = "call", "no_tool"
+# Marks of another version are not comparable with these. The first had no number, and read only JSON calls.
+SCORER = 2
 
 
 @dataclass
@@ -22,18 +25,22 @@ class Item:
     prompt: Prompt
     answer: list[int]  # Empty if the row has none to go by.
     sides: list[Example]  # The row's answer, and for a preference the rejected one.
+    reader: Reader
     is_asked: bool = False
     decision: str | None = None
 
     @property
     def expected(self) -> Answer:
-        return answers.from_message((self.answer and self.prompt.answer) or {})
+        return self.reader.expected((self.answer and self.prompt.answer) or {})
 
 
 def items_of(encoder: Encoder, rows: list[dict[str, Any]], *, has_function: bool) -> list[Item]:
     """Of rows with logged rewards, only the best rewarded have an answer to go by."""
-    best = max((row["reward"] for row in rows if "reward" in row), default=None)
-    items = [_item(encoder, row, row.get("reward", best) == best) for row in rows]
+    best, reader = (
+        max((row["reward"] for row in rows if "reward" in row), default=None),
+        Reader(encoder.tokenizer),
+    )
+    items = [_item(encoder, reader, row, row.get("reward", best) == best) for row in rows]
     calls_tools = any(item.answer and (item.expected.decision or item.row.get("tools")) for item in items)
     for item in items:
         if calls_tools and item.answer:
@@ -45,24 +52,38 @@ def items_of(encoder: Encoder, rows: list[dict[str, Any]], *, has_function: bool
             "The sealed rows have no answers to compare with.",
             "Name a promotion.function.",
         )
+    misread = [item for item in items if item.answer and not _has_full_marks(item, encoder.tokenizer)]
+    if misread and not has_function:
+        raise Problem(
+            "eval.unreadable",
+            f"The scorer cannot read answers as this chat template writes them: the row at line {misread[0].row['line']} "
+            f"would not get full marks for its own, {encoder.tokenizer.decode(misread[0].answer)[-200:]!r}.",
+            "Score with `promotion: {metric: score, function: FILE.py:NAME}`, or name another chat_template.",
+        )
+    for item in items if misread else ():  # Then only the function's score is given.
+        item.decision = None
     return items
 
 
-def mark(item: Item, ids: list[int], tokenizer: Any) -> dict[str, Any]:
-    text, wanted = (tokenizer.decode(own, skip_special_tokens=True).strip() for own in (ids, item.answer))
+def mark(item: Item, ids: list[int], tokenizer: Any, *, cut: bool = False) -> dict[str, Any]:
+    reply, own = item.reader.read(item.prompt, ids, cut=cut), item.reader.read(item.prompt, item.answer)
+    expected, given = item.expected, reply.answer
+    made, due = (_calls(one) for one in (given, expected))
+    is_same = reply.text == own.text and answers.same_calls(made, _calls(own.answer)) and not cut
     marked: dict[str, Any] = {
-        "answer": text,
-        "scores": {"exact_match": float(text == wanted)} if wanted else {},
+        "answer": reply.text
+        if reply.text and not made
+        else tokenizer.decode(ids, skip_special_tokens=True).strip(),
+        "cut": cut,
+        "scores": {"exact_match": float(is_same)} if item.answer and (own.text or _calls(own.answer)) else {},
     }
     if item.decision is None:
         return marked
-    expected, given = item.expected, answers.from_text(tokenizer.decode(ids) if text else "")
     # Where the rows decline in prose, so may the model. Where they decide in JSON, prose decides nothing.
     in_prose = given.form == "text" and expected.form != "json"
     decided = given.decision or (NO_TOOL if in_prose else None)
-    made, due = (
-        [one for one in (first, *first.others) if one.decision == CALL] for first in (given, expected)
-    )
+    if given.form == "json" and expected.form == "native" and decided == CALL:
+        decided = None  # No server would take it for a call.
     offered = json.dumps([item.row.get("tools"), [message["content"] for message in item.prompt.messages]])
     invented = [call for call in made if not _is_named(call.tool, offered, due)]
     scores = {
@@ -78,19 +99,28 @@ def mark(item: Item, ids: list[int], tokenizer: Any) -> dict[str, Any]:
     return {**marked, "expected": item.decision, "decided": decided}
 
 
+def _calls(first: Answer) -> list[Answer]:
+    return [one for one in (first, *first.others) if one.decision == CALL]
+
+
+def _has_full_marks(item: Item, tokenizer: Any) -> bool:
+    scores = mark(item, item.answer, tokenizer)["scores"]
+    return all(value == (name != "fabricated_calls") for name, value in scores.items())
+
+
 def _is_named(tool: str | None, offered: str, due: list[Answer]) -> bool:
     if any(call.tool == tool for call in due):
         return True
     return bool(tool and re.search(rf"(?:(?<=\\n)|(?<!\w)){re.escape(tool)}(?!\w)", offered))
 
 
-def _item(encoder: Encoder, row: dict[str, Any], is_good: bool) -> Item:
+def _item(encoder: Encoder, reader: Reader, row: dict[str, Any], is_good: bool) -> Item:
     try:
         if "text" in row and "messages" not in row:
             raise Unencodable("plain text has no turns")
         prompt = encoder.prompt(row)
         if prompt.answer is None or not is_good:
-            return Item(row, prompt, [], [])
-        return Item(row, prompt, encoder.question(row).answer, encoder.as_shaped(row).sequences)
+            return Item(row, prompt, [], [], reader)
+        return Item(row, prompt, encoder.question(row).answer, encoder.as_shaped(row).sequences, reader)
     except Unencodable as reason:
-        raise unencodable("eval", [row["line"]], str(reason), reason.code) from reason
+        raise unencodable("eval", [row["line"]], reason) from reason

@@ -46,13 +46,12 @@ def gathered(trainer: Any, run_dir: Path, wanted: bool) -> Iterator[Path | None]
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def save(source: Path, tokenizer: Any, base: Pin, run_dir: Path, *, move: bool) -> Path:
+def save(source: Path, base: Pin, run_dir: Path, *, move: bool) -> Path:
     folder = fresh(run_dir / ("adapter" if (source / "adapter_config.json").exists() else "model"))
     for file in source.iterdir():
         if is_weight_file(file.name):
             (shutil.move if move else shutil.copyfile)(file, folder / file.name)
     name_base(folder, base)
-    tokenizer.save_pretrained(folder)
     return folder
 
 

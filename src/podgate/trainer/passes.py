@@ -116,7 +116,7 @@ def sampled_steps(rows: int, batch_size: int) -> list[list[int]]:
     return [drawn[first : first + batch_size] for first in range(0, len(drawn), batch_size)]
 
 
-def common_start(one: Sequence[int], other: Sequence[int]) -> int:
+def common_start(one: Sequence[object], other: Sequence[object]) -> int:
     differing = (at for at, (left, right) in enumerate(zip(one, other, strict=False)) if left != right)
     return next(differing, min(len(one), len(other)))
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import platform
 import sys
 from typing import Any
 
-from podgate.trainer import base_model, libraries, passthrough
-from podgate.trainer.encoding import Encoder, Example, form_of, longest
+from podgate.trainer import base_model, chat, libraries, model_files, passthrough
+from podgate.trainer.encoding import Encoder, Example, form_of, longest, read_rows
 from podgate.trainer.problems import Problem
+
+CALLS_TRIED = 50
 
 
 def probe(request: dict[str, Any]) -> dict[str, Any]:
@@ -22,6 +25,9 @@ def probe(request: dict[str, Any]) -> dict[str, Any]:
         "reward_model": None,
         "tokens": None,
         "sample": None,
+        "chat": None,
+        "adapted": None,
+        "warnings": [],
     }
     if unfit := libraries.unfit(versions):
         return {"problems": [problem.as_json() for problem in unfit], **result}
@@ -49,8 +55,14 @@ def _try_model(
 ) -> tuple[Any, dict[str, list[Any]]]:
     """Adds to `result` and `problems`. Returns the tokenizer, and the items by split."""
     result["model"], folder = base_model.pin(request["base_model"], request.get("revision"))
-    tokenizer = base_model.load_tokenizer(request["base_model"], folder)
-    encoder, by_split = Encoder(tokenizer), {}
+    recipe = request.get("recipe") or {}
+    if recipe:
+        result["download_bytes"] = model_files.to_download(result["model"], folder)
+    is_adapter = bool(recipe.get("adapter") and not recipe["merge"])
+    tokenizer, frozen = chat.load_tokenizer(
+        request["base_model"], folder, request.get("chat"), adapter=is_adapter
+    )
+    encoder, by_split, result["chat"] = Encoder(tokenizer, frozen["closing"]), {}, frozen
     result["tokens"], form = {}, form_of(request.get("recipe"))
     for split, path in request["data"].items():
         items, found = encoder.split(split, path, request["max_length"], form)
@@ -58,7 +70,40 @@ def _try_model(
         result["sample"] = result["sample"] or encoder.sample(path, form)
         problems += found
         by_split[split] = items
+    warnings = [Problem("template.changes", *change) for change in sorted(encoder.changes)]
+    for key in chat.unused_kwargs(frozen):
+        message = f"The chat template does not read chat_template_kwargs.{key}."
+        warnings.append(Problem("template.unused", message, "Check its spelling, or remove it."))
+    if (
+        recipe.get("promotion")
+        and not recipe["promotion"]["function"]
+        and "train" in by_split
+        and not problems
+    ):
+        warnings += _unscorable(tokenizer, request["data"]["train"])
+    if recipe and request["data"]:  # Asked again after the approval, the probe is sent no rows.
+        from podgate.trainer import adapters
+
+        result["adapted"] = adapters.describe(
+            base_model.load_weights(folder, "float32", "meta"), recipe["adapter"]
+        )
+    result["warnings"] = [warning.as_json() for warning in warnings]
     return tokenizer, by_split
+
+
+def _unscorable(tokenizer: Any, path: str) -> list[Problem]:
+    """The sealed rows are not here, so training's own calls show what an evaluation would make of them."""
+    from podgate.trainer.marking import items_of
+
+    calling = (row for row in read_rows(path) if row.get("messages", [{}])[-1].get("tool_calls"))
+    try:
+        if rows := list(itertools.islice(calling, CALLS_TRIED)):
+            items_of(Encoder(tokenizer), rows, has_function=False)
+    except Problem as problem:
+        return [
+            Problem(problem.code, f"`podgate eval` will refuse this model. {problem.message}", problem.fix)
+        ]
+    return []
 
 
 def _try_reward(

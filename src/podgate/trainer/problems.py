@@ -17,6 +17,9 @@ class Problem(Exception):
         self.message = message
         self.fix = fix
 
+    def __reduce__(self) -> tuple[type[Problem], tuple[str, str, str]]:
+        return Problem, (self.code, self.message, self.fix)
+
     def as_json(self) -> dict[str, str]:
         return {"code": self.code, "message": self.message, "fix": self.fix}
 

@@ -38,6 +38,10 @@ class Progress:
         """Shows that work advances. `updated` shows only that the process lives."""
         self.note(beat=self._fields["beat"] + 1)
 
+    def downloading(self, done: int, total: int) -> None:
+        self.note(status="downloading", download=[done, total])
+        self.beat()
+
     def enter(self, status: str, **fields: Any) -> None:
         self.note(status=status, **fields)
         self._write()

@@ -18,6 +18,7 @@ from podgate.trainer.encoding import longest
 from podgate.trainer.methods import Loaded
 from podgate.trainer.passes import sampled_steps
 from podgate.trainer.recorder import OVERFLOWS_IN_A_ROW, Recorder
+from podgate.trainer.strategies import count
 
 # On a CPU, a first step that takes longer than this has hardly any warm-up in it.
 CHEAP_SECONDS = 2.0
@@ -64,8 +65,8 @@ class Rehearsal(TrainerCallback):
         # With dev data, a checkpoint may carry the best weights beside its own.
         copies = 1 + ("dev" in self._loaded.items) + getattr(trainer.args, "sync_ref_model", False)
         return {
-            "trainable_parameters": sum(map(_count, trainable)),
-            "parameters": sum(map(_count, parameters)),
+            "trainable_parameters": sum(map(count, trainable)),
+            "parameters": sum(map(count, parameters)),
             "peak_memory_bytes": max(
                 gather_object([devices.peak_memory_bytes(self._loaded.manifest["device"])])
             ),
@@ -95,20 +96,13 @@ class Rehearsal(TrainerCallback):
         return sum((longest(batch) + sampled) * len(batch) for batch in batches)
 
 
-def _count(tensor: Any) -> int:
-    """Of the whole tensor, also where ZeRO-3 has sharded it or bitsandbytes has packed it."""
-    if packed := getattr(tensor, "quant_state", None):
-        return math.prod(packed.shape)
-    return int(getattr(tensor, "ds_numel", tensor.numel()))
-
-
 def _bytes(values: Iterable[Any]) -> int:
-    return sum(_count(value) * value.element_size() for value in values if isinstance(value, torch.Tensor))
+    return sum(count(value) * value.element_size() for value in values if isinstance(value, torch.Tensor))
 
 
 def _optimizer_bytes(trainer: Any, trainable: list[Any]) -> int:
     if trainer.is_deepspeed_enabled:  # Each process has only its part of the state.
-        return _bytes(trainable) + ZERO_BYTES_A_PARAMETER * sum(map(_count, trainable))
+        return _bytes(trainable) + ZERO_BYTES_A_PARAMETER * sum(map(count, trainable))
     return _bytes(value for state in trainer.optimizer.state.values() for value in state.values())
 
 

@@ -16,6 +16,7 @@ from typing import Any
 
 from podgate.trainer.encoding import Prompt
 from podgate.trainer.problems import Problem, one_line
+from podgate.trainer.replies import Reader
 from podgate.trainer.rewards import Samples
 
 ALWAYS_GIVEN = ("prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric")
@@ -37,6 +38,10 @@ class FunctionReward:
         self._columns = sorted(keys - {*NOT_COLUMNS, *ALWAYS_GIVEN})
         self._plain = all(prompt.row.get("plain_prompt") for prompt in items.get("train", []))
         self._taken = self._arguments_taken(knows_columns="train" in items)
+        # As in TRL, a reply is taken apart only where tools are in play. Otherwise its reasoning stays in it.
+        calls = "tools" in keys or any("tool_calls" in (one.answer or {}) for one in items.get("train", []))
+        parses = tokenizer and not self._plain and (calls or getattr(tokenizer, "response_template", None))
+        self._reader = Reader(tokenizer) if parses else None
         self._loop: asyncio.AbstractEventLoop | None = None
 
     def __call__(self, samples: Samples) -> list[float | None]:
@@ -71,11 +76,8 @@ class FunctionReward:
         }
 
     def _completion(self, prompt: Prompt, ids: list[int]) -> Any:
-        parses = any(getattr(self._tokenizer, key, None) for key in ("response_template", "response_schema"))
-        if parses and not self._plain:
-            from trl.chat_template_utils import parse_response
-
-            return [parse_response(self._tokenizer, ids, prefix=prompt.input_ids)]
+        if self._reader and (message := self._reader.message(prompt, ids)):
+            return [message]
         text = self._tokenizer.decode(ids, skip_special_tokens=True)
         return text if self._plain else [{"role": "assistant", "content": text}]
 

@@ -11,7 +11,7 @@ from podgate.trainer.base_model import Pin
 from podgate.trainer.encoding import Prompt
 from podgate.trainer.problems import Problem, one_line
 from podgate.trainer.rewards import Samples
-from podgate.trainer.turns import Template, Unencodable
+from podgate.trainer.template import Template, Unencodable
 
 NAME_ONE = "Set reward.model to a sequence-classification model with one label, as TRL's RewardTrainer saves."
 

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from podgate.trainer import answers
-from podgate.trainer.encoding import Encoder, Prompt
+from podgate.trainer import answers, chat
+from podgate.trainer.encoding import Encoder, Prompt, unencodable
 from podgate.trainer.methods import Loaded
 from podgate.trainer.problems import Problem
-from podgate.trainer.turns import Unencodable
-
-# How many rows' own answers the probe renders, to see that the built-in reward can read them.
-ROWS_TRIED = 50
+from podgate.trainer.replies import Reader
+from podgate.trainer.template import Unencodable
 
 
 def _discard(*given: Any, **named: Any) -> None:
@@ -79,43 +76,41 @@ class ToolCallReward:
 
     def __init__(self, tokenizer: Any, items: dict[str, list[Prompt]]) -> None:
         self._tokenizer = tokenizer
-        self._special = {token for token, added in tokenizer.added_tokens_decoder.items() if added.special}
+        self._reader, self._stops = Reader(tokenizer), chat.stop_tokens(tokenizer, None)
         for split, prompts in items.items():
             if lines := [prompt.row["line"] for prompt in prompts if prompt.answer is None]:
                 raise _unscorable(
                     f"{len(lines)} {split} rows have no answer (the first is at line {lines[0]})"
                 )
-        deciding = [prompt for prompt in items["train"] if _expected(prompt).decision]
-        if not deciding:
+        if not any(self._expected(prompt).decision for prompt in items["train"]):
             raise _unscorable("no train row's answer is a tool call, or JSON with a `decision`")
-        self._require_readable([prompt for prompt in deciding if _expected(prompt).form == "native"])
+        self._require_readable([prompt for prompts in items.values() for prompt in prompts])
 
     def __call__(self, samples: Samples) -> list[float | None]:
         return list(map(self._grade, samples.prompts, samples.completion_ids))
 
     def _grade(self, prompt: Prompt, ids: list[int]) -> float:
-        said = any(token not in self._special for token in ids)
-        return answers.grade(
-            answers.from_text(self._tokenizer.decode(ids) if said else ""), _expected(prompt)
-        )
+        cut = not ids or ids[-1] not in self._stops
+        return answers.grade(self._reader.read(prompt, ids, cut=cut).answer, self._expected(prompt))
+
+    def _expected(self, prompt: Prompt) -> answers.Answer:
+        return self._reader.expected(prompt.answer or {})
 
     def _require_readable(self, prompts: list[Prompt]) -> None:
         """Otherwise a right call would earn nothing, and the model would be trained out of its own format."""
         encoder = Encoder(self._tokenizer)
-        for prompt in prompts[:ROWS_TRIED]:
-            with contextlib.suppress(Unencodable):
+        for prompt in prompts:
+            try:
                 own = encoder.question({**prompt.row, "messages": [*prompt.messages, prompt.answer]}).answer
-                if self._grade(prompt, own) < 1:
-                    raise Problem(
-                        "reward.unreadable",
-                        "The tool_call reward cannot read a call as this model's chat template writes it "
-                        f"(line {prompt.row['line']}): {self._tokenizer.decode(own)[:200]!r}.",
-                        "Score this model's calls with `reward: {function: FILE.py:NAME}`.",
-                    )
-
-
-def _expected(prompt: Prompt) -> answers.Answer:
-    return answers.from_message(prompt.answer or {})
+            except Unencodable as reason:
+                raise unencodable("train", [prompt.row["line"]], reason) from reason
+            if self._grade(prompt, own) < 1:
+                raise Problem(
+                    "reward.unreadable",
+                    "The tool_call reward cannot read an answer as this model's chat template writes it "
+                    f"(line {prompt.row['line']}): {self._tokenizer.decode(own)[:200]!r}.",
+                    "Score this model's calls with `reward: {function: FILE.py:NAME}`.",
+                )
 
 
 def _unscorable(reason: str) -> Problem:

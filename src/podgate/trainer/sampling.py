@@ -12,13 +12,13 @@ import torch
 from accelerate.utils import gather_object
 from transformers import GenerationConfig, TrainerCallback, TrainerState
 
-from podgate.trainer.encoding import Encoder, Prompt
+from podgate.trainer import chat
+from podgate.trainer.encoding import Prompt
 from podgate.trainer.methods import Loaded
 from podgate.trainer.problems import Problem, diverged
 from podgate.trainer.rewards import Reward, Samples
 from podgate.trainer.step_rows import in_parts
 from podgate.trainer.tree import language_model
-from podgate.trainer.turns import Unencodable
 
 # Prompts and answers that are generated together. Their cache takes far less memory than a backward pass.
 BATCH_TOKENS = 16384
@@ -27,7 +27,7 @@ UNSCORED_STEPS_IN_A_ROW = 20
 
 class Sampler:
     def __init__(self, loaded: Loaded) -> None:
-        self.stops = _stop_tokens(loaded.model, loaded.tokenizer)
+        self.stops = chat.stop_tokens(loaded.tokenizer, loaded.model.generation_config.eos_token_id)
         self._limit = loaded.recipe["train"]["max_new_tokens"]
         longest = max(len(prompt.input_ids) for prompts in loaded.items.values() for prompt in prompts)
         self._batch_size = max(1, BATCH_TOKENS // (longest + self._limit))
@@ -136,16 +136,6 @@ def disable_dropout(model: Any) -> None:
         for name, value in list(vars(module).items()):
             if isinstance(value, float) and ("dropout" in name or "jitter" in name):
                 setattr(module, name, 0.0)
-
-
-def _stop_tokens(model: Any, tokenizer: Any) -> list[int]:
-    """The template may end a turn with a token that neither the model nor the tokenizer calls its end."""
-    own = model.generation_config.eos_token_id
-    stops = [tokenizer.eos_token_id, *(own if isinstance(own, list) else [own])]
-    with contextlib.suppress(Unencodable):
-        chat = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "."}]
-        stops.append(Encoder(tokenizer).question({"messages": chat}).answer[-1])
-    return [token for token in dict.fromkeys(stops) if token is not None]
 
 
 def _unscored(what: str) -> Problem:

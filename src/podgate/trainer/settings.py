@@ -40,7 +40,7 @@ def tokens_a_row(manifest: dict[str, Any], items: dict[str, list[Any]]) -> int:
 
 
 def training_arguments(manifest: dict[str, Any], folder: Path, row_tokens: int) -> dict[str, Any]:
-    recipe, train = manifest["recipe"], manifest["recipe"]["train"]
+    recipe, train = manifest["recipe"], {**manifest["recipe"]["train"], **(manifest.get("fitted") or {})}
     share = train["batch_size"] // ranks.world_size(manifest)
     micro = train["micro_batch_size"] or micro_batch_size(share, row_tokens)
     # transformers has no argument for this.

@@ -33,8 +33,6 @@ def configure(recipe: dict[str, Any], arguments: dict[str, Any]) -> SFTConfig:
         raise ValueError(f"loss_type must be one of {', '.join(LOSS_TYPES)}, not {config.loss_type!r}")
     if config.packing or config.eval_packing:
         raise ValueError("packing would change the rows of a step; leave it out")
-    if config.chat_template_path:
-        raise ValueError("the rows are encoded with the base model's own template, not chat_template_path")
     return config
 
 

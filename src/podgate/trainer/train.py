@@ -13,7 +13,7 @@ from typing import Any
 
 from podgate.agent import run_folder
 from podgate.agent.files import write_json
-from podgate.trainer import base_model, devices, launcher, ranks
+from podgate.trainer import base_model, chat, devices, launcher, ranks
 from podgate.trainer.attempt import Attempt, read_document
 from podgate.trainer.base_model import Pin
 from podgate.trainer.encoding import Encoder, form_of
@@ -59,14 +59,16 @@ def _train(attempt: Attempt, progress: Progress) -> dict[str, Any]:
     from podgate.trainer.checkpoints import Checkpoints
     from podgate.trainer.recorder import Recorder
     from podgate.trainer.settings import SeedEachStep
+    from podgate.trainer.strategies import Shards
 
     resumed, fingerprint = attempt.checkpoint(), attempt.manifest["fingerprint"]
     history = History.load(resumed) if resumed else History()
     resumed_from = history.step if resumed else None
     recorder = Recorder(attempt.folder, progress, history)
-    loaded, base_folder = _load(attempt, resumed)
+    loaded, base_folder = _load(attempt, resumed, progress)
     checkpoints = Checkpoints(attempt, loaded.base, resumed, history, progress)
-    trainer = method_of(attempt.recipe).build_trainer(loaded, [SeedEachStep(), recorder, checkpoints])
+    shards = Shards(attempt.manifest, loaded.model)
+    trainer = method_of(attempt.recipe).build_trainer(loaded, [SeedEachStep(), shards, recorder, checkpoints])
     # Resumed at its last step, Trainer would take one more.
     finished = resumed if history.step == history.max_steps else None
     if not finished:
@@ -78,7 +80,8 @@ def _train(attempt: Attempt, progress: Progress) -> dict[str, Any]:
         if ranks.rank():
             return {}
         source = present or (finished if best_step == history.step else None) or checkpoints.best_weights()
-        saved = output.save(source, loaded.tokenizer, loaded.base, attempt.folder, move=bool(present))
+        saved = output.save(source, loaded.base, attempt.folder, move=bool(present))
+    chat.save(loaded.tokenizer, saved, base_folder)
     seal = output.seal(saved, fingerprint, best_step)
     if attempt.recipe["merge"]:
         saved = merging.merge(loaded, base_folder, saved)
@@ -87,6 +90,7 @@ def _train(attempt: Attempt, progress: Progress) -> dict[str, Any]:
         **_summary(loaded, history, trainer),
         "eval_loss": history.dev_loss(best_step),
         "best_step": best_step,
+        "parameters_held": shards.record,
         "resumed_from": resumed_from,
         "adapter_dir": str(saved),
         "seal": seal,
@@ -100,7 +104,7 @@ def _rehearse(attempt: Attempt, progress: Progress) -> dict[str, Any]:
     from podgate.trainer.rehearsal import Rehearsal
 
     recorder = Recorder(attempt.folder, progress, History())
-    loaded, _ = _load(attempt, None)
+    loaded, _ = _load(attempt, None, progress)
     rehearsal = Rehearsal(loaded, recorder)
     trial = dataclasses.replace(
         loaded, items={"train": rehearsal.items}, arguments=rehearsal.arguments, rehearsed=loaded.items
@@ -119,7 +123,7 @@ def _rehearse(attempt: Attempt, progress: Progress) -> dict[str, Any]:
     }
 
 
-def _load(attempt: Attempt, resumed: Path | None) -> tuple[Loaded, Path]:
+def _load(attempt: Attempt, resumed: Path | None, progress: Progress) -> tuple[Loaded, Path]:
     """Also returns the folder with the base's weights."""
     from podgate.trainer import settings, weights
 
@@ -127,14 +131,21 @@ def _load(attempt: Attempt, resumed: Path | None) -> tuple[Loaded, Path]:
     if folder := attempt.earlier_result("model"):
         base = Pin(name=str(folder), revision=None, digest=None)
     else:
-        base, folder = manifest["base_model"], base_model.fetch(manifest["base_model"])
-    tokenizer = base_model.load_tokenizer(base["name"], folder)
-    encoder = Encoder(tokenizer)
+        base, folder = manifest["base_model"], base_model.fetch(manifest["base_model"], progress)
+    progress.note(status="loading_model")
+    is_adapter = bool(attempt.recipe["adapter"] and not attempt.recipe["merge"])
+    tokenizer, frozen = chat.load_tokenizer(base["name"], folder, manifest.get("chat"), adapter=is_adapter)
+    encoder = Encoder(tokenizer, frozen["closing"])
     items = {split: _items(attempt, encoder, split) for split in READ_SPLITS if manifest["data"].get(split)}
-    load = functools.partial(weights.load, manifest, base, folder, attempt.earlier_result("adapter"))
     arguments = settings.training_arguments(manifest, attempt.folder, settings.tokens_a_row(manifest, items))
+    load = functools.partial(
+        weights.load, manifest, arguments, base, folder, attempt.earlier_result("adapter")
+    )
+    model = load(resumed)
+    # Should memory run out from here on, the controller knows what to lower.
+    progress.enter("loading_model", micro_batch_size=arguments["per_device_train_batch_size"])
     gc.set_threshold(700)  # The imports are done, and a tensor in a cycle holds memory.
-    return Loaded(manifest, base, load(resumed), lambda: load(None), tokenizer, items, arguments), folder
+    return Loaded(manifest, base, model, lambda: load(None), tokenizer, items, arguments), folder
 
 
 def _items(attempt: Attempt, encoder: Encoder, split: str) -> list[Any]:

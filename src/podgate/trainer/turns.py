@@ -1,4 +1,4 @@
-"""Render a conversation with the model's own chat template, and find the assistant's turns in the text.
+"""Find the assistant's turns in a rendered conversation, and see that the template has dropped nothing.
 
 Few templates mark those turns, and many render a turn differently once others follow it. So a turn
 is found by rendering the whole conversation again with a mark in its place.
@@ -9,52 +9,51 @@ from __future__ import annotations
 import contextlib
 import json
 import re
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from podgate.trainer.problems import one_line
+from podgate.trainer.template import (
+    ASKED,
+    CLOSE,
+    MARK,
+    OPEN,
+    REASONING,
+    Change,
+    Template,
+    Unencodable,
+    reasoning_of,
+)
 
-if TYPE_CHECKING:  # The probe must start on Python 3.8, to say that it is too old.
-    Message = dict[str, Any]
+if TYPE_CHECKING:
+    from podgate.trainer.template import Message
 
-MARK = "podgate7f3a9c1emark"
-
-
-class Unencodable(Exception):
-    """The chat template cannot express a row. The text is the reason."""
-
-    def __init__(self, reason: str, code: str = "data.unencodable") -> None:
-        super().__init__(reason)
-        self.code = code
-
-
-class Template:
-    def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
-        special = {*tokenizer.all_special_tokens}
-        special.update(token.content for token in tokenizer.added_tokens_decoder.values() if token.special)
-        choices = "|".join(map(re.escape, sorted(special, key=len, reverse=True)))
-        self.end_token = re.compile(rf"\s*(?:{choices})")
-
-    def render(self, messages: list[Message], tools: Any, *, prompt: bool = False) -> str:
-        try:
-            text: str = self._tokenizer.apply_chat_template(
-                messages, tools=tools, add_generation_prompt=prompt, tokenize=False
-            )
-        except Exception as error:  # A template is a program: it can raise anything.
-            raise Unencodable(f"the chat template raises {one_line(error)}") from error
-        return text
+FOLD = (
+    "Set `fold_system: true` in the recipe, which puts the system text at the start of the first user turn."
+)
+OTHER_OPENING = Change(
+    "The chat template opens an answer otherwise in training than when the model is asked for one.",
+    "For answers with no reasoning, set `chat_template_kwargs: {enable_thinking: false}`.",
+)
+FIXES = {
+    "reasoning": f"Write it into the answer's content, as {OPEN}...{CLOSE}, or take it out of the rows.",
+    "earlier reasoning": "Keep reasoning only in a row's last answer, or name a chat_template that keeps it.",
+    "parallel calls": "Give each call a turn of its own, or name a chat_template that takes several.",
+}
 
 
 class Conversation:
     def __init__(self, template: Template, row: dict[str, Any]) -> None:
-        self._template = template
-        self._messages = [normalised(message) for message in row["messages"]]
-        self._tools = row.get("tools") or None
-        self._answers = [at for at, message in enumerate(self._messages) if message["role"] == "assistant"]
+        self._template, self._tools = template, row.get("tools") or None
+        self._answers = [at for at, message in enumerate(row["messages"]) if message["role"] == "assistant"]
         if not self._answers:
             raise Unencodable("there is no assistant turn")
-        self.text = self._render(self._messages)
-        self._require_nothing_dropped()
+        try:
+            self._messages, self.text, change = template.fitted(row["messages"], self._tools)
+            self.changes = {change} if change else set()
+            self._require_nothing_dropped()
+        except Unencodable as reason:
+            reason.fix = reason.fix or FOLD * _passes_without_system(template, row)
+            raise
 
     def last_prompt(self) -> str:
         """What the model is given when it is asked for the last answer."""
@@ -65,32 +64,42 @@ class Conversation:
         spans = []
         for at in (at for at in self._answers if at >= given):
             start, end = self._span(at)
-            for call in self._messages[at].get("tool_calls", []):
-                if call["function"]["name"] not in self.text[start:end]:
-                    raise Unencodable("the chat template drops tool calls")
+            for what, text in _parts(self._messages[at]):
+                if not _holds(self.text[start:end], text):
+                    raise self._dropped(what, at)
             spans.append((start, end))
         return spans
 
     def _span(self, at: int) -> tuple[int, int]:
-        marked = self._with(at, {"role": "assistant", "content": MARK})
+        marked, text = self._with(at, {"role": "assistant", "content": MARK}), self.text
         try:
             before, _, after = self._render(marked).partition(MARK)
         except Unencodable:
             # Some templates refuse a tool's result that follows no call, so leave out what follows.
             before, _, after = self._render(marked[: at + 1]).partition(MARK)
             text = self._render(self._messages[: at + 1])
-        else:
-            text = self.text
-        closer = self._template.end_token.match(after)
+        start, closer = self._start(at, before), self._template.end_token.match(after)
+        if (
+            "tool_calls" in self._messages[at]
+            and start is not None
+            and (end := self._end_of_calls(at, start))
+        ):
+            return start, end
+        if closer:
+            rest = after[closer.end() :]
+            end = len(text) - len(rest)
+            if start is not None and start < end and text.endswith(rest) and self.text.startswith(text[:end]):
+                return start, end
+        elif start is not None and at == len(self._messages) - 1 and (end := self._end_by_next_header(at)):
+            return start, end
         if closer is None:
             raise Unencodable(
                 "the chat template puts no end token after the assistant's turn", "data.no_end_token"
             )
-        rest = after[closer.end() :]
-        start, end = self._start(at, before), len(text) - len(rest)
-        if start is None or start >= end or not text.endswith(rest) or not self.text.startswith(text[:end]):
-            raise Unencodable("the assistant's turn cannot be found in the chat template's output")
-        return start, end
+        if reasoning_of(self._messages[at]):
+            fix = "Turn thinking on, as with `chat_template_kwargs: {enable_thinking: true}`, or take it out."
+            raise Unencodable("the chat template's prompt leaves no place for reasoning", fix=fix)
+        raise Unencodable("the assistant's turn cannot be found in the chat template's output")
 
     def _start(self, at: int, before: str) -> int | None:
         """An answer starts where generation would, which can be ahead of its content: at `<think>`, say."""
@@ -98,26 +107,57 @@ class Conversation:
             prompt = self._render(history, prompt=True)
             if self.text.startswith(prompt) and not self._render(history).startswith(prompt):
                 return len(prompt)
+            if at == self._answers[-1] and not self.text.startswith(prompt):
+                self.changes.add(OTHER_OPENING)
         header = before.rstrip(" ")
         return next((len(text) for text in (before, header) if self.text.startswith(text)), None)
 
-    def _require_nothing_dropped(self) -> None:
-        """A part is dropped if the text is the same without it. It may be there, but escaped."""
-        for at, message in enumerate(self._messages):
-            if "tool_calls" in message and self._same_with(at, {**message, "tool_calls": []}):
-                raise Unencodable("the chat template drops tool calls")
-            if message["content"].strip() not in self.text and self._same_with(
-                at, {**message, "content": MARK}
+    def _end_of_calls(self, at: int, start: int) -> int | None:
+        """Calls can have an end token of their own, such as the one that opens their results."""
+        text = self._render(self._messages[: at + 1]).rstrip()
+        closed = any(token.end() == len(text) for token in self._template.special.finditer(text, start))
+        return len(text) if closed and self.text.startswith(text) else None
+
+    def _end_by_next_header(self, at: int) -> int | None:
+        """Where nothing closes a turn, the token that opens the next one does, and joins the text."""
+        following = {"role": "tool", "content": "."} if "tool_calls" in self._messages[at] else ASKED
+        with contextlib.suppress(Unencodable):
+            if self.last_prompt() == self._render(self._messages[:at]):
+                return None  # The model would have to write its own header, and so stop at once.
+            text = self._render([*self._messages, following])
+            if text.startswith(self.text) and (
+                header := self._template.end_token.match(text, len(self.text))
             ):
-                raise Unencodable(f"the chat template drops the text of a turn by the {message['role']}")
+                self.text = text[: header.end()]
+                return header.end()
+        return None
+
+    def _require_nothing_dropped(self) -> None:
+        """A short part may be in the text by chance, so each is also given a mark of its own."""
+        marks: dict[str, tuple[str, int]] = {}
+
+        def marker(at: int) -> Callable[[str], str]:
+            def mark(what: str) -> str:
+                marks[made := f"{MARK}{len(marks)}x"] = (what, at)
+                return made
+
+            return mark
+
+        marked = self._render([_marked(message, marker(at)) for at, message in enumerate(self._messages)])
+        for mark, (what, at) in marks.items():
+            if mark not in marked:
+                raise self._dropped(what, at)
+        for at, message in enumerate(self._messages):
+            for what, text in _parts(message):
+                if not _holds(self.text, text):
+                    raise self._dropped(what, at)
         if self._tools and self._template.render(self._messages, None) == self.text:
             raise Unencodable("the chat template drops the list of tools")
 
-    def _same_with(self, at: int, message: Message) -> bool:
-        try:
-            return self._render(self._with(at, message)) == self.text
-        except Unencodable:
-            return False
+    def _dropped(self, what: str, at: int) -> Unencodable:
+        if what == "reasoning" and at != self._answers[-1] and self._template.takes_reasoning:
+            what = "earlier reasoning"
+        return Unencodable(f"the chat template drops {what}", fix=FIXES.get(what, ""))
 
     def _with(self, at: int, message: Message) -> list[Message]:
         return [*self._messages[:at], message, *self._messages[at + 1 :]]
@@ -126,19 +166,65 @@ class Conversation:
         return self._template.render(messages, self._tools, prompt=prompt)
 
 
-def normalised(message: Message) -> Message:
-    """Templates test whether `tool_calls` is present, not whether it is empty."""
-    plain = {key: value for key, value in message.items() if key != "tool_calls" and value is not None}
-    calls = [_normalised_call(call) for call in message.get("tool_calls") or []]
-    return {**plain, "tool_calls": calls} if calls else plain
+def _passes_without_system(template: Template, row: dict[str, Any]) -> bool:
+    if row["messages"][0]["role"] == "system":
+        with contextlib.suppress(Unencodable):
+            return bool(Conversation(template, {**row, "messages": row["messages"][1:]}))
+    return False
 
 
-def _normalised_call(call: dict[str, Any]) -> dict[str, Any]:
-    """Templates expect nested calls, with arguments as an object: a JSON string would be quoted twice."""
-    function = call.get("function", call)
-    arguments = function.get("arguments", {})
-    if isinstance(arguments, str):
-        with contextlib.suppress(ValueError):
-            arguments = json.loads(arguments)
-    identity = {"id": call["id"]} if call.get("id") else {}
-    return {**identity, "type": "function", "function": {"name": function["name"], "arguments": arguments}}
+def _parts(message: Message) -> Iterator[tuple[str, str]]:
+    """What a message holds, with the words for each part."""
+    yield "reasoning", reasoning_of(message)
+    thought, closed, said = message["content"].rpartition(CLOSE)
+    is_answer = message["role"] == "assistant"
+    yield "reasoning" if is_answer and closed else _text_of(message), thought.replace(OPEN, "")
+    yield _text_of(message), said
+    for number, call in enumerate(message.get("tool_calls", [])):
+        yield "parallel calls" if number else "tool calls", call["function"]["name"]
+        for text in _strings_in(call["function"]["arguments"]):
+            yield "a call's arguments", text
+
+
+def _marked(message: Message, mark: Callable[[str], str]) -> Message:
+    """The message with a mark after each text. A call keeps its name, which a template may look up."""
+    marked = dict(message)
+    if reasoning := reasoning_of(message):
+        marked.update(dict.fromkeys(REASONING, reasoning + mark("reasoning")))
+    if message["content"].strip():
+        marked["content"] += mark(_text_of(message))
+    for number, call in enumerate(marked.pop("tool_calls", [])):
+        if arguments := call["function"]["arguments"]:
+            added = {"mark": mark("parallel calls" if number else "tool calls")}
+            arguments = json.dumps(added) if isinstance(arguments, str) else added
+        marked.setdefault("tool_calls", []).append(
+            {**call, "function": {**call["function"], "arguments": arguments}}
+        )
+    return marked
+
+
+def _text_of(message: Message) -> str:
+    return f"the text of a turn by the {message['role']}"
+
+
+def _strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        yield from (
+            text for key, item in value.items() if item is not None for text in (key, *_strings_in(item))
+        )
+    elif isinstance(value, list):
+        yield from (text for item in value for text in _strings_in(item))
+
+
+def _holds(text: str, part: str) -> bool:
+    """Word by word, since a template may trim a part, or escape it as JSON."""
+    if part.strip() in text:
+        return True
+    at = 0
+    for word in re.findall(r"\w+", part):
+        places = (text.find(form, at) for form in (word, json.dumps(word)[1:-1]))
+        if not (at := min((place for place in places if place >= 0), default=-1) + 1):
+            return False
+    return True

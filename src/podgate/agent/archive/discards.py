@@ -71,15 +71,20 @@ def venvs(entries: list[Entry]) -> dict[str, list[str]]:
     """Returns each venv's list of packages. A package is discarded whole or not at all."""
     by_path = {entry["path"]: entry for entry in entries}
     lists = {}
-    for config in [
-        entry for entry in entries if entry["path"].endswith("/pyvenv.cfg") and entry["kind"] == "file"
-    ]:
-        venv = os.path.dirname(config["path"])
-        found = list(packages.records(venv))
-        if venv not in by_path or not packages.site_packages(venv):
+    for marker in [entry for entry in entries if entry["path"].endswith(("/pyvenv.cfg", "/conda-meta"))]:
+        venv, is_conda = os.path.dirname(marker["path"]), marker["path"].endswith("/conda-meta")
+        if venv not in by_path or marker["kind"] != ("dir" if is_conda else "file"):
             continue
-        lists[venv] = [
+        found, of_conda = list(packages.records(venv)), list(packages.conda_records(venv))
+        if not packages.site_packages(venv) and not of_conda:
+            continue
+        named = [
             "==".join(os.path.basename(info)[: -len(".dist-info")].split("-", 1)) for _, info, _ in found
+        ]
+        lists[venv] = list(dict.fromkeys([*named, *(name for name, _ in of_conda)]))
+        installed = [
+            *(rows for _, info, rows in found if _from_an_index(info)),
+            *(rows for _, rows in of_conda),
         ]
         candidates = [
             [
@@ -87,8 +92,7 @@ def venvs(entries: list[Entry]) -> dict[str, list[str]]:
                 for path, digest in rows
                 if by_path.get(path, {}).get("fate") == "archive"
             ]
-            for _, info, rows in found
-            if _from_an_index(info)
+            for rows in installed
         ]
         hash_entries(
             [entry for rows in candidates for entry, _ in rows if entry["kind"] == "file"],
@@ -99,11 +103,11 @@ def venvs(entries: list[Entry]) -> dict[str, list[str]]:
                 for entry, _ in rows:
                     if files.within(entry["path"], venv):
                         decide(entry, "discard", "venv")
-        for entry in entries:
+        for entry in entries if not is_conda else ():
             is_scaffolding = entry["path"].startswith(venv + "/") and SCAFFOLDING.fullmatch(
                 entry["path"], len(venv) + 1
             )
-            if is_scaffolding and entry["fate"] == "archive" and _as_made(entry, config):
+            if is_scaffolding and entry["fate"] == "archive" and _as_made(entry, marker):
                 decide(entry, "discard", "venv")
     return lists
 
@@ -142,7 +146,8 @@ def _as_installed(entry: Entry, listed: str) -> bool:
         return False
     if not listed:
         return entry["path"].endswith(".dist-info/RECORD")
-    return listed == "sha256=" + base64.urlsafe_b64encode(bytes.fromhex(entry["sha256"])).decode().rstrip("=")
+    in_a_wheel = "sha256=" + base64.urlsafe_b64encode(bytes.fromhex(entry["sha256"])).decode().rstrip("=")
+    return listed in (in_a_wheel, entry["sha256"])
 
 
 def own_work(venv: str) -> list[str]:

@@ -15,7 +15,7 @@ from podgate.agent.files import within
 from podgate.agent.findings import Finding, examples
 from podgate.agent.git import Git, is_checkout
 from podgate.agent.protocol import AgentError
-from podgate.agent.site import Site, own_path
+from podgate.agent.site import MANAGED, Site, own_path
 
 RESULTS = ("runs/train-*", "models/*", "restored/*")
 
@@ -68,7 +68,7 @@ def _reasons(site: Site, path: str, protected: dict[str, str]) -> Iterator[str]:
     sealed[os.path.expanduser("~/.cache/podgate")] = "podgate's own folder"
     if _is_result(site, root):
         del sealed[own_path(site)]
-    if site["trainer_venv"]:
+    if site["trainer_venv"] and site["trainer_venv"] != MANAGED:
         sealed[site["trainer_venv"]] = "the trainer's venv"
     held = {
         "/": "the root",

@@ -10,6 +10,8 @@ from podgate.agent.gpus import IDLE_MIB
 from podgate.agent.site import Site
 
 RESTART = "Restart the pod. If that does not help, ask the provider for another."
+# What sound cards say: one whose memory is the machine's, as GB10's is, and one that can be split.
+NO_MEMORY, NO_UTILIZATION = {"memory.total is [N/A]", "memory.used is [N/A]"}, {"utilization.gpu is [N/A]"}
 
 
 def variables(site: Site, facts: Facts) -> Iterator[Finding]:
@@ -48,7 +50,7 @@ def gpu_state(site: Site, facts: Facts) -> Iterator[Finding]:
     for gpu in gpus["devices"]:
         if gpu["fault"]:
             yield Finding("gpu.faulty", "error", f"GPU {gpu['index']} reports {gpu['fault']}", RESTART)
-        elif gpu["unreadable"]:
+        elif set(gpu["unreadable"]) - NO_UTILIZATION not in (set(), NO_MEMORY):
             message = f"GPU {gpu['index']} could not be read: {', '.join(gpu['unreadable'])}"
             yield Finding("gpu.unknown", "unknown", message, "Run nvidia-smi on the pod to see why.")
         if gpu["index"] in gpus["ownerless"]:

@@ -53,7 +53,7 @@ def stale(site: Site, facts: Facts) -> Iterator[Finding]:
 
 def drift(site: Site, facts: Facts) -> Iterator[Finding]:
     venv, wanted = facts.get("venv"), facts.get("wanted")
-    if not venv or venv["broken"]:
+    if not venv or not venv["python"]:
         return
     required = set(map(packages.normal, site["policy"]["watch"]))
     for name in project.watched(site):

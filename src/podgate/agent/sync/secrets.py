@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from typing import Literal, Mapping
 
 from podgate.agent import dotenv, files
@@ -28,7 +29,7 @@ def plan(site: Site, values: dict[str, str], env: Mapping[str, str]) -> dict[str
     for name, value in values.items():
         if present.get(name) != value:
             edits[name] = "change" if present.get(name) else "add"
-        elif os.stat(path).st_mode & 0o077:
+        elif is_open(site) and _keeps_modes(os.path.dirname(os.path.realpath(path))):
             edits[name] = "protect"
     return edits
 
@@ -46,6 +47,16 @@ def apply(site: Site, approved: dict[str, Edit], values: dict[str, str], env: Ma
         files.write_atomically(exclude, [os.fsencode(files.read_text(exclude) or ""), b"\n.env\n"])
     text = dotenv.merge(files.read_text(path) or "", {name: values[name] for name in edits})
     files.write_atomically(os.path.realpath(path), [text.encode(errors="surrogateescape")], mode=0o600)
+
+
+def is_open(site: Site) -> bool:
+    """Whether others can read the file. Some network volumes ignore the mode that it is given."""
+    return bool(os.stat(env_file(site)).st_mode & 0o077)
+
+
+def _keeps_modes(folder: str) -> bool:
+    with tempfile.NamedTemporaryFile(dir=folder, prefix=".podgate-", suffix=".tmp") as private:
+        return not os.stat(private.name).st_mode & 0o077
 
 
 def _git(path: str, site: Site, env: Mapping[str, str]) -> Git | None:

@@ -45,7 +45,7 @@ def plan(site: Site, folder: str, exact: bool, env: Mapping[str, str]) -> Build:
             message = "uv.lock does not match pyproject.toml"
             raise Refusal(Finding("lock.stale", "error", message, "Run `uv lock`, and commit it.")) from None
         raise
-    exists = os.path.exists(os.path.join(site["venv"], "pyvenv.cfg"))
+    exists = venvs.is_environment(site["venv"])
     if exists and not dry["replaces"] and venvs.inspect(site["venv"], env, imports.SECONDS)["broken"]:
         # uv is content with bin/python3, and jobs start bin/python.
         dry = Uv({**site, "venv": site["venv"] + ".podgate-absent"}, env, SECONDS).dry_run(folder, "--locked")
