@@ -8,7 +8,7 @@ pods:
   #   port: 40122
   #   identity_file: ~/.ssh/id_ed25519
   #   workspace: /workspace
-  #   venv: /workspace/lab/.venv  # The one venv that jobs may run in.
+  #   venv: /workspace/lab/.venv  # The one venv that jobs may run in. Without it, podgate builds its own.
   #   gpus: 4
 
 policy:

@@ -42,3 +42,10 @@ def test_a_pod_that_came_back_without_gpus():
 def test_nonsense_is_not_read_as_no_gpus(text):
     with pytest.raises(AgentError):
         gpus.parse(Output(0, text, ""))
+
+
+@pytest.mark.parametrize(
+    "row", ["0, GPU-1f, [N/A], [N/A], 0, NVIDIA GB10", "0, GPU-1f, 81559, 0, [N/A], NVIDIA H100"]
+)
+def test_a_card_need_not_report_its_memory_or_its_load(row):
+    assert judged(row) == []

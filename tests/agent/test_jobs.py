@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from podgate.agent import claims, jobs, processes, supervisor
+from podgate.agent import claims, facts, jobs, processes, rules, supervisor
 from podgate.fleet.jobs import Job, how_it_ended, run_job
 from support.workspace import script, until
 
@@ -177,3 +177,40 @@ def test_work_whose_supervisor_has_died_is_on_record_and_never_begins(tmp_path):
             work.wait()
         assert json.loads((tmp_path / "started.json").read_text())["processes"][1]["pid"] == work.pid
         assert (tmp_path / "ran").exists() == runs
+
+
+def test_each_mig_instance_is_a_gpu_of_its_own(link, pod, tmp_path):
+    one, two = (f"MIG-{uuid.uuid4()}" for _ in range(2))
+    card = "0, GPU-1, [Insufficient Permissions], [Insufficient Permissions], [N/A], A100"
+    parts = (f"\\n  MIG 3g.40gb     Device  {n}: (UUID: {name})" for n, name in enumerate((one, two)))
+    listing = "GPU 0: A100 (UUID: GPU-1)" + "".join(parts)
+    script(pod.bin / "nvidia-smi", f"case $1 in --query-gpu*) echo '{card}';; -L) printf '{listing}';; esac")
+    found = link.remote(facts.gather)({**link.site, "gpus": 2}, "quick")
+    assert rules.judge({**link.site, "gpus": 2}, found) == []
+    start(link, tmp_path / "job", "echo $CUDA_VISIBLE_DEVICES", claim=2)
+    assert ended(link, tmp_path / "job")["detail"].strip() == f"{one},{two}"
+
+
+def test_a_script_gets_gpus_by_number_and_no_clusters_variables(link, pod, tmp_path):
+    scripted_gpus(pod, 5000, 0)
+    pod.start(env={"WORLD_SIZE": "16", "MASTER_ADDR": "first", "PET_NNODES": "2"})
+    folder = tmp_path / "job"
+    command = {
+        "cwd": "/",
+        "env": {},
+        "output": str(folder / "output"),
+        "named": False,
+        "fingerprint": "",
+        "summary": {},
+    }
+    watch = {
+        "folder": str(folder),
+        "track": "t",
+        "limit": None,
+        "min_free_bytes": 0,
+        "mirror": None,
+        "command": command,
+    }
+    said = "echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER $WORLD_SIZE $MASTER_ADDR $PET_NNODES"
+    status = run_job(link, Job(str(folder), ["sh", "-c", said], claim_of(folder, 1), watch))
+    assert status["detail"].split() == ["1", "PCI_BUS_ID"]

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import shutil
@@ -237,3 +238,32 @@ def test_a_launcher_between_two_steps_is_using_its_venv(tmp_path):
     with subprocess.Popen(["cat"], env=env, stdin=subprocess.PIPE) as process:
         until(lambda: usage.Process(process.pid).argv == ["cat"])
         assert f"{tmp_path}/old/.venv/bin" in usage.Process(process.pid).paths()
+
+
+def test_of_a_conda_environment_only_a_channels_unchanged_packages_are_discarded(on_shelf):
+    env = on_shelf.root / "old/env"
+    urls = {
+        "whole": "https://127.0.0.1/whole.conda",
+        "patched": "https://127.0.0.1/p.conda",
+        "own": "file:///own.conda",
+    }
+    for name, url in urls.items():
+        listed = [
+            {
+                "_path": f"lib/{name}/{part}",
+                "path_type": "hardlink",
+                "sha256": hashlib.sha256(b"x").hexdigest(),
+            }
+            for part in "ab"
+        ]
+        record = {"name": name, "version": "1", "url": url, "paths_data": {"paths": listed}}
+        write(
+            env, {f"conda-meta/{name}-1.json": json.dumps(record), f"lib/{name}/a": "x", f"lib/{name}/b": "x"}
+        )
+    (env / "lib/patched/b").write_text("mine")
+
+    fates = on_shelf.plan("old")
+
+    assert {path for path, fate in fates.items() if fate == "discard"} == {
+        f"old/env/lib/whole/{part}" for part in "ab"
+    }

@@ -165,7 +165,7 @@ class Promote(Train):
             base_model=str(base),
             candidate=self.model.id,
             incumbent=None,
-            conditions={"pod": "pod1", "device": "cpu", "dtype": "float32"},
+            conditions={"pod": "pod1", "device": "cpu", "dtype": "float32", "scorer": 2},
             subjects={"base": subject("base", 0), "candidate": subject(self.model.id, 1)},
         )
         lab.ledger.runs.update(lab.ledger.evaluations.add(evaluation).run_id, "done")

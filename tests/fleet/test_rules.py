@@ -306,3 +306,14 @@ def test_the_standalone_file_judges_its_caller(workspace, pod):
     assert call(sys.executable) == [["venv.not_active"], []]
     assert call(pod.venv / "bin/python", VIRTUAL_ENV="/opt/old") == [["venv.not_active"], []]
     assert call(sys.executable, PREFLIGHT_SKIP_VENV_CHECK="1") == [[], ["venv.not_active"]]
+
+
+def test_a_conda_environment_on_a_jobs_path_is_another_venv(workspace, ssh_pod):
+    pod = ssh_pod()
+    (pod.home / "conda-meta").mkdir()
+    script(pod.bin / "deepspeed", "true")
+    with workspace.configure({"pod1": pod.entry()}).lab() as lab:
+        found = examine(lab, lab.fleet.pod("pod1")).findings
+    assert [(f.code, str(pod.home) in f.message) for f in found if f.severity == "error"] == [
+        ("venv.not_active", True)
+    ]

@@ -1,7 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 
 from podgate.errors import UsageError
 from podgate.recipes.pipeline import load_pipeline
+from podgate.runs.templates import asked_by
 
 HEAD = "name: t\nbase_model: lab/m\ndata: {train: t.jsonl}\n"
 
@@ -60,3 +63,20 @@ def test_what_cannot_work_is_named(tmp_path, text, words):
         recipes(tmp_path, text)
     (finding,) = refusal.value.findings
     assert words in finding.message + finding.fix
+
+
+def test_a_template_and_its_settings_come_from_the_recipe_or_from_the_model_that_it_goes_on_from(
+    load, tmp_path
+):
+    def asked(text, start=None):
+        return asked_by(load(text).cells[0].stages[0].recipe, tmp_path / "recipe.yaml", start)
+
+    (tmp_path / "ours.jinja").write_bytes(b"\xef\xbb\xbfa\r\nb")
+    first = asked("chat_template: ours.jinja\nchat_template_kwargs: {enable_thinking: false}")
+    assert (first.text, first.variables) == ("a\nb", {"enable_thinking": False})
+    assert asked("seed: 1", SimpleNamespace(manifest={"chat": first.model_dump()})) == first
+    assert asked("chat_template: chatml").text is None
+    with pytest.raises(UsageError, match="does not exist"):
+        asked("chat_template: absent.jinja")
+    with pytest.raises(UsageError, match="no setting of a chat template"):
+        asked("chat_template_kwargs: {messages: []}")

@@ -6,6 +6,7 @@ import os
 import shutil
 import sqlite3
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,6 +15,8 @@ from podgate.agent.archive import restoring, sending
 from podgate.cli.main import run_command
 from podgate.data.versions import find_version
 from podgate.recipes.recipe import Recipe
+from podgate.runs.manifest import Inputs
+from podgate.tracks import promotion
 from podgate.workspace.folder import state_folder
 
 
@@ -95,3 +98,15 @@ def test_the_receipt_restores(ledger, workspace, tmp_path):
     old = workspace.root / "old"
     assert ((old / "latest").read_text(), os.readlink(old / "latest")) == ("Kept.\n", "notes.txt")
     assert (old / "bin/run.sh").stat().st_mode & 0o777 == 0o755
+
+
+def test_a_recipe_is_stored_as_before_so_plans_and_fingerprints_stand(ledger):
+    operation = ledger.gates.operation(run_of(ledger, "train").id)
+    assert Inputs(**operation.plan.inputs).model_dump(mode="json") == operation.plan.inputs
+
+
+def test_marks_by_the_first_scorer_no_longer_promote(ledger, workspace):
+    (model,) = ledger.checkpoints.all()
+    (evaluation,) = ledger.evaluations.of()
+    (refusal,) = promotion._not_compared(SimpleNamespace(candidate=model), evaluation, evaluation.incumbent)
+    assert (refusal.code, refusal.fix) == ("eval.outdated", f"Measure it again: `podgate eval {model.id}`.")

@@ -22,6 +22,7 @@ class StandInHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.private = None  # Until the repo is created.
+        self.gated = False  # Anyone may list its files, and only the token fetch them.
         self.commits = {}  # Each a dict of path to bytes, oldest first.
         self.objects = {}
         self.received = []  # The paths of all commits.
@@ -153,7 +154,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def resolve(self, revision, path, _):
         hub = self.server
-        content = hub.commits[revision].get(path)
+        content, token = hub.commits[revision].get(path), self.headers.get("Authorization")
+        if hub.gated and token != f"Bearer {TOKEN}":
+            return self.reply({"error": "Gated"}, 403 if token else 401, {"X-Error-Code": "GatedRepo"})
         if content is None:
             return self.reply(
                 {"error": "No such file"}, 404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": revision}

@@ -121,3 +121,12 @@ def test_marks(expected, answer, earned):
         if value
     }
     assert names == set(earned.split())
+
+
+def test_reasoning_gets_room_to_finish_and_other_answers_are_reported_as_cut(bench):
+    rambling = [ASKED, said("<think>" + "abcdefghijklmnopqrstuvwxyz" + "</think>7")]
+    trained = bench.train(data={"train": bench.data([rambling] * 4)}, train={"max_steps": 80}, adapter=None)
+    found = sit(bench, bench.data([[ASKED, said("7")]], "eval"), trained)
+    assert [found[role][0]["exact_match"] for role in ("base", "candidate")] == [0, 1]
+    subjects = json.loads((bench.folder / "measured.json").read_text())["subjects"]
+    assert [subjects[role]["rows"][0]["cut"] for role in ("base", "candidate")] == [True, False]

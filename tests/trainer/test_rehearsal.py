@@ -2,7 +2,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from podgate.trainer import rehearsal
+from podgate.trainer import rehearsal, strategies
 from podgate.trainer.passes import Costs
 from podgate.trainer.tree import Tree
 
@@ -96,5 +96,5 @@ def test_packed_and_sharded_weights_count_whole():
     packed = bitsandbytes.nn.Params4bit(torch.randn(64, 64), requires_grad=False, quant_type="nf4").to("cpu")
     shard = torch.nn.Parameter(torch.empty(0))
     shard.ds_numel = 100
-    assert packed.numel() < rehearsal._count(packed) == 64 * 64
+    assert packed.numel() < strategies.count(packed) == 64 * 64
     assert rehearsal._bytes([shard]) == 400

@@ -20,6 +20,7 @@ NO_CODES = {
     "utilization.gpu",
     "podgate.trainer",
     "resources.strategy",
+    "train.use_liger_kernel",
     "validator.verdict",
 }
 # There such strings are keys and columns.

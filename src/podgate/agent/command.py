@@ -40,7 +40,7 @@ class Command(TypedDict):
     summary: dict[str, Any]
 
 
-def inspect(site: Site, candidates: list[str], words: list[str]) -> Inspected:
+def inspect(site: Site, candidates: list[str], words: list[str], to_send: bool = False) -> Inspected:
     """The first of the paths that exists. `words` are the arguments and variables that it would get."""
     path = next((os.path.realpath(path) for path in candidates if os.path.isfile(path)), None)
     if path is None:
@@ -57,6 +57,9 @@ def inspect(site: Site, candidates: list[str], words: list[str]) -> Inspected:
     commit = git.commit("HEAD") if git else None
     root = git("rev-parse", "--show-toplevel") if git and commit else folder
     imported = own_modules.imported(path, root) if _is_python(path) else {}
+    if to_send and git and commit:
+        tracked = set(Git(root, os.environ, 60)("ls-files", "-z").split("\0"))
+        imported = own_modules.with_named(path, root, imported, words, tracked)
     found = list(_unlike_git(git, path, [os.path.join(root, module) for module in imported]))
     stale = [f"{name}:{found['line']}: {found['text']}" for found in scripts.mentions([path], site)]
     stale += [f"the recipe: {found['text']}" for found in scripts.mentions_in("", words, site)]
@@ -130,9 +133,9 @@ def _unlike_git(git: Git | None, path: str, modules: list[str]) -> Iterator[Find
     # These only warn, since a generated or ignored module is common.
     held = git("ls-tree", "-r", "--full-tree", "HEAD") if modules else ""
     if loose := [module for module, blob in zip(modules, hashes) if blob not in held]:
-        message = examples(f"{name} imports code that the checkout's commit does not hold", loose)
+        message = examples(f"{name} uses files that the checkout's commit does not hold", loose)
         yield Finding(
-            "command.loose_import", "warning", message, "Commit it, so that the run can be repeated."
+            "command.loose_import", "warning", message, "Commit them, so that the run can be repeated."
         )
 
 

@@ -16,6 +16,7 @@ STATEMENT = re.compile(
     r"\bimport\b[ \t]*(?P<names>\([^)]*\)|[^\n;]*)",
     re.MULTILINE,
 )
+PATH = re.compile(r"[\w.][\w./-]*")
 COMMENT_OR_CONTINUATION = re.compile(r"#.*|\\\r?\n|^\ufeff")
 
 
@@ -30,6 +31,32 @@ def imported(script: str, root: str) -> dict[str, str]:
                     found.add(path)
                     unread.append(path)
     return {os.path.relpath(path, root): files.sha256_of(path) for path in sorted(found - {script})}
+
+
+def with_named(
+    script: str, root: str, found: dict[str, str], words: list[str], tracked: set[str]
+) -> dict[str, str]:
+    """Add the tracked files that the code or its arguments name, as a launcher does its program, and their imports."""
+    own, found = os.path.relpath(script, root), dict(found)
+    unread = [own, *found]
+    while unread:
+        holder = unread.pop()
+        text = " ".join(
+            [files.read_text(os.path.join(root, holder)) or "", *(words if holder == own else [])]
+        )
+        starts = ("", os.path.dirname(holder))
+        named = {
+            os.path.normpath(os.path.join(start, word)) for word in PATH.findall(text) for start in starts
+        }
+        for path in (os.path.join(root, name) for name in sorted(named & tracked)):
+            if os.path.isfile(path):
+                more = imported(path, root) if path.endswith(".py") else {}
+                more[os.path.relpath(path, root)] = files.sha256_of(path)
+                unread += [
+                    name for name in more if name not in (own, *found) and name.endswith((".py", ".sh"))
+                ]
+                found.update(more)
+    return {name: found[name] for name in sorted(found) if name != own}
 
 
 def _modules(path: str, tops: list[str]) -> Iterator[str]:

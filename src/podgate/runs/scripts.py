@@ -5,14 +5,12 @@ import hashlib
 import json
 import os
 import posixpath
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from podgate.agent import command, files, own_modules
+from podgate.agent import command, files
 from podgate.agent.findings import Finding, demote, faults, from_json
-from podgate.agent.git import Git, is_checkout
 from podgate.errors import Blocked
 from podgate.fleet.inventory import Pod
 from podgate.fleet.lab import Lab
@@ -28,11 +26,11 @@ def inspect_script(
     inspected = link.remote(command.inspect, 120)(site, list(_places(written, ours, pod)), words)
     if inspected["script"] is None and not pod.project and ours.is_file():
         # With no checkout on the pod, git is asked here.
-        inspected = command.inspect({**site, "project": str(ours.parent)}, [str(ours)], words)
+        inspected = command.inspect({**site, "project": str(ours.parent)}, [str(ours)], words, to_send=True)
         problems = demote(from_json(inspected["findings"], pod.name), lab.fleet.policy.allow)
         if faults(problems) or not inspected["script"]:
             raise Blocked.by(problems)
-        return _send(link, inspected["script"], words), problems
+        return _send(link, inspected["script"]), problems
     problems = from_json(inspected["findings"], pod.name)
     script = inspected["script"]
     if script is None:
@@ -56,10 +54,10 @@ def is_as_approved(link: Link, approved: dict[str, Any], venv: str | None) -> bo
     )
 
 
-def _send(link: Link, script: command.Script, words: list[str]) -> dict[str, Any]:
+def _send(link: Link, script: command.Script) -> dict[str, Any]:
     """With what it imports and names, laid out as in the checkout, in a folder that is called after their hashes."""
     root, own = Path(script["root"]), os.path.relpath(script["path"], script["root"])
-    code = _with_named_files(root, command.code_of(script), words)
+    code = command.code_of(script)
     if outside := [name for name in code if name.startswith("..")]:
         message = f"{own} imports {outside[0]}, which is outside its checkout and so cannot be sent"
         raise Blocked("command.untracked", message, "Commit it to the project.", link.pod.name)
@@ -67,34 +65,7 @@ def _send(link: Link, script: command.Script, words: list[str]) -> dict[str, Any
     for name, sha256 in code.items():
         mode = 0o755 if os.access(root / name, os.X_OK) else 0o644
         link.ensure(f"{folder}/{name}", sha256, functools.partial(files.read, str(root / name)), mode)
-    others = {name: sha256 for name, sha256 in code.items() if name != own}
-    return {**script, "path": f"{folder}/{own}", "root": folder, "imports": others, "sent": True}
-
-
-def _with_named_files(root: Path, code: dict[str, str], words: list[str]) -> dict[str, str]:
-    """A launcher names the program that it starts, and a program its settings. Those in git go along."""
-    git = Git(str(root), os.environ, 60)
-    tracked = set(git("ls-files", "-z").split("\0")) if is_checkout(str(root)) else set()
-    unread = [("", " ".join(words)), *((name, files.read_text(str(root / name)) or "") for name in code)]
-    while unread:
-        holder, text = unread.pop()
-        for word in set(re.findall(r"[\w.][\w./-]*", text)):
-            places = {
-                posixpath.normpath(posixpath.join(start, word)) for start in ("", posixpath.dirname(holder))
-            }
-            for name in (name for name in places & tracked if name not in code and (root / name).is_file()):
-                path, is_python = str(root / name), name.endswith(".py")
-                found = {
-                    name: files.sha256_of(path),
-                    **(own_modules.imported(path, str(root)) if is_python else {}),
-                }
-                code = {**code, **found}
-                unread += [
-                    (one, files.read_text(str(root / one)) or "")
-                    for one in found
-                    if one.endswith((".py", ".sh"))
-                ]
-    return code
+    return {**script, "path": f"{folder}/{own}", "root": folder, "sent": True}
 
 
 def _places(written: str, ours: Path, pod: Pod) -> Iterator[str]:
