@@ -122,7 +122,7 @@ def test_arguments_of_every_type_read_back(name, tools, tmp_path):
 def test_an_edited_copy_of_a_template_is_still_read(tmp_path):
     tokenizer = tokenizer_for("{# Ours. #}" + SHIPPED["qwen3_coder"], tmp_path)
     (item,) = marking.items_of(Encoder(tokenizer), [row_of(CASES["call"], "qwen3_coder")], has_function=False)
-    broken = tokenizer.encode("<tool_call>\n<function=fore<|im_end|>", add_special_tokens=False)
+    broken = tokenizer.encode("<tool_call>\nforecast(<|im_end|>", add_special_tokens=False)
     assert [marking.mark(item, ids, tokenizer)["decided"] for ids in (item.answer, broken)] == ["call", None]
 
 

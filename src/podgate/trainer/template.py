@@ -54,7 +54,8 @@ class Template:
         self._in_parts = False
         if MARK not in self._tried([{"role": "user", "content": MARK}]):  # As templates for images want it.
             self._in_parts = True
-            self._in_parts = MARK in self._tried([{"role": "user", "content": MARK}])
+            text = self._tried([{"role": "user", "content": MARK}])
+            self._in_parts = MARK in text and repr(MARK) not in text  # Others would print the list.
         # Some templates close every turn with two tokens. Others put one more after the last turn only.
         said = [ASKED, {"role": "assistant", "content": MARK}]
         last, earlier = (self._tried(chat).partition(MARK)[2].strip() for chat in (said, [*said, ASKED]))
