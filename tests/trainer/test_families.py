@@ -18,8 +18,12 @@ def use(bench, kind):
     bench.model = families.build(kind, bench.folder / kind, AutoTokenizer.from_pretrained(folder))
 
 
-def probe(bench, adapter=DEFAULT):
-    recipe = json.loads((bench.plan("planned", adapter) / "run_manifest.json").read_text())["recipe"]
+def probe(bench, adapter=DEFAULT, strategy="ddp"):
+    recipe = json.loads(
+        (
+            bench.plan("planned", adapter, recipe={"resources": {"strategy": strategy}}) / "run_manifest.json"
+        ).read_text()
+    )["recipe"]
     data = {"train": bench.data()["path"]}
     return bench.ask("probe", base_model=bench.model, recipe=recipe, processes=1, data=data, max_length=1999)
 
@@ -83,6 +87,7 @@ def test_dora_and_whole_modules_are_trained_saved_and_merged(bench, kind):
     use(bench, kind)
     adapter = {"dora": True, "modules_to_save": ["embed_tokens", "lm_head"]}
     assert "whole: embed_tokens, lm_head" in probe(bench, adapter)["adapted"]
+    assert len(probe(bench, adapter, "fsdp")["problems"]) == (kind == "gemma2")
     merged = Path(
         bench.train(adapter=adapter, train={"max_length": 999}, recipe={"merge": True})["adapter_dir"]
     )

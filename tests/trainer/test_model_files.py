@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from podgate.runs import endings
 from podgate.trainer import model_files
 from podgate.trainer.progress import Progress
 from support.hub import REPO, TOKEN
@@ -52,3 +53,17 @@ def test_a_gated_model_needs_a_token_with_access_also_when_its_tokenizer_is_cach
     assert "token has no access" in only_problem(probe(bench))
     monkeypatch.setenv("HF_TOKEN", TOKEN)
     assert probe(bench)["problems"] == []
+
+
+def test_a_mirror_that_lists_no_commit_serves_and_then_the_cache_does(bench, hub, published, monkeypatch):
+    hub.faults = [(f"/{action}/{hub.head}", 404) for action in ("revision", "tree") * 9]
+    pinned = probe(bench)["model"]
+    assert (model_files.fetch(pinned) / "model.safetensors").stat().st_size == published
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert probe(bench)["model"] == pinned
+
+
+def test_the_controller_says_how_far_the_download_has_come():
+    told = {"status": "downloading", "download": [1_200_000_000, 3_100_000_000]}
+    status = {"state": "running", "files": {endings.PROGRESS: told}}
+    assert str(endings.progress_of(status)) == "downloading the model, 1.2 GB of 3.1 GB"

@@ -1,5 +1,6 @@
 """FSDP and DeepSpeed's ZeRO, really sharded over two processes on the CPU."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from podgate.trainer.weights import load
 from support import families
 
 pytestmark = pytest.mark.slow
@@ -21,11 +23,11 @@ def sharded(strategy, **recipe):
     return {"processes": 2, "recipe": {"resources": {"strategy": strategy}, **recipe}}
 
 
-def assert_sharded(summary, strategy, whole):
+def assert_sharded(summary, strategy, whole, adapter=0):
     first, second = summary["parameters_held"]
     assert all(0.4 * whole < one["trained"] < 0.6 * whole for one in (first, second))
     if strategy == "fsdp":
-        assert (first["loaded"], second["loaded"]) == (whole, 0)
+        assert (first["loaded"], second["loaded"]) == (whole, adapter)
     else:  # An adapter is whole until DeepSpeed starts.
         assert first["loaded"] == second["loaded"] < 0.7 * whole
 
@@ -39,7 +41,7 @@ def weights(summary):
 def test_an_adapter_is_trained_in_shards_merged_and_resumed(bench, strategy):
     one = bench.train("one", train=STEPS, recipe={"merge": True})
     many = bench.train("many", train=STEPS, **sharded(strategy, merge=True))
-    assert_sharded(many, strategy, one["parameters_held"][0]["loaded"])
+    assert_sharded(many, strategy, one["parameters_held"][0]["loaded"], adapter=2 * 8 * (4 * 64 + 3 * 96))
     assert many["losses"] == pytest.approx(one["losses"], rel=1e-3)
     torch.testing.assert_close(weights(many), weights(one), atol=1e-3, rtol=0)
 
@@ -67,3 +69,21 @@ def test_experts_are_rehearsed_in_shards(bench, strategy):
     many = bench.train("many", command="rehearse", **sharded(strategy))["rehearsal"]
     assert many["trainable_parameters"] == one["trainable_parameters"]
     assert many["loss"] == pytest.approx(one["loss"], rel=1e-2)
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_dpo_goes_on_with_a_dora_adapter_and_whole_modules(bench, strategy):
+    adapter = {"dora": True, "modules_to_save": ["lm_head"]}
+    launch = {"adapter": bench.train("sft", adapter)["adapter_dir"]}
+    same = {"adapter": adapter, "launch": launch, "data": {"train": bench.data([PAIR] * 4, "pairs")}}
+    train = {"max_steps": 3, "learning_rate": 1e-3}
+    one = bench.train("one", train=train, recipe={"method": "dpo"}, **same)
+    many = bench.train("many", train=train, **sharded(strategy, method="dpo"), **same)
+    assert many["losses"] == pytest.approx(one["losses"], rel=1e-2)
+
+
+def test_under_fsdp_a_frozen_base_stays_in_the_runs_dtype(bench):
+    manifest = json.loads((bench.plan(dtype="bfloat16", **sharded("fsdp")) / "run_manifest.json").read_text())
+    model = load(manifest, {}, bench.pin(), bench.model, None, None)
+    kinds = {(weight.requires_grad, weight.dtype) for weight in model.parameters()}
+    assert kinds == {(False, torch.bfloat16), (True, torch.float32)}

@@ -123,7 +123,17 @@ def test_an_edited_copy_of_a_template_is_still_read(tmp_path):
     tokenizer = tokenizer_for("{# Ours. #}" + SHIPPED["qwen3_coder"], tmp_path)
     (item,) = marking.items_of(Encoder(tokenizer), [row_of(CASES["call"], "qwen3_coder")], has_function=False)
     broken = tokenizer.encode("<tool_call>\nforecast(<|im_end|>", add_special_tokens=False)
-    assert [marking.mark(item, ids, tokenizer)["decided"] for ids in (item.answer, broken)] == ["call", None]
+    unclosed = item.answer[: -len("</tool_call>") - 1]
+    decided = [marking.mark(item, ids, tokenizer)["decided"] for ids in (item.answer, broken, unclosed)]
+    assert decided == ["call", None, None]
+
+
+def test_a_tool_that_only_the_request_names_is_invented(tmp_path):
+    tokenizer = tokenizer_for(SHIPPED["qwen3"], tmp_path)
+    made_up = say("assistant", tool_calls=[{"name": "Qfirst", "arguments": {}}])
+    rows = [row_of([ASKED, answer], "qwen3") for answer in (calls("Aoslo"), made_up)]
+    item, other = marking.items_of(Encoder(tokenizer), rows, has_function=False)
+    assert marking.mark(item, other.answer, tokenizer)["scores"]["fabricated_calls"] == 1
 
 
 @pytest.mark.parametrize(

@@ -87,12 +87,18 @@ def attach(model: Any, adapter: dict[str, Any], earlier: Any = None) -> Any:
         ) from error
 
 
-def describe(model: Any, adapter: dict[str, Any] | None) -> str:
+def describe(model: Any, recipe: dict[str, Any]) -> str:
     """What `model`, as yet without an adapter, would train."""
+    adapter = recipe["adapter"]
     frozen = ", ".join(name.rpartition(".")[2] for name in other_parts(model))
     frozen = frozen and f"; frozen: {frozen}"
     if not adapter:
         return f"all weights{frozen}"
+    if recipe["resources"]["strategy"] == "fsdp" and _ties_what_is_kept(
+        model, adapter.get("modules_to_save", [])
+    ):
+        message = "FSDP cannot shard tied embeddings that adapter.modules_to_save names."
+        raise Problem("config.invalid", message, "Use the strategy zero3 or ddp.")
     model = attach(model, adapter)
     layers: Counter[str] = Counter()
     for name, module in model.named_modules():

@@ -42,7 +42,11 @@ def load_weights(
         if (folder / "generation_config.json").exists():
             empty.generation_config = transformers.GenerationConfig.from_pretrained(folder)
         return empty
-    more = {}
+    more: dict[str, Any] = {}
+    if (getattr(own, "quantization_config", None) or {}).get("quant_method") == "mxfp4":
+        more["quantization_config"] = transformers.Mxfp4Config(
+            dequantize=True
+        )  # gpt-oss's kernels have no backward.
     if quantized:
         more["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True,

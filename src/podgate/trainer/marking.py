@@ -84,8 +84,7 @@ def mark(item: Item, ids: list[int], tokenizer: Any, *, cut: bool = False) -> di
     decided = given.decision or (NO_TOOL if in_prose else None)
     if given.form == "json" and expected.form == "native" and decided == CALL:
         decided = None  # No server would take it for a call.
-    offered = json.dumps([item.row.get("tools"), [message["content"] for message in item.prompt.messages]])
-    invented = [call for call in made if not _is_named(call.tool, offered, due)]
+    invented = [call for call in made if not _is_offered(call.tool, item, due)]
     scores = {
         "decision_accuracy": decided == item.decision,
         "fabricated_calls": bool(invented or (made and not due)),
@@ -108,10 +107,14 @@ def _has_full_marks(item: Item, tokenizer: Any) -> bool:
     return all(value == (name != "fabricated_calls") for name, value in scores.items())
 
 
-def _is_named(tool: str | None, offered: str, due: list[Answer]) -> bool:
+def _is_offered(tool: str | None, item: Item, due: list[Answer]) -> bool:
+    """In the row's list of tools, or if it has none, anywhere in its prompt."""
     if any(call.tool == tool for call in due):
         return True
-    return bool(tool and re.search(rf"(?:(?<=\\n)|(?<!\w)){re.escape(tool)}(?!\w)", offered))
+    if tools := item.row.get("tools"):
+        return f'"name": {json.dumps(tool)}' in json.dumps(tools)
+    word = re.compile(rf"(?<!\w){re.escape(tool or '')}(?!\w)")
+    return bool(tool) and any(word.search(message["content"]) for message in item.prompt.messages)
 
 
 def _item(encoder: Encoder, reader: Reader, row: dict[str, Any], is_good: bool) -> Item:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import os
@@ -12,11 +13,12 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, TypedDict
 
-from podgate.agent.files import hash_folder
+from podgate.agent.files import hash_folder, write_atomically
 from podgate.trainer.problems import Problem, one_line
 from podgate.trainer.progress import Progress
 
 HUB_TIMEOUT_SECONDS = 8
+AT_ONCE = 8
 # In order of preference: many repositories hold the same weights in both forms.
 WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 SMALL_FILES = (".json", ".jinja", ".txt", ".model", ".tiktoken")
@@ -42,16 +44,11 @@ def pin(name: str, revision: str | None) -> tuple[Pin, Path]:
 
 def to_download(model: Pin, folder: Path) -> int:
     """The bytes of weights that the pod lacks. It must be allowed to fetch them, and have room."""
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
-
     name, revision = model["name"], model["revision"]
     if not revision or _cached(name, revision):
         return 0
     try:
-        absent = [file for file in _weights(_listed(name, revision)) if not (folder / file).exists()]
-        urls = (hf_hub_url(name, file, revision=revision) for file in absent)
-        with ThreadPoolExecutor(8) as pool:
-            size = sum(found.size or 0 for found in pool.map(get_hf_file_metadata, urls))
+        size = _absent_bytes(name, folder, _weights(_listed(name, revision)[1]))
     except Exception as error:
         raise _hub_problem(name, revision, error) from error
     if size > (free := shutil.disk_usage(folder).free):
@@ -83,38 +80,68 @@ def _digest(folder: str) -> str:
     return hashlib.sha256(json.dumps(hash_folder(folder), sort_keys=True).encode()).hexdigest()
 
 
-def _listed(name: str, revision: str | None) -> list[str]:
-    """Asked before a download because this call has a deadline, and snapshot_download's look-up has none."""
+def _listed(name: str, revision: str | None) -> tuple[str, list[str]]:
+    """The commit, and the files at its top. A mirror may list only its main branch, which will do if it is that commit."""
     from huggingface_hub import HfApi
+    from huggingface_hub.errors import HfHubHTTPError
 
-    info = HfApi().model_info(name, revision=revision, timeout=HUB_TIMEOUT_SECONDS)
-    return [file.rfilename for file in info.siblings or [] if "/" not in file.rfilename]
+    ask = functools.partial(HfApi().model_info, name, timeout=HUB_TIMEOUT_SECONDS)
+    try:
+        info = ask(revision=revision)
+    except HfHubHTTPError:
+        if not revision or (info := ask()).sha != revision:
+            raise
+    return str(info.sha), [file.rfilename for file in info.siblings or [] if "/" not in file.rfilename]
+
+
+def _absent_bytes(name: str, snapshot: Path, files: list[str]) -> int:
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    urls = [
+        hf_hub_url(name, file, revision=snapshot.name) for file in files if not (snapshot / file).exists()
+    ]
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        return sum(found.size or 0 for found in pool.map(get_hf_file_metadata, urls))
+
+
+def _download(
+    name: str, commit: str, files: list[str], coming: Callable[[int], None] = lambda _: None
+) -> Path:
+    """`coming` is told how many bytes have come so far."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    counts: dict[object, int] = {}
+
+    class Bar(tqdm):
+        def __init__(self, *given: Any, **named: Any) -> None:
+            super().__init__(*given, **{**named, "disable": True})  # type: ignore[no-untyped-call]
+            self.key = object()
+            counts[self.key] = named.get("initial") or 0
+
+        def update_transfer(self, n: Any = 1) -> None:
+            """Without this, Xet would count what is sent in a second bar."""
+
+        def update(self, n: Any = 1) -> None:
+            counts[self.key] += int(n or 0)
+            coming(sum(list(counts.values())))
+
+    get = functools.partial(hf_hub_download, name, revision=commit, tqdm_class=Bar)
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        return Path(str(list(pool.map(get, files))[0])).parent
 
 
 def _snapshot(name: str, revision: str | None, weights_coming: Callable[[int, int], None] | None) -> Path:
     """The model's folder in the Hub cache, which is named after its commit. Weights come only if someone is told."""
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils.tqdm import tqdm
-
-    class Bar(tqdm):
-        """Of two bars that count bytes, one counts what is written and one what is sent, which may be less."""
-
-        counted = 0
-
-        def __init__(self, *given: Any, **named: Any) -> None:
-            super().__init__(*given, **{**named, "disable": True})  # type: ignore[no-untyped-call]
-            self.is_written = named.get("unit") == "B" and "transfer" not in named.get("name", "")
-
-        def update(self, n: Any = 1) -> None:
-            self.counted += int(n or 0)
-            if weights_coming and self.is_written:
-                weights_coming(self.counted, int(self.total or 0))
-
     try:
-        _require_model(name, files := _listed(name, revision))
-        wanted = [file for file in files if file.endswith(SMALL_FILES)]
-        wanted += _weights(files) if weights_coming else []
-        return Path(snapshot_download(name, revision=revision, allow_patterns=wanted, tqdm_class=Bar))
+        commit, files = _listed(name, revision)
+        _require_model(name, files)
+        folder = _download(name, commit, [file for file in files if file.endswith(SMALL_FILES)])
+        if revision != commit:  # By this, the cache knows the model when the Hub is away.
+            write_atomically(str(folder.parents[1] / "refs" / (revision or "main")), [commit.encode()])
+        if weights_coming and (total := _absent_bytes(name, folder, _weights(files))):
+            _download(name, commit, _weights(files), lambda done: weights_coming(min(done, total), total))
+        return folder
     except Problem:
         raise
     except Exception as error:

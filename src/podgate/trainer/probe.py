@@ -84,9 +84,7 @@ def _try_model(
     if recipe and request["data"]:  # Asked again after the approval, the probe is sent no rows.
         from podgate.trainer import adapters
 
-        result["adapted"] = adapters.describe(
-            base_model.load_weights(folder, "float32", "meta"), recipe["adapter"]
-        )
+        result["adapted"] = adapters.describe(base_model.load_weights(folder, "float32", "meta"), recipe)
     result["warnings"] = [warning.as_json() for warning in warnings]
     return tokenizer, by_split
 

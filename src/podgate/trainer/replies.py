@@ -41,7 +41,7 @@ class Reader:
         self._tokenizer, self._special = tokenizer, Template(tokenizer).special
         self._tried = dict(_written(Encoder(tokenizer)))
         written = {kind: tokenizer.decode(ids) for kind, (_, ids) in self._tried.items()}
-        self._call_opens = _call_opener(written.get("call", ""), written.get("text", ""))
+        self._call_opens, self._call_closes = _call_markers(written.get("call", ""), written.get("text", ""))
         self._text_opens = written.get("text", "").partition(MARK)[0]
         before, _, after = written.get("reasoning", "").partition(MARK)
         self._opens = {OPEN, before.strip()} - {""}
@@ -52,18 +52,22 @@ class Reader:
         self._is_untyped = bool(call and answers.from_message(call).arguments != ARGUMENTS)
 
     def read(self, prompt: Prompt, ids: list[int], *, cut: bool = False) -> Reply:
-        raw = self._after_reasoning(self._tokenizer.decode(ids))
-        if cut and self.reasons(prompt, ids) and raw == self._tokenizer.decode(ids):
-            message: dict[str, Any] = {}
-        else:
-            message = self.message(prompt, ids) or {"content": raw.removeprefix(self._text_opens)}
-        text = self._special.sub("", message.get("content", "").rpartition(CLOSE)[2]).strip()
-        answer = answers.from_message({**message, "content": text}, calls_in_text=False)
+        whole = self._tokenizer.decode(ids)
+        raw = min((whole.rpartition(tag)[2] for tag in self._closes), key=len)
+        if cut and raw == whole and self.reasons(prompt, ids):
+            return Reply("", Answer("empty"))
+        message = self.message(prompt, ids) or {"content": raw.removeprefix(self._text_opens)}
+        text = self._special.sub("", message["content"].rpartition(CLOSE)[2]).strip()
         if not self._schema and text and self._call_opens in raw:
             answer = answers.from_text(raw)
+        else:
+            answer = answers.from_message({**message, "content": text}, calls_in_text=False)
+        # A call that cannot be read, or was never closed, is neither a call nor prose.
         is_marked = self._call_opens[:1] not in ("", "{") and self._call_opens in raw
-        if answer.form == "text" and is_marked:
-            answer = Answer("empty")  # A call that cannot be read is no prose either.
+        if (answer.form == "text" and is_marked) or (
+            answer.form == "native" and self._call_closes not in raw
+        ):
+            answer = Answer("empty")
         return Reply(text, self._comparable(answer))
 
     def message(self, prompt: Prompt, ids: list[int], schema: Any = None) -> dict[str, Any] | None:
@@ -85,9 +89,6 @@ class Reader:
         return asked.endswith(tuple(self._opens)) or any(
             tag in self._tokenizer.decode(ids) for tag in self._opens
         )
-
-    def _after_reasoning(self, text: str) -> str:
-        return min((text.rpartition(tag)[2] for tag in self._closes), key=len)
 
     def _reads(self, schema: Any) -> bool:
         """Whether a schema reads back what the template wrote."""
@@ -116,10 +117,11 @@ def _written(encoder: Encoder) -> Iterator[tuple[str, tuple[Prompt, list[int]]]]
             yield kind, (encoder.prompt(row), encoder.question(row).answer)
 
 
-def _call_opener(call: str, text: str) -> str:
-    """The first marker that a call has and a text has not."""
-    found = re.match(r"\s*(\S*?[>\]]|\S*)", call[common_start(call, text) :].partition(MARK)[0])
-    return found[1] if found else ""
+def _call_markers(call: str, text: str) -> tuple[str, str]:
+    """The first and the last marker that a call has and a text has not, apart from its end token."""
+    before, _, after = call[common_start(call, text) :].partition(MARK)
+    tags = [tag for tag in re.findall(r"<[^<>]+>(?!$)", after) if tag not in text]
+    return re.findall(r"^\s*(\S*?[>\]]|\S*)", before)[0], tags[-1] if tags else ""
 
 
 def _schemas(tokenizer: Any) -> Iterator[Any]:

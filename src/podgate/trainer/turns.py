@@ -219,12 +219,6 @@ def _strings_in(value: Any) -> Iterator[str]:
 
 
 def _holds(text: str, part: str) -> bool:
-    """Word by word, since a template may trim a part, or escape it as JSON."""
-    if part.strip() in text:
-        return True
-    at = 0
-    for word in re.findall(r"\w+", part):
-        places = (text.find(form, at) for form in (word, json.dumps(word)[1:-1]))
-        if not (at := min((place for place in places if place >= 0), default=-1) + 1):
-            return False
-    return True
+    """Word by word, since a template may trim a part, escape it as JSON, or move a switch such as /no_think."""
+    words = () if part.strip() in text else set(re.findall(r"\w+", part))
+    return all(word in text or json.dumps(word)[1:-1] in text for word in words)

@@ -28,24 +28,23 @@ def load(
     config = adapters.earlier_config(earlier, adapter, base) if earlier else None
     with strategies.loading(manifest, settings) as device:
         set_seed(manifest["recipe"]["seed"])
+        # A process that has only the shapes is sent the first one's weights later, an earlier adapter's among them.
+        earlier = None if device == "meta" else earlier
         if adapter:
             model = base_model.load_weights(folder, manifest["dtype"], device, quantized=quantized)
-        elif resumed:
+            model = adapters.attach(model, adapter, config)
+            _train_in_float32(model)
+            return _restore(model, earlier) if earlier else model
+        if resumed:
             # Trainer's own loading passes over weights that are saved under other names, as experts' are.
             # The checkpoint's config has gained a padding token, whose embedding would stop training.
             original = AutoConfig.from_pretrained(folder, trust_remote_code=False)
             return adapters.unfreeze(base_model.load_weights(resumed, "float32", device, original))
-        else:
-            model = base_model.load_weights(folder, "float32", device)
-    has_earlier = earlier is not None and device != "meta"
-    if not adapter:
-        if config and has_earlier:
+        model = base_model.load_weights(folder, "float32", device)
+        if config and earlier:
             config.inference_mode = False
             model = _merged(_restore(get_peft_model(model, config), earlier))
         return adapters.unfreeze(model)
-    model = adapters.attach(model, adapter, config)
-    _train_in_float32(model)
-    return _restore(model, earlier) if has_earlier else model
 
 
 def _restore(model: Any, folder: Any) -> Any:
@@ -82,3 +81,6 @@ def _train_in_float32(model: Any) -> None:
                 # A norm's weight and bias must have one type.
                 if parameter.requires_grad or parameter.ndim == 1:
                     parameter.data = parameter.data.to(torch.float32)
+    for parameter in model.parameters():
+        if parameter.requires_grad and parameter.is_meta:  # TRL copies an adapter, to have a reference.
+            torch.utils.swap_tensors(parameter, torch.nn.Parameter(torch.zeros_like(parameter, device="cpu")))
