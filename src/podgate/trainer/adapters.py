@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections import Counter
@@ -79,12 +80,15 @@ def attach(model: Any, adapter: dict[str, Any], earlier: Any = None) -> Any:
     config.lora_dropout = 0.0 if experts else adapter["dropout"]  # peft cannot drop out an expert's input.
     config.inference_mode = False
     try:
-        return get_peft_model(model, config)
+        model = get_peft_model(model, config)
     except ValueError as error:
         message = f"The adapter does not fit this model ({one_line(error)})."
         raise Problem(
             "config.invalid", message, "Correct adapter.target_modules, or leave it out."
         ) from error
+    # TRL adds a frozen copy as the reference. It is made again at a resume, and ZeRO-3 could not save it.
+    model.save_pretrained = functools.partial(model.save_pretrained, selected_adapters=["default"])
+    return model
 
 
 def describe(model: Any, recipe: dict[str, Any]) -> str:

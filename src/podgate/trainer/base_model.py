@@ -28,7 +28,7 @@ def load_weights(
     """On the device "meta", only the shapes are made, and the folder needs no weights."""
     import transformers
     from accelerate import init_empty_weights
-    from transformers import BitsAndBytesConfig
+    from transformers.utils.quantization_config import BitsAndBytesConfig, Mxfp4Config
 
     own = config or transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     is_causal = type(own) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
@@ -44,9 +44,7 @@ def load_weights(
         return empty
     more: dict[str, Any] = {}
     if (getattr(own, "quantization_config", None) or {}).get("quant_method") == "mxfp4":
-        more["quantization_config"] = transformers.Mxfp4Config(
-            dequantize=True
-        )  # gpt-oss's kernels have no backward.
+        more["quantization_config"] = Mxfp4Config(dequantize=True)  # gpt-oss's kernels have no backward.
     if quantized:
         more["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True,

@@ -128,7 +128,7 @@ def _download(
 
     get = functools.partial(hf_hub_download, name, revision=commit, tqdm_class=Bar)
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        return Path(str(list(pool.map(get, files))[0])).parent
+        return {Path(str(path)).parent for path in pool.map(get, files)}.pop()
 
 
 def _snapshot(name: str, revision: str | None, weights_coming: Callable[[int, int], None] | None) -> Path:
