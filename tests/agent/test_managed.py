@@ -5,9 +5,11 @@ import os
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import metadata
 from pathlib import Path
 
 import pytest
+from packaging.specifiers import SpecifierSet
 
 from podgate.agent import indexes, managed
 from podgate.errors import PodError, PodgateError
@@ -52,6 +54,13 @@ def test_the_pins_are_those_that_podgate_is_tested_with():
     tested = dict(line.split("==") for line in (ROOT / "constraints.txt").read_text().splitlines()[1:])
     pins = {"torch": managed.TORCH, **managed.PINS, **managed.EXTRAS}
     assert {name for name in pins if tested.get(name) != pins[name]} == {"liger-kernel", "wandb"}
+
+
+def test_the_pins_install_on_the_oldest_python_that_is_used():
+    oldest = ".".join(map(str, managed.PYTHONS[0]))
+    assert [
+        name for name in managed.PINS if oldest not in SpecifierSet(metadata(name)["Requires-Python"])
+    ] == []
 
 
 def test_it_is_built_once_for_each_set_of_pins_from_the_index_that_pip_has(lab, link, pod):

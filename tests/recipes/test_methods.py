@@ -75,6 +75,8 @@ def test_a_template_and_its_settings_come_from_the_recipe_or_from_the_model_that
     first = asked("chat_template: ours.jinja\nchat_template_kwargs: {enable_thinking: false}")
     assert (first.text, first.variables) == ("a\nb", {"enable_thinking": False})
     assert asked("seed: 1", SimpleNamespace(manifest={"chat": first.model_dump()})) == first
+    typed = asked("chat_template_kwargs: {enable_thinking: No, strict: 'false', effort: 'off'}")
+    assert typed.variables == {"enable_thinking": False, "strict": False, "effort": "off"}
     assert asked("chat_template: chatml").text is None
     with pytest.raises(UsageError, match="does not exist"):
         asked("chat_template: absent.jinja")

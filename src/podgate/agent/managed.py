@@ -42,7 +42,7 @@ EXTRAS = {
 # An index has one build of each torch: for CUDA 13 of the first, and for CUDA 12 of the second.
 TORCH, TORCH_FOR_CUDA_12 = "2.13.0", "2.8.0"
 CUDA_13_DRIVER, CUDA_13_CAPABILITY, CUDA_12_DRIVER = 580, 7.5, 525
-PYTHONS, OTHER_PYTHON = ((3, 10), (3, 13)), "3.12"
+PYTHONS, OTHER_PYTHON = ((3, 11), (3, 13)), ">=3.11,<3.14"
 IMPORTED = ("peft", "trl")  # The first imports torch and transformers.
 ANNOUNCED = re.compile(r"Downloading (\S+) \(([\d.]+)([KMG])iB\)")
 SECONDS = 900

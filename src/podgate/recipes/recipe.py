@@ -13,6 +13,7 @@ from podgate.workspace.config import NAME, Lower, Name, Text, Words
 from podgate.workspace.documents import Section
 
 Method = Literal["sft", "dpo", "ppo", "grpo", "command"]
+SWITCH = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 SAMPLING = ("ppo", "grpo")
 Optimizer = Literal["adamw", "adamw_8bit", "paged_adamw_8bit", "adafactor", "sgd"]
 Scheduler = Literal[
@@ -216,7 +217,9 @@ class Recipe(Section):
         for key in given:
             if not key.isidentifier() or key in ("messages", "tools", "add_generation_prompt"):
                 raise ValueError(f"`{key}` is no setting of a chat template")
-        return given
+        # To a template, any text is true.
+        switches = (key for key in given if "thinking" in key or str(given[key]).lower() in ("true", "false"))
+        return given | {key: SWITCH.get(str(given[key]).strip().lower(), given[key]) for key in switches}
 
     @field_validator("reward", mode="before")
     @classmethod

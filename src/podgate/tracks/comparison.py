@@ -65,7 +65,7 @@ def compare(ledger: Ledger, evaluation: Evaluation, exam: Exam, rules: Promotion
         message = (
             f"Answers were cut off before their end, and are marked as far as they came: {', '.join(cut)}"
         )
-        fix = "If they only needed more room, raise train.max_new_tokens in the recipe."
+        fix = "If they only needed more room, give the next training a higher train.max_new_tokens."
         warnings.append(Finding("eval.cut", "warning", message, fix))
     return Comparison(data, [facts("", told), *tables, *_rows(data["worse"])], objections, warnings)
 

@@ -14,7 +14,7 @@ from podgate.trainer.problems import Problem, one_line
 
 # From the first version up to, but not including, the second.
 SUPPORTED = {
-    "python": ("3.10", "4"),
+    "python": ("3.11", "4"),
     "torch": ("2.8", "3"),
     "transformers": ("5.27", "6"),
     "trl": ("1.20", "2"),

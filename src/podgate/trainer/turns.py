@@ -157,7 +157,8 @@ class Conversation:
     def _dropped(self, what: str, at: int) -> Unencodable:
         if what == "reasoning" and at != self._answers[-1] and self._template.takes_reasoning:
             what = "earlier reasoning"
-        return Unencodable(f"the chat template drops {what}", fix=FIXES.get(what, ""))
+        is_tagged = what == "reasoning" and CLOSE in self._messages[at]["content"]
+        return Unencodable(f"the chat template drops {what}", fix="" if is_tagged else FIXES.get(what, ""))
 
     def _with(self, at: int, message: Message) -> list[Message]:
         return [*self._messages[:at], message, *self._messages[at + 1 :]]
