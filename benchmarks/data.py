@@ -14,6 +14,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from podgate.data import checking
+from podgate.data.settings import DataGates
+
 SYSTEM = "You are a careful assistant for a small lab. Answer briefly, and say when you do not know. " * 2
 WORDS, ASKED, ANSWERED, PLANTED = 30_000, 70, 40, 100
 random = np.random.default_rng(0)
@@ -54,6 +57,47 @@ def measure(train: Path, held: Path) -> float:
     return seconds
 
 
+def planted(folder: Path) -> None:
+    """For each kind of leak: 1,000 eval requests of 8 to 40 words, against 5,000 rows with and without 200 leaks."""
+    characters = np.array([chr(0x4E00 + n % 3000) for n in range(WORDS)])
+
+    def drawn(of: np.ndarray, rows: int, least: int, most: int) -> list[list[str]]:
+        found = of[random.choice(WORDS, (rows, most), p=weights / weights.sum())].tolist()
+        return [words[: random.integers(least, most + 1)] for words in found]
+
+    def counted(train: list[list[str]], held: list[list[str]], space: str) -> int:
+        for name, rows in (("few", train), ("held", held)):
+            lines = (json.dumps({"prompt": space.join(words), "completion": "Yes."}) for words in rows)
+            (folder / name).write_text("\n".join(lines))
+        return sum(
+            checking.check({"train": folder / "few", "eval": folder / "held"}, DataGates()).leakage.values()
+        )
+
+    def reworded(words: list[str], other: list[str]) -> list[str]:
+        return [other[at] if at % 10 == 5 else word for at, word in enumerate(words)]
+
+    kinds = {
+        "reworded": reworded,
+        "quoted": lambda words, other: other[:40] + words + other[40:],
+        "quoted and reworded": lambda words, other: other[:40] + reworded(words, other) + other[40:],
+    }
+    for script, of, space in (("Latin", vocabulary, " "), ("Chinese", characters, "")):
+        held, clean = drawn(of, 1000, 8, 40), drawn(of, 5000, 60, 120)
+        alarms = counted(clean + drawn(of, 5000, 8, 40), held, space)
+        print(f"{script}, no leak: {alarms} false alarms in 1,000")
+        alarms = counted(clean, held, space)
+        for kind, leak in kinds.items():
+            found = counted([*map(leak, held[:200], clean), *clean[200:]], held, space) - alarms
+            print(f"{script}, {kind}: {found} of 200")
+        (same,) = drawn(of, 1, 30, 30)
+        alike = [[*same[:15], *own, *same[15:]] for own in drawn(random.permutation(of), 1200, 2, 2)]
+        print(f"{script}, all rows alike: {counted(alike[200:], alike[:200], space)} of 200")
+        framed = [same + own for own in drawn(of, 6000, 8, 40)]
+        print(
+            f"{script}, one template, no leak: {counted(framed[1000:], framed[:1000], space)} false alarms in 1,000"
+        )
+
+
 def main(folder: Path) -> None:
     held, train, sealed = folder / "eval.jsonl", folder / "train.jsonl", texts(10_000)
     held.write_text("".join(map(line, sealed, range(10_000))))
@@ -77,3 +121,4 @@ def main(folder: Path) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch))
+        planted(Path(scratch))

@@ -7,7 +7,7 @@ from prefect.client.schemas.objects import State
 from pydantic import Field
 
 from podgate.data.settings import DataGates
-from podgate.flows.parameters import AllowedCodes, Benchmarks, FleetName, ToolsFile
+from podgate.flows.parameters import AllowedCodes, Benchmarks, ColumnNames, FleetName, ToolsFile
 from podgate.recipes.recipe import Data
 from podgate.tasks.active import ActiveRun
 from podgate.tasks.data import check_rows, check_tokens
@@ -27,13 +27,14 @@ def check(
     max_length: Annotated[int, Field(description="In tokens, as in the recipe.", ge=2)] = 1024,
     allow: AllowedCodes = (),
     fleet: FleetName = "",
+    columns: ColumnNames = (),
 ) -> State[Any]:
     """Put data through the gates that training would. Changes nothing."""
 
     def steps(run: ActiveRun) -> None:
         rules = DataGates(benchmarks=list(benchmarks), tool_schema_path=tools or None)
         report = check_rows(
-            run, Data.named(data, eval_file or None, run.lab.fleet.root), rules, freeze=bool(model)
+            run, Data.named(data, eval_file or None, run.lab.fleet.root, columns), rules, freeze=bool(model)
         )
         if model:
             check_tokens(run, report, model, pod, max_length)

@@ -9,7 +9,8 @@ from pydantic import Field
 from podgate.data.rollouts import Method
 from podgate.data.settings import SIMILARITY, DataGates
 from podgate.data.sources import Sources
-from podgate.flows.parameters import AllowedCodes, Benchmarks, FleetName, ToolsFile
+from podgate.flows.parameters import AllowedCodes, Benchmarks, ColumnNames, FleetName, ToolsFile
+from podgate.recipes.recipe import columns_of
 from podgate.tasks.active import ActiveRun
 from podgate.tasks.data import export_version, write_job_manifest
 from podgate.tasks.recording import recorded
@@ -39,6 +40,7 @@ def export(
     job_base_model: Annotated[str, Field(description="Also write a job manifest for this model.")] = "",
     allow: AllowedCodes = (),
     fleet: FleetName = "",
+    columns: ColumnNames = (),
 ) -> State[Any]:
     """Make a checked, split and versioned dataset from captures, rollouts and files."""
 
@@ -46,7 +48,13 @@ def export(
         config = run.lab.fleet.config
         inventory, template = (resolve(path, config) if path else None for path in (tools, system_template))
         gathered = Sources(
-            [resolve(path, config) for path in sources], method, inventory, template, attested, redact
+            [resolve(path, config) for path in sources],
+            method,
+            inventory,
+            template,
+            attested,
+            redact,
+            columns_of(columns),
         )
         rules = DataGates(
             similarity=similarity, benchmarks=[str(resolve(path, config)) for path in benchmarks]

@@ -24,3 +24,6 @@ Benchmarks = Annotated[
     Sequence[str], Field(description="Files of held-out questions that must not be in training.")
 ]
 Overrides = Annotated[Sequence[str], Field(description="Changes to the recipe: train.epochs=2")]
+ColumnNames = Annotated[
+    Sequence[str], Field(description="Columns to read as podgate's keys, as in prompt=question.")
+]

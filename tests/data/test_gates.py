@@ -127,7 +127,7 @@ def test_bad_rows_can_be_allowed_but_not_all_rows(check):
     ],
 )
 def test_redaction_removes_all_of_it_everywhere(check, secret, kind):
-    written, removed = row(f"Take\n{secret}, thanks.", notes={"deep": [secret]}), Counter()
+    written, removed = row(f"Take\n{secret}, thanks.", meta={"deep": [secret]}), Counter()
     assert kind in check([written]).findings[0].message
     clean = sensitive.redact(written, removed)
     assert (clean["messages"][0]["content"], removed) == (f"Take\n[{kind.upper()}], thanks.", {kind: 2})

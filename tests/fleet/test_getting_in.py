@@ -153,3 +153,38 @@ def test_a_proxy_that_runs_no_commands(workspace, ssh_pod):
         "SSH over exposed TCP"
         in workspace.configure({"pod1": pod.entry()})("health", expect=1)["findings"][0]["fix"]
     )
+
+
+def keygen(*arguments):
+    subprocess.run(["ssh-keygen", "-q", *map(str, arguments)], check=True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "form", "passphrase"),
+    [("rsa", "PKCS8", ""), ("ecdsa", "PKCS8", "open sesame"), ("rsa", "PEM", "")],
+)
+def test_keys_in_the_forms_that_ssh_keygen_writes(workspace, ssh_pod, home, kind, form, passphrase):
+    pod = ssh_pod()
+    keygen("-t", kind, "-m", form, "-N", passphrase, "-f", home / "key")
+    with open(f"{pod.identity_file}.pub", "a") as allowed:
+        allowed.write("\n" + (home / "key.pub").read_text())
+    workspace.env["PODGATE_SSH_PASSPHRASE"] = passphrase
+    workspace.configure({"pod1": {**pod.entry(), "identity_file": str(home / "key")}})("health")
+
+
+@pytest.mark.parametrize("kind", ["ed25519", "rsa"])
+def test_a_certificate_beside_the_key_or_named_also_in_a_flow(served, ssh_pod, home, kind):
+    pod = ssh_pod()
+    keygen("-t", "ed25519", "-N", "", "-f", home / "ca")
+    keygen("-t", kind, "-N", "", "-f", home / "key")
+    with open(f"{pod.identity_file}.pub", "a") as allowed:
+        allowed.write("\ncert-authority " + (home / "ca.pub").read_text())
+    entry = {**pod.entry(), "identity_file": str(home / "key")}
+    assert served.configure({"pod1": entry})("health", expect=1).codes == ["pod.unreachable"]
+    keygen("-s", home / "ca", "-I", "lab", "-n", getpass.getuser(), home / "key.pub")
+    served("health")
+
+    (home / "key-cert.pub").rename(home / "issued")
+    (home / ".ssh/config").write_text(f"Host far\n  HostName 127.0.0.1\n  CertificateFile {home}/issued\n")
+    del entry["host"]
+    served.configure({"pod1": {**entry, "ssh": "far"}})("audit" if kind == "ed25519" else "health")

@@ -84,3 +84,11 @@ def test_any_text_gives_finite_losses_or_a_refusal(text):
     else:
         assert found.train
         assert all(loss is None or math.isfinite(loss) for loss in found.train + found.dev)
+
+
+@seeded()
+@given(LOSSES, st.sampled_from(["\t", ",", ";", " | ", "   "]), st.booleans())
+def test_a_table_gives_back_every_loss(losses, between, loss_first):
+    lines = [("Step", "Training Loss"), *((str(step), str(loss)) for step, loss in enumerate(losses))]
+    text = "\n".join(between.join(cells[:: -1 if loss_first else 1]) for cells in lines)
+    assert parse_losses(text).train == finite(losses)

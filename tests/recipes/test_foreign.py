@@ -146,3 +146,13 @@ def test_our_own_keys_as_json(tmp_path):
         "train": {"_c": 1, "epochs": 0.5},
     }
     assert only(load_pipeline(write(tmp_path / "r.json", ours))).train.epochs == 0.5
+
+
+def test_a_margin_that_is_an_object_gives_the_rules_that_podgate_has(tmp_path):
+    rules = {"accuracy_max_drop": 0.01, "valid_json_min": 0.99, "per_family_max_drop": 0.1, "vram_max_gb": 4}
+    promotion = {"primary_metric": "decision_accuracy", "margin": {"frozen": "2026-02-01", "rules": rules}}
+    pipeline = load_pipeline(write(tmp_path / "recipe.json", {**RECIPE, "promotion": promotion}))
+    taken = pipeline.cells[0].stages[0].recipe.promotion
+    assert (taken.margin, taken.floors, taken.max_family_drop) == (-0.01, {"valid_json": 0.99}, 0.1)
+    (finding,) = pipeline.findings
+    assert "promotion.margin.rules.vram_max_gb" in finding.message

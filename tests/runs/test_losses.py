@@ -6,6 +6,7 @@ import pytest
 
 from podgate.cli.loss import loss
 from podgate.errors import UsageError
+from podgate.runs.health import health_of_log
 from podgate.runs.losses import Losses, parse_losses, read_losses
 
 STATE = {
@@ -57,7 +58,7 @@ STATE = {
         ("step 1 train_loss=3 val_loss=4\nstep 2 train/loss=2 eval/loss=3", [3, 2], [4, 3]),
         ("loss=2 policy_loss=8\neval loss: 3\n[validation] loss=4\ntest loss: 9\nfinal loss: 9", [2], [3, 4]),
         ('{"loss": 2, "split": "train"}\n{"loss": 3, "split": "eval"}', [2], [3]),
-        ("loss=2 eval_runtime_loss=5 eval_code_loss=6 eval mean loss: 7 rewards/kl/loss=1", [2], []),
+        ("loss=2 eval_runtime_loss=5 eval mean loss: 7 rewards/kl/loss=1", [2], []),
     ],
 )
 def test_forms(text, train, dev):
@@ -99,3 +100,46 @@ def test_the_command(tmp_path):
     outcome = loss(Namespace(file=tmp_path / "log"))
     assert outcome.data == {"losses": [2, 1, None], "dev_losses": [], "health": 0}
     assert [finding.code for finding in outcome.findings] == ["loss.not_finite"]
+
+
+@pytest.mark.parametrize(
+    ("text", "train", "dev"),
+    [
+        (
+            "Iter 1: Val loss 2.5, Val took 1s\nIter 5: Train loss 2.0, It/sec 3\nIter 9: Train loss 1.5",
+            [2, 1.5],
+            [2.5],
+        ),
+        (
+            "\r1|1|Loss: 2.0:  9%|# | 1/9 [0:01]\r1|1|Loss: 2.0: 22%|# | 2/9 [0:02] \r1|2|Loss: 1.0: 22%|# | 2/9 [0:02]",
+            [2, 1],
+            [],
+        ),
+        ("loss=2\neval_a_loss=3 eval_b_loss=2\nloss=1\neval_a_loss=1 eval_b_loss=5", [2, 1], [2, 5]),
+        ("Step\tTraining Loss\tValidation Loss\n5\tNo log\t3.0\n10\t2.0\t2.5\n15\t1.0", [2, 1], [3, 2.5]),
+        ("Step Training Loss\n1 2.0\n\n2 nan\nSaved\n3 4", [2, None], []),
+        ("| step | loss | lr |\n|---|---|---|\n| 1 | 2 | 9 |\n| 2 | 1 | 9 |", [2, 1], []),
+        ('"Step","a - train/loss","a - train/loss__MIN"\n"1","2","9"\n"2","1","9"', [2, 1], []),
+    ],
+)
+def test_other_trainers_logs_and_tables(text, train, dev):
+    assert parse_losses(text) == Losses(train, dev)
+
+
+FALLING = [{"loss": 2 - step / 10, "grad_norm": 1} for step in range(10)]
+
+
+@pytest.mark.parametrize(
+    ("steps", "health"),
+    [
+        (FALLING + [{"loss": 1.0, "grad_norm": "nan"}] * 2, 0),
+        (FALLING + [{"loss": 0.0}] * 5, 0),
+        ([{"loss": 0.0}] * 5, 0),
+        ([*FALLING, {"loss": 1.0, "grad_norm": "inf"}], 1),
+        ([{"loss": round(0.3**step, 4)} for step in range(20)], 1),
+        ([{"loss": step / 1000, "reward": step / 10} for step in range(10)], 1),
+        ([{"loss": 0.0, "reward": step / 10} for step in range(10)], 1),
+    ],
+)
+def test_a_collapse_is_no_health_and_a_policy_is_judged_by_its_reward(steps, health):
+    assert health_of_log(parse_losses("\n".join(map(str, steps)))) == health

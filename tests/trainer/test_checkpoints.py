@@ -148,6 +148,18 @@ def test_nothing_of_a_diverged_step_is_saved(bench, monkeypatch, part):
     assert [line["loss"] is None for line in logged(bench)] == [False, False, part == "loss"]
 
 
+def test_a_loss_that_jumps_to_zero_and_stays_ends_the_run(bench, monkeypatch):
+    usual = sft.Trainer.compute_loss
+
+    def spoiled(trainer, *arguments, **options):
+        return usual(trainer, *arguments, **options) * (trainer.state.global_step < 2)
+
+    monkeypatch.setattr(sft.Trainer, "compute_loss", spoiled)
+    failed = bench.refusal(train={"max_steps": 12, "save_steps": 0.25})
+    assert (failed["code"], kept(bench), len(logged(bench))) == ("train.diverged", [3, 6], 7)
+    assert "exactly 0 at step 3" in failed["error"]
+
+
 def test_a_foreign_or_damaged_checkpoint_is_refused(bench):
     bench.train(train={"save_steps": 1})
     launch = {"resume": checkpoint(bench, 1)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import shutil
 import socket
@@ -99,3 +100,8 @@ def copy_with_card(source: str, target: str, name: str, card: str) -> None:
 
 def remove_copy(target: str) -> None:
     shutil.rmtree(target, ignore_errors=True)
+
+
+def every(setting: float | None, steps: int) -> int | None:
+    """save_steps or eval_steps in steps. Below 1, it is a share of all the run's."""
+    return math.ceil(setting * steps if setting < 1 else setting) if setting else None

@@ -8,16 +8,18 @@ from pathlib import Path
 
 from podgate.agent.findings import faults
 from podgate.cli.output import Outcome
-from podgate.data import captures, checking, reviewing, tables
+from podgate.data import captures, checking, hub_sets, reviewing, tables
 from podgate.data.settings import DataGates
+from podgate.recipes.recipe import Data
 from podgate.report.document import facts
+from podgate.runs import inputs
 from podgate.workspace.documents import validate
 
 
 def check(arguments: Namespace) -> Outcome:
     """Files on this machine need neither podgate.yaml nor Prefect."""
     source = Path(arguments.data)
-    if source.is_dir() or captures.is_capture_file(source):
+    if _holds_captures(source, bool(arguments.tools)):
         counts, findings = reviewing.check_captures(source, arguments.tools)
         told = {key.capitalize(): tables.counted(counts[key]) for key in ("review", "split", "decision")}
         section = facts(
@@ -28,20 +30,46 @@ def check(arguments: Namespace) -> Outcome:
     given = {"benchmarks": arguments.benchmark, "tool_schema_path": arguments.tools and str(arguments.tools)}
     given |= {key: getattr(arguments, key) for key in ("near", "similarity", "min_train", "min_eval")}
     rules = validate(DataGates, given, Path("the flags"))
+    data = Data.named(
+        arguments.data,
+        arguments.eval,
+        Path.cwd(),
+        arguments.column,
+        config=arguments.subset,
+        split=arguments.split,
+    )
     places = [arguments.data, *filter(None, [arguments.eval]), *arguments.benchmark]
-    if arguments.model or any(not os.path.exists(place) and {":", "@"} & set(place) for place in places):
-        return _verdict(_check_in_workspace(arguments, rules))
-    paths = {"train": source, **({"eval": Path(arguments.eval)} if arguments.eval else {})}
-    return _verdict(_of_report(checking.check(paths, rules, arguments.allow)))
+    if (
+        arguments.model
+        or data.dataset
+        or any(inputs.is_on_a_pod(place, Path.cwd() / "here") for place in places)
+    ):
+        return _verdict(_check_in_workspace(arguments, data, rules))
+    rules = rules.model_copy(update={"benchmarks": inputs.benchmark_files(rules, Path.cwd() / "here")})
+    return _verdict(
+        _of_report(
+            checking.check(inputs.origins_of(data, rules, Path.cwd() / "here"), rules, arguments.allow)
+        )
+    )
 
 
-def _check_in_workspace(arguments: Namespace, rules: DataGates) -> Outcome:
+def _holds_captures(source: Path, has_tools: bool) -> bool:
+    """A folder with no rows at all is taken for one too, and is then told what a capture is."""
+    if not source.is_dir():
+        return captures.is_capture_file(source)
+    found = [file for file in source.rglob("*") if hub_sets.is_data_file(file.name)]
+    return (
+        has_tools
+        or not found
+        or any(captures.is_capture_file(file) for file in found if file.suffix == ".json")
+    )
+
+
+def _check_in_workspace(arguments: Namespace, data: Data, rules: DataGates) -> Outcome:
     from podgate.cli.context import lab_of
-    from podgate.recipes.recipe import Data
-    from podgate.runs import inputs, tokens
+    from podgate.runs import tokens
 
     with lab_of(arguments) as lab:
-        data = Data.named(arguments.data, arguments.eval, Path.cwd())
         report = inputs.check_data(lab, data, rules, Path.cwd() / "here", freeze=bool(arguments.model))
         outcome = _of_report(report)
         if arguments.model:

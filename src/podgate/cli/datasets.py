@@ -47,6 +47,7 @@ def export(arguments: Namespace) -> Outcome:
         benchmarks=list(map(whole, arguments.benchmark)),
         job_base_model=arguments.base_model if arguments.job_manifest else None,
         allow=allowed(arguments),
+        columns=arguments.column,
         **{
             key: getattr(arguments, key)
             for key in ("method", "name", "attested", "redact", "eval_share", "similarity")

@@ -6,23 +6,24 @@ from pathlib import Path
 from podgate.agent.findings import Finding
 from podgate.cli.output import Outcome
 from podgate.report.document import facts
-from podgate.runs.health import training_health
+from podgate.runs.health import collapse_in, health_of_log
 from podgate.runs.losses import read_losses
 
 
 def loss(arguments: Namespace) -> Outcome:
     losses = read_losses(Path(arguments.file))
-    train, dev = losses.train, losses.dev
-    health = training_health(train, dev)
+    train, dev, rewards = losses.train, losses.dev, losses.rewards
+    health = health_of_log(losses)
     told = {
         "Losses": f"{len(train):,}",
         "First": _shown(train[0]),
         "Last": _shown(train[-1]),
         "Lowest": _shown(min((value for value in train if value is not None), default=None)),
         "Last dev loss": _shown(dev[-1]) if dev else None,
-        "Health": f"{health:.2f} of 1",
+        "Reward": f"{_shown(rewards[0])} at first, {_shown(rewards[-1])} at last" if rewards else None,
+        "Health": f"{health:.2f} of 1" + ", by the reward" * bool(rewards),
     }
-    findings = []
+    findings = [found] if (found := collapse_in(losses)) else []
     for name, series in (("Training", train), ("Dev", dev)):
         if None in series:
             message = (
@@ -35,7 +36,8 @@ def loss(arguments: Namespace) -> Outcome:
         findings.append(
             Finding("loss.one_point", "warning", message, "Name the run's log or trainer_state.json.")
         )
-    return Outcome({"losses": train, "dev_losses": dev, "health": health}, [facts("", told)], findings)
+    data = {"losses": train, "dev_losses": dev, "health": health} | ({"rewards": rewards} if rewards else {})
+    return Outcome(data, [facts("", told)], findings)
 
 
 def _shown(value: float | None) -> str:

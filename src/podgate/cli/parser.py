@@ -21,6 +21,13 @@ def build_parser() -> Parser:
 def _workspace(root: Parser) -> None:
     init = root.command("init", "workspace:init", "write a workspace that trains as it is")
     init.add_argument("folder", nargs="?", type=Path, default=Path(), help="where (default: here)")
+    init.add_argument(
+        "--from",
+        dest="source",
+        type=Path,
+        metavar="FILE",
+        help="convert a recipe of Axolotl or LLaMA-Factory",
+    )
     demo = root.command("demo", "demo:demo", "take the tour, on three practice pods")
     demo.add_argument(
         "folder", nargs="?", type=Path, default=Path("podgate-demo"), help="where (default: %(default)s)"
@@ -118,8 +125,14 @@ def _data(root: Parser) -> None:
     data = root.command("data", "datasets:list_datasets", "check, review, export and list training data")
     data.add_commands()
     check = data.command("check", "data_check:check", "put a file, a dataset or captures through the gates")
-    check.add_argument("data", metavar="FILE", help="a file, POD:PATH, NAME@VERSION, or a folder of captures")
-    check.add_argument("--eval", metavar="FILE", help="held-out rows to check for leaks")
+    check.add_argument(
+        "data", metavar="FILE", help="a file, a folder, a glob, a Hub data set, POD:PATH or NAME@VERSION"
+    )
+    check.add_argument(
+        "--eval", metavar="FILE", help="held-out rows to check for leaks, or a share such as 0.1"
+    )
+    check.add_argument("--subset", metavar="NAME", help="a Hub data set's config")
+    check.add_argument("--split", metavar="NAME", help="a Hub data set's split (default: train)")
     check.add_argument("--near", choices=("warning", "error"), help="how much a paraphrase in eval matters")
     for split in ("train", "eval"):
         check.add_argument(f"--min-{split}", type=int, metavar="N", help=f"the fewest {split} rows")
@@ -146,6 +159,8 @@ def _data(root: Parser) -> None:
         "--base-model", default="Qwen/Qwen2.5-1.5B-Instruct", help="for it (default: %(default)s)"
     )
     for parser in (check, export):
+        summary = "read a column as one of podgate's keys, as in prompt=question"
+        parser.add_argument("--column", action="append", default=[], metavar="KEY=COLUMN", help=summary)
         parser.add_argument(
             "--benchmark", action="append", default=[], metavar="FILE", help="must not be in training"
         )

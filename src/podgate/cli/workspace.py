@@ -1,17 +1,25 @@
 """`init`, `up` and `down`."""
 
+import io
 from argparse import Namespace
+from pathlib import Path
 
+from ruamel.yaml import YAML
+
+from podgate.agent.findings import Finding
 from podgate.cli.connect import EXTERNAL, connect, how_to_sign_in
 from podgate.cli.context import fleet_of
 from podgate.cli.output import Outcome
 from podgate.practice.pods import stop_practice_pods
-from podgate.practice.starter import RECIPE, starter_files, write_workspace
+from podgate.practice.starter import RECIPE, configuration_files, starter_files, write_workspace
+from podgate.recipes.other_trainers import convert, shown
 from podgate.server.embedded import POOL, EmbeddedServer
-from podgate.workspace.folder import find_config
+from podgate.workspace.folder import CONFIG, find_config
 
 
 def init(arguments: Namespace) -> Outcome:
+    if arguments.source:
+        return _converted(arguments.source, arguments.folder.absolute())
     root, files = arguments.folder.absolute(), starter_files()
     write_workspace(root, files)
     closing = [f"Wrote a workspace in {root}:", *(f"  {name}" for name in files)]
@@ -21,6 +29,27 @@ def init(arguments: Namespace) -> Outcome:
         f"  podgate train {RECIPE}",
     ]
     return Outcome({"folder": str(root), "files": list(files), "recipe": RECIPE}, closing=closing)
+
+
+def _converted(source: Path, root: Path) -> Outcome:
+    converted = convert(source, root / "recipes")
+    left = [f"{key}: {shown(value)}" for key, value in converted.left.items()]
+    text = io.StringIO()
+    text.write(f"# Converted from {source.name}, a recipe of {converted.trainer}.\n")
+    YAML().dump(converted.recipe, text)
+    text.writelines(f"# Not carried over: {line}\n" for line in left)
+    recipe = f"recipes/{converted.recipe['name']}.yaml"
+    files = ({} if (root / CONFIG).exists() else configuration_files()) | {recipe: text.getvalue()}
+    write_workspace(root, files)
+    fix = "The run goes ahead without them. docs/recipes.md has podgate's keys."
+    message = f"Not carried over from {source.name}: {'; '.join(left)}"
+    closing = [f"Wrote in {root}:", *(f"  {name}" for name in files)]
+    closing += ["From that folder, try:", f"  podgate train {recipe} --dry-run"]
+    return Outcome(
+        {"folder": str(root), "files": list(files), "recipe": recipe, "not_carried": list(converted.left)},
+        findings=[Finding("recipe.ignored", "warning", message, fix)] if left else [],
+        closing=closing,
+    )
 
 
 def up(arguments: Namespace) -> Outcome:

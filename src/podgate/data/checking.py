@@ -13,7 +13,8 @@ from podgate.agent import files
 from podgate.agent.findings import Finding, demote
 from podgate.data import gates, sidecars
 from podgate.data.leakage import HeldOut
-from podgate.data.scanning import Scan, Scanner, scan_file
+from podgate.data.origins import Origin
+from podgate.data.scanning import Scan, Scanner, scan_file, scan_rows
 from podgate.data.settings import DataGates
 from podgate.report.document import count
 
@@ -23,9 +24,21 @@ NEVER_ALLOWED = {"data.unreadable", "data.mixed", "data.wrong_kind"}
 
 @dataclass
 class Split:
-    source: Path
+    origin: Origin
     scan: Scan
     frozen: Path | None = None  # The rows as they were read, in the one form, named by their hash.
+
+    @property
+    def source(self) -> Path:
+        return self.origin.files[0]
+
+    @property
+    def label(self) -> str:
+        return (
+            self.source.name
+            if self.origin.is_one_file and not self.origin.name.startswith("hf:")
+            else self.origin.name
+        )
 
     @property
     def sha256(self) -> str:
@@ -36,13 +49,16 @@ class Split:
         scan = self.scan
         return {
             "file": str(self.source),
+            "source": self.origin.name,
             "rows": scan.rows,
             "distinct": gates.distinct(scan),
             "format": "+".join(shape for shape, _ in scan.shapes.most_common()),
             "digest": scan.digest,
             "rows_in": scan.rows + scan.set_aside.total(),
             "set_aside": dict(scan.set_aside),
-            "problems": scan.problems.examples,
+            "problems": {
+                code: list(map(self.origin.at_files, shown)) for code, shown in scan.problems.examples.items()
+            },
         }
 
 
@@ -60,7 +76,7 @@ class Report:
 
 
 def check(
-    paths: Mapping[str, Path],
+    paths: Mapping[str, Path | Origin],
     rules: DataGates,
     allow: Sequence[str] = (),
     sidecar: Path | None = None,
@@ -68,20 +84,26 @@ def check(
     names: Mapping[str, str] | None = None,
 ) -> Report:
     """`paths` has train, and may have dev and eval. With `store`, each is also frozen there."""
-    names = {split: (names or {}).get(split) or _shown(path) for split, path in paths.items()}
+    origins = {
+        split: given
+        if isinstance(given, Origin)
+        else Origin((names or {}).get(split) or shown(given), [given])
+        for split, given in paths.items()
+    }
+    names = {split: origin.name for split, origin in origins.items()}
     report, held = Report({}), {}
     if "eval" in paths:
-        report.splits["eval"] = sealed = _read(paths["eval"], Scanner(names["eval"], hold=True), store)
+        report.splits["eval"] = sealed = _read(origins["eval"], Scanner(names["eval"], hold=True), store)
         held[names["eval"]] = HeldOut(sealed.scan.held, rules.similarity, benchmark=False)
         sealed.scan.held = []
     for path in map(Path, rules.benchmarks):
-        scan = scan_file(path, Scanner(_shown(path), hold=True, as_questions=True))
+        scan = scan_file(path, Scanner(shown(path), hold=True, as_questions=True))
         report.findings += [f for f in gates.row_findings(scan.problems) if f.code in scan.set_aside]
-        report.findings += _too_few(f"benchmark {_shown(path)}", scan.rows, 1)
-        held[f"the benchmark {_shown(path)}"] = HeldOut(scan.held, rules.similarity, benchmark=True)
+        report.findings += _too_few(f"benchmark {shown(path)}", scan.rows, 1)
+        held[f"the benchmark {shown(path)}"] = HeldOut(scan.held, rules.similarity, benchmark=True)
     against = list(held.values())
     trained = {
-        name: _read(paths[name], Scanner(names[name], against), store)
+        name: _read(origins[name], Scanner(names[name], against), store)
         for name in ("train", "dev")
         if name in paths
     }
@@ -111,23 +133,35 @@ def check(
             name, index.lines, leaks, "benchmark" if index.benchmark else "leakage", rules.near
         )
     # A sidecar that was found by its name speaks only for the files of that name.
-    found = sidecars.beside(paths["train"])
-    covered = {name: path for name, path in paths.items() if sidecar or sidecars.beside(path) == found}
+    whole = {name: origin.files[0] for name, origin in origins.items() if len(origin.files) == 1}
+    found = sidecars.beside(whole["train"]) if "train" in whole else None
+    covered = {name: path for name, path in whole.items() if sidecar or sidecars.beside(path) == found}
+    covered = {name: path for name, path in covered.items() if name == "train" or not origins[name].takes}
     report.findings += sidecars.judge(sidecar or found, covered, rules)
+    for origin in origins.values():
+        report.findings = [
+            dataclasses.replace(f, message=origin.at_files(f.message)) for f in report.findings
+        ]
     report.findings = _with_switches(report, rules, allow)
     return report
 
 
 def frozen_name(path: Path, store: Path) -> str:
     """The hash under which a file's present rows are frozen."""
-    return _read(path, Scanner(_shown(path)), store).sha256
+    return _read(Origin(shown(path), [path]), Scanner(shown(path)), store).sha256
 
 
-def _read(path: Path, scanner: Scanner, store: Path | None) -> Split:
+def digest_of(origin: Origin) -> str:
+    """Of all its rows, also where a split takes only some."""
+    return _read(dataclasses.replace(origin, takes=None), Scanner(origin.name), None).scan.digest
+
+
+def _read(origin: Origin, scanner: Scanner, store: Path | None) -> Split:
+    scanner = dataclasses.replace(scanner, columns=origin.columns)
     if store is None:
-        return Split(path, scan_file(path, scanner))
+        return Split(origin, scan_rows(origin.rows(), scanner))
     with _temporary(store) as copy:
-        split = Split(path, scan_file(path, scanner, copy))
+        split = Split(origin, scan_rows(origin.rows(), scanner, copy))
         copy.flush()
         os.fsync(copy.fileno())
         split.frozen = store / f"{files.sha256_of(copy.name)}.jsonl"
@@ -169,7 +203,7 @@ def _with_switches(report: Report, rules: DataGates, allow: Sequence[str]) -> li
     return demote(findings, set(allow) - never)
 
 
-def _shown(path: Path) -> str:
+def shown(path: Path) -> str:
     with contextlib.suppress(ValueError, OSError):
         return str(path.relative_to(Path.cwd()))
     return str(path)

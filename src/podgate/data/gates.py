@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from podgate.agent.findings import Finding, Severity
+from podgate.data.keys import UNUSED
 from podgate.data.scanning import EXAMPLES, Scan, Tally
 from podgate.report.document import count
 
@@ -21,6 +22,26 @@ ROW_PROBLEMS: dict[str, tuple[Severity, str, str]] = {
         "error",
         "{rows} cannot be used for this method",
         "Leave that source out, or change the method.",
+    ),
+    "data.not_text": (
+        "error",
+        "An image, a sound or a video is in {rows}, and the model would never see it",
+        "podgate trains on text alone. Leave those rows out.",
+    ),
+    "data.unhonoured": (
+        "error",
+        "A key in {rows} changes what should be learned, and podgate cannot act on it",
+        "Put what it says into the messages, or if it does not matter, map it: `--column ignore=KEY`, or `data.columns`.",
+    ),
+    "data.template_markers": (
+        "error",
+        "A chat template's markers are in the text of {rows}, and the model's template would add its own",
+        "Write the turns as `messages`, without markers. If the rows are about such markers, allow this code.",
+    ),
+    "data.unused_key": (
+        "warning",
+        "Keys that the model is not trained on are in {rows}",
+        "If one should be, map it with --column or `data.columns`. `ignore` there takes the others.",
     ),
     "capture.invalid": (
         "error",
@@ -45,15 +66,27 @@ LEAKS = {
     "lineage": "Training shares a lineage group with {rows}",
 }
 IMBALANCE = 5
+KEYS_NAMED = 100
 
 
 def row_findings(problems: Tally) -> Iterator[Finding]:
     for code, number in problems.counts.items():
         severity, heading, fix = ROW_PROBLEMS[code]
+        heading = heading.format(rows=count(number, "row"))
+        if code == UNUSED and problems.keys:  # The examples could all show the same one.
+            heading += (
+                ": "
+                + ", ".join(list(problems.keys)[:KEYS_NAMED])
+                + " and more" * (len(problems.keys) > KEYS_NAMED)
+            )
         yield Finding(
             code,
             severity,
-            listed(heading.format(rows=count(number, "row")), problems.examples[code][:EXAMPLES], number),
+            listed(
+                heading,
+                problems.examples[code][: 1 if problems.keys and code == UNUSED else EXAMPLES],
+                number,
+            ),
             fix,
         )
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from podgate.data.prompts import Prompt
-from podgate.data.similarity import Index
+from podgate.data.similarity import LeakIndex
 
 # How it was hit (lineage, exact, request or near) and by which key: a group, a prompt's hash or a request's number.
 Hit = tuple[str, Hashable]
@@ -29,8 +29,7 @@ class HeldOut:
                 self._rows[hit].append(position)
             if row.group:
                 self._rows["lineage", row.group].append(position)
-        self._index = Index(list(self._numbers), threshold, contained=benchmark)
-        self._found: set[int] = set()
+        self._index = LeakIndex(list(self._numbers), threshold)
 
     def hits(self, group: str | None, prompt: Prompt) -> Iterator[Hit]:
         """A paraphrase is reported once by each process, which is enough to count it."""
@@ -38,8 +37,7 @@ class HeldOut:
         yield from filter(self._rows.__contains__, keys)
         if prompt.request in self._numbers:
             yield "request", self._numbers[prompt.request]
-        for number in self._index.near(prompt.request, self._found.__contains__):
-            self._found.add(number)
+        for number in self._index.leaked_by(prompt.request):
             yield "near", number
 
     def leaks(self, hits: dict[Hit, str]) -> dict[str, dict[int, str]]:

@@ -1,17 +1,28 @@
 """Messages, in whichever dialect they were written."""
 
+import ast
+import contextlib
 import json
 import math
 import re
 import unicodedata
+import warnings
 from typing import Any
 
 from podgate.data.records import BadRow, Message
 
 ROLES = {role: role for role in ("system", "user", "assistant", "tool")}
 ROLES |= {"developer": "system", "human": "user", "gpt": "assistant", "model": "assistant"}
-ROLES |= {"function_call": "assistant", "observation": "tool", "function": "tool"}
+ROLES |= {"function_call": "assistant", "observation": "tool", "function": "tool", "ipython": "tool"}
 PLAIN = {"role", "content"}
+REASONING = ("reasoning_content", "thinking", "reasoning")
+# Other trainers' keys for whether a turn is trained, and for whether it is not. All become `weight`.
+TRAINED = ("train", "training", "trainable", "loss", "loss_mask", "step_loss_mask", "learn")
+MASKED = ("masked", "mask")
+ARGUMENTS = ("arguments", "args", "parameters", "input")
+DROPPED = "\0dropped"  # Holds a message's keys that are not kept, until its record is made.
+QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+MAX_PRINTED = 1 << 20  # In characters. Python's parser needs hundreds of bytes for each.
 
 
 def lower_keys(given: dict[str, Any]) -> dict[str, Any]:
@@ -22,14 +33,28 @@ def lower_keys(given: dict[str, Any]) -> dict[str, Any]:
     return tidy
 
 
+def is_false(value: Any) -> bool:
+    return str(value).strip().lower() in ("false", "0", "0.0")
+
+
 def structured(value: Any, what: str) -> Any:
-    """A list or object that may have been written as a JSON string, as in a CSV cell."""
+    """A list or object that may have been written as text, as in a CSV cell: as JSON, or as Python prints it."""
     if not isinstance(value, str):
         return value
-    try:
+    with contextlib.suppress(ValueError, RecursionError):
         return json.loads(value)
-    except (ValueError, RecursionError):
-        raise BadRow(f"{what} is text that is not JSON") from None
+    if re.match(r"\s*[\[({\s]+'", value):
+        with (
+            contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            # NumPy prints no commas, and Python would join its strings into one.
+            if len(value) <= MAX_PRINTED and not re.search(r"""['"]\s+['"]""", re.sub(QUOTED, "''", value)):
+                return json.loads(json.dumps(ast.literal_eval(value.strip())))
+        raise BadRow(
+            f"{what} is a list as Python or NumPy prints it, and cannot be read back; save it as JSON"
+        )
+    raise BadRow(f"{what} is text that is not JSON")
 
 
 def read_messages(given: Any, what: str) -> list[Message]:
@@ -59,6 +84,10 @@ def read_message(given: Any) -> Message:
         calls, content = content, ""
     if content is None and ROLES[name] != "assistant":
         raise BadRow(f"a {ROLES[name]} message has no `content`")
+    dropped: list[str] = []
+    if isinstance(content, list) and ROLES[name] != "tool":
+        content = _without_thoughts(content, rest, dropped)
+    _as_weight(rest)
     is_result = ROLES[name] == "tool" and not _is_text(content)
     message = {
         **rest,
@@ -69,15 +98,29 @@ def read_message(given: Any) -> Message:
         if message["role"] != "assistant":
             raise BadRow(f"a {message['role']} message has tool calls")
         calls = structured(calls, "a tool call")
-        message["tool_calls"] = [_call(call) for call in (calls if isinstance(calls, list) else [calls])]
-    return message
+        message["tool_calls"] = [
+            _call(call, dropped) for call in (calls if isinstance(calls, list) else [calls])
+        ]
+    return {**message, DROPPED: dropped} if dropped else message
 
 
 def text_of(content: Any) -> str:
     if not _is_text(content):
+        kinds = (
+            [str(part.get("type")) for part in content if isinstance(part, dict)]
+            if isinstance(content, list)
+            else []
+        )
+        if media := next(
+            (kind for kind in kinds if re.search("image|audio|video|file|document", kind)), None
+        ):
+            raise BadRow(
+                f"a message has a part of the type {media[:20]}, which the model would never see",
+                "data.not_text",
+            )
         raise BadRow("a message's content is neither text nor a list of text parts")
     if isinstance(content, list):
-        return "".join(part["text"] for part in content)
+        return "".join(part[_text_key(part)] for part in content)
     return "" if content is None else str(content)
 
 
@@ -108,21 +151,65 @@ def check_order(messages: list[Message], answered: bool) -> None:
         raise BadRow("there is no user message with any text")
     if answered and previous != "assistant":
         raise BadRow("the last message is not the assistant's")
+    if answered and not any(turn["role"] == "assistant" and turn.get("weight") != 0 for turn in messages):
+        raise BadRow("every answer is marked as not to be trained", "data.empty_answer")
+
+
+def _text_key(part: Any) -> str:
+    """Empty if the part is no text."""
+    if not isinstance(part, dict) or not str(part.get("type") or "text").endswith("text"):
+        return ""
+    return next((key for key in ("text", "value", "content") if isinstance(part.get(key), str)), "")
 
 
 def _is_text(content: Any) -> bool:
     if isinstance(content, list):
-        return all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content)
+        return all(map(_text_key, content))
     return content is None or type(content) in (str, int, float)
 
 
-def _call(given: Any) -> dict[str, Any]:
+def _without_thoughts(parts: list[Any], message: dict[str, Any], dropped: list[str]) -> list[Any]:
+    """Parts that are reasoning go to the message's field for it."""
+    said = []
+    for part in ({"text": part} if isinstance(part, str) else part for part in parts):
+        key = _text_key(part)
+        if isinstance(part, dict) and part.get("type") in REASONING:
+            key = next(
+                (key for key in (*REASONING, "text", "value", "content") if isinstance(part.get(key), str)),
+                "",
+            )
+            message["reasoning_content"] = f"{message.get('reasoning_content', '')}{part.get(key, '')}"
+        else:
+            said.append(part)
+        dropped += (
+            [f"{other} of a part" for other in part if other not in (key, "type") and part[other]]
+            if isinstance(part, dict)
+            else []
+        )
+    return said
+
+
+def _as_weight(message: dict[str, Any]) -> None:
+    for key in (key for key in (*TRAINED, *MASKED) if key in message):
+        if is_false(message[key]) or str(message[key]).strip().lower() in ("true", "1"):
+            weight = int(is_false(message.pop(key)) == (key in MASKED))
+            message["weight"] = min(weight, int(not is_false(message.get("weight"))))
+        else:
+            raise BadRow(f"`{key}` of a message is neither true nor false")
+    if isinstance(message.get("weight"), str | bool):
+        message["weight"] = number_of(message["weight"], "a message's weight")
+
+
+def _call(given: Any, dropped: list[str]) -> dict[str, Any]:
     call = lower_keys(given) if isinstance(given, dict) else {}
-    function = lower_keys(call["function"]) if isinstance(call.get("function"), dict) else call
-    if not isinstance(function.get("name"), str) or not function["name"]:
+    function = lower_keys(call.pop("function")) if isinstance(call.get("function"), dict) else call
+    if not isinstance(name := function.pop("name", None), str) or not name:
         raise BadRow("a tool call has no name")
-    arguments = function.get("arguments", function.get("args")) or {}
-    if not isinstance(structured(arguments, "a tool call's `arguments`"), dict):
+    arguments = function.pop(next((key for key in ARGUMENTS if key in function), ""), None) or {}
+    if not isinstance(read := structured(arguments, "a tool call's `arguments`"), dict):
         raise BadRow("a tool call's `arguments` is not an object")
+    if isinstance(arguments, str) and re.match(r"\s*\{\s*'", arguments):
+        arguments = read
+    dropped += [f"{key} of a call" for key in {**call, **function} if key not in ("id", "type", "index")]
     identity = {"id": call["id"]} if call.get("id") else {}
-    return {**identity, "type": "function", "function": {"name": function["name"], "arguments": arguments}}
+    return {**identity, "type": "function", "function": {"name": name, "arguments": arguments}}

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from podgate.data.records import Message, Record
 
-# Chinese, Japanese and Thai are written without spaces, so there each character is a word.
-UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+# Chinese, Japanese, Thai, Lao, Burmese and Khmer are written without spaces, so there each character is a word.
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 WORD = re.compile(f"[{UNSPACED}]|[^\\W{UNSPACED}]+")
 SPACE_OUT = bytes(
     byte if chr(byte).isalnum() or byte == ord("_") else ord(" ") for byte in range(128)

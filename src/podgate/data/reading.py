@@ -4,35 +4,34 @@ import contextlib
 import csv
 import gzip
 import io
-import itertools
 import json
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from podgate.data.records import BadRow, NotARow
-from podgate.data.shapes import KEYS, MAX_DEPTH, QUESTIONS
+from podgate.data import spreadsheets
+from podgate.data.records import BadRow, Unreadable
+from podgate.data.shapes import MAX_DEPTH
 from podgate.workspace.text import encoding_of, unreadable
 
 MAX_ROW = 16 << 20  # In characters.
-HEADER_WITHIN = 30
 COMMENTS = ("#", "//", "```")
-# Left empty, these must be seen as empty, or the row would pass for another shape.
-NEVER_ABSENT = ("prompt", "instruction", "completion", "output", "reward", "text")
 UNREADABLE = "data.unreadable"
-BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]|```\w*|(?:#|//)[^\n]*\n)*")
+BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]++|```\w*|(?:#|//)[^\n]*\n)*+")
+# What a download leaves in place of the data.
+IN_ITS_PLACE = {
+    "version https://git-lfs": "this is a Git LFS pointer, and not the data; run `git lfs pull`",
+    "<!doctype html": "this is a web page; download the raw file",
+    "<html": "this is a web page; download the raw file",
+}
 # A line's number, and a row's JSON, a table's row, or the reason why there is none.
 Raw = tuple[int, Any]
 
 
-class Unreadable(Exception):
-    """Nothing after this can be read."""
-
-
-def rows_of(path: Path) -> Iterator[Raw]:
-    """In Parquet, the numbers count rows."""
+def rows_of(path: Path, mapped: Collection[str] = ()) -> Iterator[Raw]:
+    """In Parquet, the numbers count rows. A table's header is also known by the columns that are `mapped`."""
     line = 0
     try:
         with _opened(path) as binary:
@@ -42,7 +41,7 @@ def rows_of(path: Path) -> Iterator[Raw]:
                 raise Unreadable(1, "this is a workbook, a zip or a zstd file; save it as CSV or unpack it")
             # Bytes that are not UTF-8 are carried along, so that only their own rows are refused.
             text = io.TextIOWrapper(binary, encoding_of(start), errors="surrogateescape")
-            for line, raw in _parquet(binary) if start == b"PAR1" else _text(text):
+            for line, raw in _parquet(binary) if start == b"PAR1" else _text(text, mapped):
                 yield line, raw
     except Unreadable as error:
         yield error.args[0], BadRow(error.args[1], UNREADABLE)
@@ -61,7 +60,7 @@ def _opened(path: Path) -> Iterator[Any]:
         yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
 
 
-def _text(text: IO[str]) -> Iterator[Raw]:
+def _text(text: IO[str], mapped: Collection[str]) -> Iterator[Raw]:
     head = text.read(1 << 16).split("\n")[:200]
     text.seek(0)
     first, second = [
@@ -73,11 +72,25 @@ def _text(text: IO[str]) -> Iterator[Raw]:
     spread = start[:1] == "{" and start.rstrip()[-1] in "{[," and not second.startswith("{")
     if spread or re.match(r"\[\s*(?:[{\]]|$)", start):
         return _values(text)
-    is_json = start[:1] in ("{", "") or (second.startswith("{") and not _header(head))
-    return _json_lines(text) if is_json else _table(text, head)
+    for sign, cause in IN_ITS_PLACE.items():
+        if start.lower().startswith(sign):
+            raise Unreadable(1, cause)
+    header = None if start[:1] in ("{", "") else spreadsheets.header_of(head, mapped)
+    if header:
+        csv.field_size_limit(MAX_ROW)
+        return spreadsheets.rows(lambda: _lines(text), head[header[1]], *header)
+    if not start or any(line.lstrip().startswith('{"') for line in head) or "{" in (start[0], second[:1]):
+        return _json_lines(text)
+    if "\0" in "".join(head) or start.startswith(("['", '["', "[[")):
+        raise Unreadable(1, "this is not text, a table, or JSON objects")
+    spreadsheets.refuse_unknown_table(head)
+    return (
+        (number, {"text": line.rstrip("\n")}) for number, line in enumerate(_lines(text), 1) if line.strip()
+    )
 
 
 def _lines(text: IO[str]) -> Iterator[str]:
+    text.seek(0)
     for number, line in enumerate(iter(lambda: text.readline(MAX_ROW + 1), ""), 1):
         if len(line) > MAX_ROW:
             raise Unreadable(
@@ -117,67 +130,11 @@ def _values(text: IO[str]) -> Iterator[Raw]:
                     "" if ended else f", or a row of over {MAX_ROW:,} characters"
                 )
                 raise Unreadable(where, f"{cause}; nothing after this was read") from None
-            more = text.read(max(1 << 20, len(buffer) - position))
-            buffer, position, ended = buffer[position:] + more, 0, not more
+            more = text.read(max(1 << 20, len(buffer) - start))
+            buffer, position, line, ended = buffer[start:] + more, 0, at, not more
             continue
         yield at, buffer[start:end]
         position, line = end, at + buffer.count("\n", start, end)
-
-
-def _header(head: list[str]) -> tuple[str, int] | None:
-    """The delimiter, and the number of lines above the header. Those are a title, and no rows."""
-    for number, line in enumerate(head[:HEADER_WITHIN]):
-        cuts = {
-            delimiter: next(csv.reader([line[:10_000].replace("\0", "")], delimiter=delimiter), [])
-            for delimiter in ",;\t|"
-        }
-        known = [
-            d
-            for d, cells in cuts.items()
-            if any(cell.strip(' "\xa0').lower() in (*KEYS, *QUESTIONS) for cell in cells)
-        ]
-        if known:
-            return max(known, key=lambda delimiter: len(cuts[delimiter])), number
-    return None
-
-
-def _table(text: IO[str], head: list[str]) -> Iterator[Raw]:
-    found = _header(head)
-    if found is None:
-        raise Unreadable(
-            1, f"this is not JSON, and no header row has a column named {', '.join(sorted(KEYS))}"
-        )
-    delimiter, skipped = found
-    csv.field_size_limit(MAX_ROW)
-    spaced = f"{delimiter} " in head[skipped]  # Then the space after each delimiter is not part of a cell.
-    lines = itertools.islice(_lines(text), skipped, None)
-    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=spaced)
-    at = skipped + 1
-    try:
-        names = [name.strip(' "\xa0').lower() for name in next(reader)]
-        if twice := {name for name in names if name and names.count(name) > 1}:
-            raise Unreadable(at, f"the header has two columns named {twice.pop()!r}")
-        at = skipped + reader.line_num + 1
-        for cells in reader:
-            if any(cell.strip() for cell in cells) and cells != ["```"]:
-                yield at, _table_row(names, cells)
-            at = skipped + reader.line_num + 1
-    except csv.Error as error:
-        raise Unreadable(
-            at, f"the quotes in this row do not pair up ({error}); nothing after it was read"
-        ) from None
-
-
-def _table_row(names: list[str], cells: list[str]) -> dict[str, str] | Exception:
-    if [cell.strip().lower() for cell in cells] == names:
-        return NotARow("repeated header")
-    pairs: Iterable[tuple[str, str | None]] = list(itertools.zip_longest(names, cells))
-    # A first column with no name is an index, as pandas writes one.
-    if any(cell is None if name else cell and number for number, (name, cell) in enumerate(pairs)):
-        return BadRow(
-            f"the row has {len(cells)} cells, and the header {sum(map(bool, names))}; is a quote missing?"
-        )
-    return {name: cell or "" for name, cell in pairs if name and (cell or name in NEVER_ABSENT)}
 
 
 def _parquet(binary: IO[bytes]) -> Iterator[Raw]:
@@ -187,7 +144,14 @@ def _parquet(binary: IO[bytes]) -> Iterator[Raw]:
     number = 0
     try:
         for batch in pyarrow.parquet.ParquetFile(binary).iter_batches(1000):
-            for number, row in enumerate(batch.to_pylist(), number + 1):  # noqa: B020
-                yield number, json.dumps(row, default=str)
-    except (pyarrow.ArrowException, OSError) as error:
+            for number, row in enumerate(batch.to_pylist(maps_as_pydicts="strict"), number + 1):  # noqa: B020
+                yield number, json.dumps(_unpadded(row), default=str)
+    except (pyarrow.ArrowException, OSError, KeyError) as error:
         raise Unreadable(number + 1, f"the Parquet file is damaged ({str(error)[:80]})") from None
+
+
+def _unpadded(value: Any) -> Any:
+    """Arrow gives every object of a column the keys of all the others, as nulls."""
+    if isinstance(value, dict):
+        return {key: _unpadded(inner) for key, inner in value.items() if inner is not None}
+    return list(map(_unpadded, value)) if isinstance(value, list) else value

@@ -24,6 +24,10 @@ class NotARow(Exception):
     """Something that a file may hold beside its rows. The message is what it is."""
 
 
+class Unreadable(Exception):
+    """Nothing after this can be read. It has the line, and the cause."""
+
+
 @dataclass(slots=True)
 class Record:
     kind: Kind
@@ -35,6 +39,9 @@ class Record:
     tools: list[Any] | None = None
     extra: dict[str, Any] = field(default_factory=dict)
     plain_prompt: bool = False  # `prompt` was a string, which is how a reward function expects it back.
+    dropped: list[str] = field(
+        default_factory=list
+    )  # Keys within its messages that the record has no place for.
 
     @property
     def group(self) -> str | None:

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import IO
 
 from podgate.agent.archive.hashing import cores
-from podgate.data import sensitive, shapes
+from podgate.data import keys, sensitive, shapes
+from podgate.data.columns import Columns
 from podgate.data.leakage import HeldOut, HeldRow, Hit
 from podgate.data.prompts import answer_of, prompt_of
 from podgate.data.reading import Raw, rows_of
@@ -34,6 +35,8 @@ class Tally:
     counts: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[str]] = field(default_factory=dict)
 
+    keys: Counter[str] = field(default_factory=Counter)  # Those that are not used, with their number of rows.
+
     def add(self, code: str, example: str) -> None:
         self.counts[code] += 1
         if self.counts[code] <= LISTED:
@@ -41,6 +44,7 @@ class Tally:
 
     def merge(self, other: "Tally") -> None:
         self.counts += other.counts
+        self.keys += other.keys
         for code, examples in other.examples.items():
             self.examples[code] = (self.examples.get(code, []) + examples)[:LISTED]
 
@@ -61,6 +65,7 @@ class Scan:
     hits: dict[tuple[int, Hit], str] = field(default_factory=dict)
     held: list[HeldRow] = field(default_factory=list)
     digest: str = ""
+    literal_digest: str = ""  # With the other keys' values as they were written, as release 0.1.0 made it.
 
     @property
     def rows(self) -> int:
@@ -76,8 +81,8 @@ class Scan:
             self.hits.setdefault(hit, place)
 
 
-# What was found, the rows as they are digested, and the rows as they are copied.
-Batch = tuple[Scan, bytes, bytes]
+# What was found, the rows as they are digested and as they were written, and the rows as they are copied.
+Batch = tuple[Scan, bytes, bytes, bytes]
 
 
 @dataclass(frozen=True)
@@ -87,13 +92,17 @@ class Scanner:
     hold: bool = False  # Keep each row's prompt, to index the file as a held-out set.
     as_questions: bool = False
     copy: bool = False  # Keep each row as it is stored, with the line that it came from.
+    columns: Columns | None = None
 
     def batch(self, rows: list[Raw]) -> Batch:
-        scan, lines, copied = Scan(), [], []
+        scan, lines, digested, copied = Scan(), [], [], []
         for number, raw in rows:
             try:
-                record = shapes.parse(raw, self.as_questions)
+                record = shapes.parse(raw, self.as_questions, self.columns)
                 lines.append(record.line())
+                typed = keys.typed(record.extra)
+                is_same = all(typed[key] is value for key, value in record.extra.items())
+                digested.append(lines[-1] if is_same else canonical({**typed, **record.content()}))
             except NotARow as other:
                 scan.set_aside[str(other)] += 1
             except BadRow as bad:
@@ -103,7 +112,8 @@ class Scanner:
                 self._note(scan, number, record, lines[-1])
                 plain = b',"plain_prompt":true' * record.plain_prompt
                 copied += [b'%s%s,"line":%d}\n' % (record.stored()[:-2], plain, number)] if self.copy else []
-        return scan, b"".join(lines), b"".join(copied)
+        literal = b"".join(lines)
+        return scan, literal if digested == lines else b"".join(digested), literal, b"".join(copied)
 
     def _note(self, scan: Scan, number: int, record: Record, line: bytes) -> None:
         prompt, group, extra, content = prompt_of(record), record.group, record.extra, record.content()
@@ -121,6 +131,12 @@ class Scanner:
         )
         if str(extra.get("review_status")).strip().lower() in ("pending", "rejected"):
             scan.problems.add("data.pending", f"{self.name}:{number}: its review is {extra['review_status']}")
+        causes: dict[str, list[str]] = {}
+        for code, cause in dict.fromkeys(keys.problems_of(record, line)):
+            causes.setdefault(code, []).append(cause[:60])
+        scan.problems.keys.update(causes.get(keys.UNUSED, ()))
+        for code, listed in causes.items():
+            scan.problems.add(code, f"{self.name}:{number}: {', '.join(listed[:8])}")
         if kinds := sensitive.kinds_in(line, [content, extra]):
             for code, found in (
                 ("data.personal", kinds & {*sensitive.PERSONAL}),
@@ -136,14 +152,19 @@ class Scanner:
 
 
 def scan_file(path: Path, scanner: Scanner, copy: IO[bytes] | None = None) -> Scan:
+    return scan_rows(rows_of(path), scanner, copy)
+
+
+def scan_rows(rows: Iterable[Raw], scanner: Scanner, copy: IO[bytes] | None = None) -> Scan:
     """`copy` gets each good row in the one form, with the line that it came from."""
-    whole, digest = Scan(), hashlib.sha256()
-    for scan, lines, copied in _scanned(_batches(rows_of(path)), replace(scanner, copy=copy is not None)):
+    whole, digest, literal = Scan(), hashlib.sha256(), hashlib.sha256()
+    for scan, digested, written, copied in _scanned(_batches(rows), replace(scanner, copy=copy is not None)):
         whole.merge(scan)
-        digest.update(lines)
+        digest.update(digested)
+        literal.update(written)
         if copy:
             copy.write(copied)
-    whole.digest = digest.hexdigest()
+    whole.digest, whole.literal_digest = digest.hexdigest(), literal.hexdigest()
     return whole
 
 

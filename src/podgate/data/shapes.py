@@ -1,13 +1,15 @@
 """Recognise a row's shape by its keys, and make it a record."""
 
-import contextlib
 import json
 import os
 import re
 from typing import Any
 
 from podgate.data import rollouts
+from podgate.data.columns import Columns, mapped, suggested
 from podgate.data.messages import (
+    DROPPED,
+    REASONING,
     check_order,
     lower_keys,
     number_of,
@@ -23,6 +25,16 @@ MAX_DEPTH = 64
 KEYS = {"messages", "conversations", "prompt", "prompt_messages", "instruction", "chosen", "text"}
 # Benchmarks have no common shape. Of theirs, only the question is needed.
 QUESTIONS = ("question", "problem", "query", "input")
+# Other programs' names for a key. One counts only where the row lacks podgate's own.
+OTHER_NAMES = {
+    "chosen": ("preferred_output", "chosen_messages", "chosen_response", "response_chosen"),
+    "rejected": ("non_preferred_output", "rejected_messages", "rejected_response", "response_rejected"),
+    "system": ("system_prompt",),
+    "label": ("kto_tag",),
+}
+THEIRS = {name for names in OTHER_NAMES.values() for name in names}
+THOUGHTS = (*REASONING, "cot", "complex_cot", "chain_of_thought", "rationale")
+MESSAGES = re.compile(r"""\s*(\[?)\s*\{\s*["'](role|from|content|value)["']""", re.I)
 SPEAKER = re.compile(r"(?:^|\n\n)(Human|Assistant): ?")
 
 
@@ -51,6 +63,7 @@ def decode(raw: Any) -> dict[str, Any]:
             where = ""
             if isinstance(error, json.JSONDecodeError):
                 where = f", at line {error.lineno}" if "\n" in raw.strip() else f", at column {error.colno}"
+            where += "; it is written as Python prints it, so save it with json.dumps" * raw.startswith("{'")
             raise BadRow(f"not JSON ({getattr(error, 'msg', 'a number is too long')}{where})") from None
         if raw.count("[") + raw.count("{") > MAX_DEPTH and (row is None or _too_deep([row])):
             raise BadRow(f"nested more than {MAX_DEPTH} deep")
@@ -59,12 +72,14 @@ def decode(raw: Any) -> dict[str, Any]:
     return lower_keys(row)
 
 
-def parse(raw: Any, as_question: bool = False) -> Record:
+def parse(raw: Any, as_question: bool = False, columns: Columns | None = None) -> Record:
     row = decode(raw)
+    row, displaced = mapped(row, columns) if columns else (row, {})
     if rollouts.is_rollout(row):
         return rollouts.record_of(rollouts.branch_of(row))
     if as_question:
         return _question(row)
+    _rename(row)
     tools = structured(row.pop("tools", None) or row.pop("functions", None), "`tools`") or None
     if not isinstance(tools, list | None):
         raise BadRow("`tools` is not a list")
@@ -82,10 +97,49 @@ def parse(raw: Any, as_question: bool = False) -> Record:
     else:
         check_order(messages, answered=shape != "prompt")
         record = Record("prompt" if shape == "prompt" else "chat", shape, messages)
+    _finish_messages(record, row)
+    row.update(displaced)
     record.tools = tools
     record.plain_prompt = shape.startswith("prompt") and {"role": "user", "content": asked} in messages
     record.extra = {key: value for key, value in row.items() if value != "" and value == value}  # Not NaN.
     return record
+
+
+def _rename(row: dict[str, Any]) -> None:
+    for ours, names in OTHER_NAMES.items() if not THEIRS.isdisjoint(row) else ():
+        if ours not in row and (theirs := next((name for name in names if name in row), None)):
+            row[ours] = row.pop(theirs)
+            if theirs == "kto_tag":  # Unlike a label, it is never a class.
+                row[ours] = {"0": False, "1": True}.get(str(row[ours]), row[ours])
+    if "chosen" not in row and "rejected" not in row:
+        return
+    if "chosen" not in row and "messages" in row:  # The chat is the chosen side.
+        row["chosen"] = row.pop("messages")
+        if isinstance(row["chosen"], list) and not isinstance(row["rejected"], list):
+            row["messages"], row["chosen"] = row["chosen"][:-1], row["chosen"][-1:]
+    if isinstance(row.get("input"), dict) and "messages" in row["input"]:  # As OpenAI takes preferences.
+        row.update({key: value for key, value in lower_keys(row.pop("input")).items() if key not in row})
+    if KEYS.isdisjoint(row.keys() - {"chosen", "text"}) and (
+        asked := next((key for key in QUESTIONS if row.get(key)), None)
+    ):
+        row["prompt"] = row.pop(asked)
+
+
+def _finish_messages(record: Record, row: dict[str, Any]) -> None:
+    """A row's reasoning is that of its last answer."""
+    last = record.messages[-1]
+    if row and last["role"] == "assistant" and not record.chosen and last.keys().isdisjoint(REASONING):
+        key = next(
+            (
+                key
+                for key in THOUGHTS
+                if isinstance(row.get(key), str) and row[key].strip() not in last["content"]
+            ),
+            None,
+        )
+        record.messages[-1] = {**last, "reasoning_content": row.pop(key)} if key else last
+    for turn in (*record.messages, *record.chosen, *record.rejected):
+        record.dropped += turn.pop(DROPPED, ())
 
 
 def _conversation(row: dict[str, Any]) -> tuple[str, list[Message]]:
@@ -98,23 +152,17 @@ def _conversation(row: dict[str, Any]) -> tuple[str, list[Message]]:
         if key in row:
             return shape, _with_system(row, read_messages(row.pop(key), key))
     if "instruction" in row:
-        asked = "\n\n".join(filter(None, (text_of(row.pop(key, "")) for key in ("instruction", "input"))))
-        answer = (
-            []
-            if pairs or ("output" not in row and "reward" in row)
-            else [_said("assistant", row.pop("output", ""))]
-        )
-        return "alpaca", _with_system(
-            row, [*_history(row.pop("history", None)), _said("user", asked), *answer]
-        )
+        key = next((key for key in ("output", "response", "completion", "answer") if key in row), "")
+        answer = [] if pairs or (not key and "reward" in row) else _turns(row.pop(key, ""), "assistant")
+        return "alpaca", _with_system(row, [*_asked(row, text_of(row.pop("instruction"))), *answer])
     if "prompt" in row:
-        messages = _with_system(row, _turns(row.pop("prompt"), "user"))
+        messages = _turns(asked := row.pop("prompt"), "user")
+        messages = _with_system(row, _asked(row, asked) if messages[0]["content"] is asked else messages)
         if "completion" in row:
             return "prompt-completion", messages + _turns(row.pop("completion"), "assistant")
         if not pairs and (other := next((key for key in ("response", "output") if key in row), None)):
-            raise BadRow(
-                f"`prompt` is followed by `{other}`; name that `completion` if it is the answer to train on"
-            )
+            mend = f"if that is the answer to train on, map it, as with --column completion={other}"
+            raise BadRow(f"`prompt` is followed by `{other}`; {mend}")
         return "prompt", messages
     if "text" in row and not pairs:
         text = text_of(row.pop("text"))
@@ -145,13 +193,22 @@ def _preference(row: dict[str, Any], prompt: list[Message], whole: bool) -> Reco
         )
         if not any(message["role"] == "user" for message in chosen[:shared]):
             raise BadRow("chosen and rejected do not begin with the same prompt")
+        begun = "\n".join(message["content"] for message in chosen[:shared])
+        if any(
+            one["content"].strip() not in begun
+            for one in (prompt[:shared] if _flat(prompt) in (_flat(chosen), _flat(rejected)) else prompt)
+            if one["role"] != "system" or chosen[0]["role"] == "system"
+        ):
+            raise BadRow("the prompt is not the one that chosen and rejected begin with")
         system = [message for message in prompt[:1] if message["role"] == "system" != chosen[0]["role"]]
         prompt, chosen, rejected = system + chosen[:shared], chosen[shared:], rejected[shared:]
     elif whole and prompt[-len(chosen) :] == chosen:
         prompt = prompt[: -len(chosen)]
     for side in (chosen, rejected):
         check_order(prompt + side, answered=True)
-    return Record("preference", "preference", prompt, chosen, rejected)
+        if all(turn["role"] != "assistant" or turn.get("weight") == 0 for turn in side):
+            raise BadRow("a side is marked as not to be trained", "data.empty_answer")
+    return Record("preference", "preference", _with_system(row, prompt), chosen, rejected)
 
 
 def _reward(row: dict[str, Any]) -> float | None:
@@ -170,9 +227,14 @@ def _reward(row: dict[str, Any]) -> float | None:
 
 def _turns(given: Any, role: str, dialogue: bool = False) -> list[Message]:
     """Text, one message or several. In a table's cell, messages are JSON."""
-    if isinstance(given, str) and re.match(r'\s*\[?\s*\{\s*"(?:role|content|from|value)"', given, re.I):
-        with contextlib.suppress(BadRow):
-            return _turns(structured(given, ""), role)
+    if isinstance(given, str) and (start := MESSAGES.match(given)):
+        try:
+            return _turns(structured(given, "a prompt or an answer"), role)
+        except BadRow:
+            if start[1] and re.search(
+                r"""["'](?:role|from)["']: *["'](?:system|user|human|assistant|gpt)""", given
+            ):
+                raise  # Any other is an answer that happens to be JSON.
     if isinstance(given, dict):
         return [read_message(given)]
     if isinstance(given, list):
@@ -184,6 +246,14 @@ def _turns(given: Any, role: str, dialogue: bool = False) -> list[Message]:
             for who, text in zip(parts[1::2], parts[2::2], strict=True)
         ]
     return [_said(role, given)]
+
+
+def _asked(row: dict[str, Any], request: str) -> list[Message]:
+    """A request as text, after the row's history and with its input and context."""
+    more = [
+        text_of(row.pop(key)) for key in ("input", "context") if isinstance(row.get(key), str | int | float)
+    ]
+    return [*_history(row.pop("history", None)), _said("user", "\n\n".join(filter(None, [request, *more])))]
 
 
 def _history(given: Any) -> list[Message]:
@@ -233,7 +303,14 @@ def _unknown(row: dict[str, Any]) -> Exception:
         ),
         None,
     )
-    hint = f"; if the rows are in `{inner}`, save that list alone" if inner else ""
+    hint = f"; {suggested(row)}"
+    if inner:
+        is_chat = not {"role", "from"}.isdisjoint(row[inner][0])
+        hint = (
+            f"; map it, as with --column messages={inner}"
+            if is_chat
+            else f"; if the rows are in `{inner}`, save that list alone"
+        )
     return BadRow(f"no known shape has the keys {', '.join(list(row)[:6])[:100]}{hint}")
 
 

@@ -9,6 +9,7 @@ from podgate.data.records import Record, canonical
 
 Side = Literal["train", "dev", "eval"]
 SIDES: tuple[Side, ...] = ("train", "dev", "eval")
+EXPLICIT: dict[str, Side] = {"train": "train", "eval": "eval", "test": "eval"}
 
 
 @dataclass(eq=False)

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from podgate.data import captures, rollouts, sensitive, shapes, tools
+from podgate.data import captures, keys, rollouts, sensitive, shapes, tools
+from podgate.data.columns import Columns, names_in
 from podgate.data.reading import rows_of
 from podgate.data.records import BadRow, NotARow, Record, canonical
 from podgate.data.scanning import Tally
-from podgate.data.sides import Row, Side
+from podgate.data.sides import EXPLICIT, Row
 from podgate.errors import UsageError
 
 KINDS = {"sft": ("chat", "text"), "dpo": ("preference",), "ppo": ("reward", "prompt")}
-EXPLICIT: dict[str, Side] = {"train": "train", "eval": "eval", "test": "eval"}
 # A place, and a record or the reason why there is none.
 Item = tuple[str, Record | Exception]
 
@@ -38,6 +38,7 @@ class Sources:
     template: Path | None = None
     attested: bool = False
     redact: bool = False
+    columns: Columns = field(default_factory=dict)
 
     def gather(self) -> Gathered:
         paths = list({path.resolve(): path for path in self.paths}.values())
@@ -64,12 +65,12 @@ class Sources:
 
     def _read(self, path: Path) -> Iterator[Item]:
         by_rollout: dict[str, dict[int, tuple[str, rollouts.Branch]]] = {}
-        for line, raw in rows_of(path):
+        for line, raw in rows_of(path, names_in(self.columns)):
             place = f"{path}:{line}"
             try:
                 row = shapes.decode(raw)
                 if not rollouts.is_rollout(row):
-                    yield place, shapes.parse(row)
+                    yield place, shapes.parse(row, columns=self.columns)
                     continue
                 branch = rollouts.branch_of(row)
                 siblings = by_rollout.setdefault(branch.rollout, {})
@@ -94,6 +95,10 @@ class Sources:
             seen += 1
             try:
                 rows.append(self._row(place, item, gathered.redacted))
+                for key in rows[
+                    -1
+                ].record.dropped:  # The version will not have them, so its check cannot tell.
+                    gathered.problems.add(keys.UNUSED, f"{place}: {key}")
             except NotARow as other:
                 gathered.set_aside[str(other)] += 1
             except BadRow as bad:

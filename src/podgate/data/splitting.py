@@ -66,7 +66,9 @@ class Groups:
         joined.explicit = joined.explicit or (row if row.explicit else None)
 
 
-def split(rows: list[Row], earlier: list[Row], eval_share: float, threshold: float) -> list[Finding]:
+def split(
+    rows: list[Row], earlier: list[Row], eval_share: float, threshold: float, dev_share: float = DEV_SHARE
+) -> list[Finding]:
     """Give each row its `side`. `earlier` are the last version's rows, each with `inherited`."""
     before = {row.identity: row.inherited for row in earlier}
     moved = [
@@ -98,7 +100,7 @@ def split(rows: list[Row], earlier: list[Row], eval_share: float, threshold: flo
             groups.join(row, touched, next(iter(sides), None))
 
     whole = [group for group in dict.fromkeys(groups.of.values()) if group.rows]
-    _fill(whole, eval_share)
+    _fill(whole, {"eval": eval_share, "dev": dev_share})
     for group in whole:
         for row in group.rows:
             row.side = group.side
@@ -133,14 +135,13 @@ def _id(row: Row) -> str:
     return f"({row.record.extra['example_id']})" if "example_id" in row.record.extra else ""
 
 
-def _fill(groups: list[Group], eval_share: float) -> None:
+def _fill(groups: list[Group], shares: dict[Side, float]) -> None:
     """Free groups go, in the order of their hashes, wherever they bring a split nearer to its share."""
     total = sum(len(group.rows) for group in groups)
     free = sorted(
         (group for group in groups if group.side is None),
         key=lambda group: min(row.identity for row in group.rows),
     )
-    shares: dict[Side, float] = {"eval": eval_share, "dev": DEV_SHARE}
     for side, share in shares.items():
         lacking = share * total - sum(len(group.rows) for group in groups if group.side == side)
         for group in free:

@@ -1,16 +1,20 @@
 """Where a pod is, and what OpenSSH makes of an alias."""
 
+import contextlib
 import os
 import re
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from podgate.errors import PodLost
+from podgate.errors import PodLost, UsageError
+from podgate.workspace.text import read_text
 
 NO_KEY = "/podgate-no-key"
+USUAL_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")
 HOP = re.compile(
     r"(?:ssh://)?(?:(?P<user>[^\s,]+)@)?(?:\[(?P<v6>[\da-fA-F:.]+)\]|(?P<host>\w[\w.-]*))(?::(?P<port>\d{1,5}))?"
 )
@@ -27,6 +31,7 @@ class Address(BaseModel):
     identity_files: list[str] = Field(
         [], description="Keys to sign in with, before ssh-agent. With none: ~/.ssh/id_*."
     )
+    certificates: list[str] = Field([], description="The text of each user certificate. They are public.")
     proxy_command: str | None = None
 
     def __str__(self) -> str:
@@ -57,7 +62,7 @@ def resolve(target: Target, depth: int = 0) -> list[Address]:
     """The hosts to pass through, ending with the pod."""
     if target.hops:
         return target.hops
-    address, jump = _ask_ssh(target) if target.is_alias else (_plain(target), target.jump)
+    address, jump = _ask_ssh(target) if target.is_alias else (_certified(_plain(target)), target.jump)
     if address.host == RUNPOD_PROXY:
         raise PodLost(
             "pod.unreachable", f"{RUNPOD_PROXY} is RunPod's proxy, which cannot run commands", RUNPOD_FIX
@@ -126,7 +131,17 @@ def _ask_ssh(target: Target) -> tuple[Address, str | None]:
         ],
         proxy_command=expand(told["proxycommand"]) if "proxycommand" in told and not target.jump else None,
     )
-    return address, target.jump or told.get("proxyjump")
+    named = [os.path.expanduser(expand(v)) for k, v in pairs if k == "certificatefile"]
+    return _certified(address, named), target.jump or told.get("proxyjump")
+
+
+def _certified(address: Address, named: Sequence[str] = ()) -> Address:
+    """With the certificates that OpenSSH would offer: those named, and those beside its keys."""
+    keys = address.identity_files or [f"{Path.home()}/.ssh/{name}" for name in USUAL_KEYS]
+    for path in (*named, *(f"{key}-cert.pub" for key in keys)):
+        with contextlib.suppress(UsageError):
+            address.certificates.append(read_text(Path(path), "certificate").strip())
+    return address
 
 
 def _settings(login: Login) -> list[str]:

@@ -1,6 +1,7 @@
 """The private keys with which podgate signs in to pods."""
 
 import contextlib
+import copy
 import io
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -8,14 +9,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import paramiko
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
 from paramiko.auth_strategy import AuthSource, AuthStrategy, InMemoryPrivateKey
 
 from podgate.errors import UsageError
+from podgate.fleet.addresses import USUAL_KEYS, Address
 from podgate.fleet.once import once
 from podgate.workspace.text import read_text
 
 PASSPHRASE = "PODGATE_SSH_PASSPHRASE"
-USUAL = ("id_ed25519", "id_ecdsa", "id_rsa")
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,10 @@ def key_from_file(path: str) -> PrivateKey:
 class Keyring(AuthStrategy):
     """Offers the named keys, then ssh-agent's, and where none is named, the usual files in ~/.ssh."""
 
-    def __init__(self, user: str, named: Sequence[str], source: KeySource) -> None:
+    def __init__(self, address: Address, source: KeySource) -> None:
         super().__init__(paramiko.SSHConfig())
-        self._user, self._named, self._source = user, named, source
+        self._user, self._named, self._source = address.user, address.identity_files, source
+        self._certificates = address.certificates
         self._agents: list[paramiko.Agent] = []
         self.advice = "Check `user` and `identity_file`, and that the pod has the public key."
 
@@ -49,9 +53,10 @@ class Keyring(AuthStrategy):
         yield from self._from(self._named, self._source)
         with contextlib.suppress(paramiko.SSHException, OSError):
             self._agents.append(paramiko.Agent())
-            yield from (InMemoryPrivateKey(self._user, key) for key in self._agents[-1].get_keys())
+            for key in self._agents[-1].get_keys():
+                yield from self._offers(key)
         if not self._named:
-            usual = (Path.home() / ".ssh" / name for name in USUAL)
+            usual = (Path.home() / ".ssh" / name for name in USUAL_KEYS)
             yield from self._from([str(path) for path in usual if path.exists()], key_from_file)
 
     def close(self) -> None:
@@ -67,17 +72,51 @@ class Keyring(AuthStrategy):
                 self.advice = str(error)
                 continue
             if key:
-                yield InMemoryPrivateKey(self._user, key)
+                yield from self._offers(copy.copy(key))
             else:
                 self.advice = (
                     f"{path} could not be opened. Add it to ssh-agent, or put its passphrase in {PASSPHRASE}."
                 )
 
+    def _offers(self, key: paramiko.PKey) -> Iterator[AuthSource]:
+        """The key alone, and then with each certificate that is for it."""
+        yield InMemoryPrivateKey(self._user, key)
+        for certificate in self._certificates:
+            if _certified(certificate) == key.get_base64():
+                key.load_certificate(certificate)
+                self.advice = (
+                    "Check `user`, and the certificate's dates and principals: ssh-keygen -L -f FILE."
+                )
+                yield InMemoryPrivateKey(self._user, key)
+
+
+def _certified(certificate: str) -> str | None:
+    with contextlib.suppress(ValueError, UnsupportedAlgorithm):
+        found = serialization.load_ssh_public_identity(certificate.encode())
+        if isinstance(found, serialization.SSHCertificate):
+            line = found.public_key().public_bytes(
+                serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+            )
+            return line.split()[1].decode()
+    return None
+
 
 @once
 def _unlock(key: PrivateKey) -> paramiko.PKey | None:
     for passphrase in dict.fromkeys((None, key.passphrase)):
+        text = key.text
+        # paramiko does not read PKCS #8.
+        with contextlib.suppress(ValueError, TypeError, UnsupportedAlgorithm):
+            opened = serialization.load_pem_private_key(
+                text.encode(), passphrase.encode() if passphrase else None
+            )
+            form = (
+                serialization.Encoding.PEM,
+                serialization.PrivateFormat.OpenSSH,
+                serialization.NoEncryption(),
+            )
+            text = opened.private_bytes(*form).decode()
         for kind in (paramiko.Ed25519Key, paramiko.ECDSAKey, paramiko.RSAKey):
             with contextlib.suppress(paramiko.SSHException, ValueError, TypeError, IndexError):
-                return kind.from_private_key(io.StringIO(key.text), passphrase)
+                return kind.from_private_key(io.StringIO(text), passphrase)
     return None

@@ -80,7 +80,7 @@ class SshRoute:
         raise AssertionError
 
     def _sign_in(self, address: Address, name: str) -> fabric.Connection:
-        sock, keyring = self._socket(address), Keyring(address.user, address.identity_files, self._keys)
+        sock, keyring = self._socket(address), Keyring(address, self._keys)
         options = {"sock": sock, "auth_strategy": keyring, "banner_timeout": CONNECT_SECONDS}
         # Fabric's own reading of ssh_config is left out: it ignores Include and trips over valid lines.
         config = fabric.Config(lazy=True, ssh_config=paramiko.SSHConfig())

@@ -18,10 +18,13 @@ The phrasings in `eval.jsonl` never occur in `train.jsonl`.
 """
 
 
+def configuration_files() -> dict[str, str]:
+    return {name: (PACKAGED / name).read_text() for name in (CONFIG, "prefect.yaml")}
+
+
 def starter_files() -> dict[str, str]:
     files = {
-        CONFIG: (PACKAGED / CONFIG).read_text(),
-        "prefect.yaml": (PACKAGED / "prefect.yaml").read_text(),
+        **configuration_files(),
         **{f"recipes/{path.name}": path.read_text() for path in sorted(PACKAGED.glob("recipes/*.yaml"))},
         "data/README.md": ABOUT_DATA,
     }

@@ -11,8 +11,8 @@ from pydantic import Field
 
 from podgate.agent.findings import Finding
 from podgate.data import sidecars
-from podgate.recipes.overrides import Override, keys_of
-from podgate.recipes.promotion import Promotion
+from podgate.recipes.overrides import Override, flattened, keys_of
+from podgate.recipes.promotion import Promotion, rule_called
 from podgate.recipes.recipe import Adapter, Train
 from podgate.recipes.source import invalid, lowered, plain
 from podgate.recipes.track import track_of
@@ -34,7 +34,10 @@ HYPERPARAMETERS = {
     "use_rslora": "adapter.rslora",
     "use_dora": "adapter.dora",
     "max_completion_length": "train.max_new_tokens",
-    **{key: f"train.{key}" for key in ("beta", "loss_type", "max_grad_norm", "kl_coef", "num_generations")},
+    **{
+        key: f"train.{key}"
+        for key in ("beta", "loss_type", "max_grad_norm", "warmup_ratio", "kl_coef", "num_generations")
+    },
     "seed": "seed",
     "report_to": "report_to",
 }
@@ -137,7 +140,13 @@ class _Reader:
     def json_recipe(self) -> None:
         root = _repository_root(self._path, self._text("dataset.train_path", needed=True))
         self._text("base_model.hf_repo", needed=True)
+        rules = (
+            self._theirs.pop("promotion.margin")
+            if isinstance(self._theirs.get("promotion.margin"), dict)
+            else {}
+        )
         self._move(JSON_RECIPE)
+        self._take_rules(rules)
         for theirs, ours in JSON_RECIPE_PATHS.items():
             self._ours[ours] = _located(self._text(theirs), [root])
             self._theirs.pop(theirs, None)
@@ -185,6 +194,15 @@ class _Reader:
                 problem = f"`{theirs}` and another key give different values for {ours}"
                 raise invalid(self._path, problem, "Keep one of the two.")
 
+    def _take_rules(self, rules: dict[str, Any]) -> None:
+        """From a margin that is an object of named rules. One that podgate has not, or has already, is left."""
+        for name, value in flattened(plain(rules)):
+            key, sign = rule_called(name.rpartition(".")[2].lower(), str(self._ours.get("promotion.metric")))
+            if key and type(value) in (int, float) and f"promotion.{key}" not in self._ours:
+                self._ours[f"promotion.{key}"] = sign * value
+            else:
+                self._theirs[f"promotion.margin.{name}"] = value
+
     def _batch_size(self, section: str) -> None:
         given = {key: plain(self._theirs.pop(f"{section}.{key}", None)) for key in _Batch.model_fields}
         if all(value is None for value in given.values()):
@@ -213,6 +231,8 @@ def _would_matter(key: str, value: Any) -> bool:
     section, _, name = key.partition(".")
     if section == "gates":
         return value is True
+    if name.startswith("margin."):
+        return value is not None and not re.search(r"\.(?:_|(?:frozen\w*|notes?|date)$)", name)
     is_setting = section in (*TRAINING_SECTIONS, "adapter") or key in HYPERPARAMETERS
     return is_setting and value is not None and name not in HARMLESS
 

@@ -9,7 +9,7 @@ from typing import Any
 from podgate.agent import files
 from podgate.agent.findings import Finding
 from podgate.errors import UsageError
-from podgate.recipes import foreign, sweep
+from podgate.recipes import foreign, other_trainers, sweep
 from podgate.recipes.command import Command
 from podgate.recipes.overrides import Override, parse_override
 from podgate.recipes.placeholders import expand, names_in
@@ -48,6 +48,7 @@ class Pipeline:
 
 def load_pipeline(path: Path, overrides: Sequence[str] = (), cwd: Path | None = None) -> Pipeline:
     written, where = read_recipe_file(path), str(path)
+    other_trainers.refuse(written, path)
     refuse_template(track_of(written, path))
     changes = [parse_override(text) for text in overrides]
     translated = foreign.translate(written, path, cwd or Path.cwd())

@@ -1,5 +1,6 @@
 """The rules by which a model may become its track's champion. They are frozen before it is trained."""
 
+import re
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
@@ -89,3 +90,22 @@ def sign(metric: str) -> int:
 def reaches(metric: str, value: float, bound: float) -> bool:
     """Where lower is better, a floor or a target is the most that is allowed."""
     return sign(metric) * (value - bound) >= -1e-9
+
+
+def rule_called(name: str, primary: str) -> tuple[str | None, int]:
+    """Our key for a rule of another program, such as accuracy_max_drop, and the sign to give its number."""
+    words = re.split(r"[_ -]", name)
+    kind = {*words} & {"min", "max", "floor", "drop", "regression", "gain", "improvement", "family", "per"}
+    metric = _ours("_".join(word for word in words if word not in kind))
+    is_primary = metric in ("", "primary", _ours(primary)) or (
+        metric == "accuracy" and primary.endswith(metric)
+    )
+    metric = _ours(primary) if is_primary else metric
+    if is_primary and kind - {"per", "family"} in ({"max", "drop"}, {"max", "regression"}):
+        return (
+            ("max_family_drop", 1) if "family" in kind else ("margin", -1) if "per" not in kind else (None, 1)
+        )
+    if is_primary and kind in ({"min", "gain"}, {"min", "improvement"}):
+        return "margin", 1
+    is_bound = kind in ([{"max"}] if metric in LOWER_IS_BETTER else [{"min"}, {"floor"}])
+    return (f"floors.{metric}" if is_bound and metric in ROW_METRICS else None), 1

@@ -1,16 +1,27 @@
 """One stage of one cell, fully resolved: what to train, on what, and how."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    PlainSerializer,
+    field_validator,
+    model_validator,
+)
 
+from podgate.data.columns import TARGETS
 from podgate.data.settings import DataGates
+from podgate.errors import UsageError
 from podgate.recipes.command import Command
 from podgate.recipes.promotion import Function, Promotion
 from podgate.workspace.config import NAME, Lower, Name, Text, Words
-from podgate.workspace.documents import Section
+from podgate.workspace.documents import Section, validate
 
 Method = Literal["sft", "dpo", "ppo", "grpo", "command"]
 SWITCH = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
@@ -43,20 +54,54 @@ def added(default: Any) -> Any:
 
 
 OPTIMIZERS = _also(
-    adamw_torch="adamw", adamw_torch_fused="adamw", adamw_hf="adamw", adamw_bnb_8bit="adamw_8bit"
+    **dict.fromkeys(("adamw_torch", "adamw_torch_fused", "adamw_hf"), "adamw"),
+    **dict.fromkeys(("adamw_bnb_8bit", "adamw_torch_8bit"), "adamw_8bit"),
 )
 DTYPES = _also(bf16="bfloat16", fp16="float16", fp32="float32", auto=None)
 QUANTIZATIONS = _also(nf4="4bit", **{"4_bit": "4bit"})
 
 
+def _steps_or_share(given: float) -> float:
+    if given >= 1 and given % 1:
+        raise ValueError(f"{given} is neither a whole number of steps nor a share of them below 1")
+    return given if given % 1 else int(given)
+
+
+Share = Annotated[float, Field(strict=True)]
+Steps = Annotated[float, AfterValidator(_steps_or_share), PlainSerializer(lambda steps: steps)]
+
+
 class Data(Section):
     train: Text | None = None
-    dev: Text | None = None
-    eval: Text | None = None
+    dev: Share | Text | None = None
+    eval: Share | Text | None = None
+    columns: dict[str, Words] = added({})
+    config: Text | None = added(None)
+    split: Text | None = added(None)
     meta: Text | None = None
     dataset: Text | None = None
     content_digest: Annotated[Text, Lower] | None = None
     record_count: int | None = Field(None, ge=0)
+
+    @field_validator("dev", "eval", mode="before")
+    @classmethod
+    def _a_number_is_a_share(cls, given: Any) -> Any:
+        number = re.fullmatch(r"\s*(-?\d*\.?\d+(?:e-\d+)?)\s*(%?)\s*", str(given))
+        if not number:
+            return given
+        if not 0 <= (share := float(number[1]) / (100 if number[2] else 1)) <= 0.5:
+            raise ValueError(f"a share of the train rows is from 0 to 0.5, as in 0.1, and not {given}")
+        return share or None
+
+    @field_validator("columns")
+    @classmethod
+    def _onto_known_keys(cls, given: dict[str, list[str]]) -> dict[str, list[str]]:
+        tidy = {key.strip().lower(): [name.strip().lower() for name in names] for key, names in given.items()}
+        for key in tidy.keys() - set(TARGETS):
+            raise ValueError(
+                f"podgate's key comes first, as in prompt=question, and `{key}` is none of {', '.join(TARGETS)}"
+            )
+        return {key: names for key, names in tidy.items() if names}
 
     @model_validator(mode="after")
     def _files_or_a_dataset(self) -> Self:
@@ -65,11 +110,25 @@ class Data(Section):
         return self
 
     @classmethod
-    def named(cls, data: str, eval_file: str | None, folder: Path) -> Self:
-        """For a command or form that takes a file and a dataset in the same place."""
-        if re.fullmatch(rf"{NAME}@\w+", data) and not eval_file and not (folder / data).exists():
-            return cls(dataset=data)
-        return cls(train=data, eval=eval_file)
+    def named(
+        cls, data: str, eval_file: str | None, folder: Path, columns: Sequence[str] = (), **more: Any
+    ) -> Self:
+        """For a command or form that takes a file and a dataset in the same place, and columns as KEY=COLUMN."""
+        is_dataset = re.fullmatch(rf"{NAME}@\w+", data) and not eval_file and not (folder / data).exists()
+        given = {"dataset": data} if is_dataset else {"train": data, "eval": eval_file}
+        return validate(cls, {**given, "columns": columns_of(columns), **more}, "the flags")
+
+
+def columns_of(flags: Sequence[str]) -> dict[str, list[str]]:
+    """From KEY=COLUMN, which may name a key several times."""
+    mapping: dict[str, list[str]] = {}
+    for key, _, column in (text.partition("=") for text in flags):
+        if not column:
+            raise UsageError(
+                "call.invalid", f"--column {key} names no column", "Write it as --column prompt=question."
+            )
+        mapping.setdefault(key, []).append(column)
+    return validate(Data, {"train": "-", "columns": mapping}, "the flags").columns
 
 
 class Adapter(Section):
@@ -95,10 +154,10 @@ class Train(Section):
     batch_size: int = Field(8, ge=1)
     micro_batch_size: int | None = Field(None, ge=1)
     max_length: int = Field(1024, ge=2)
-    save_steps: int | None = Field(None, ge=1)
+    save_steps: Steps | None = Field(None, gt=0)
     save_total_limit: int = Field(2, ge=1)
-    eval_steps: int | None = Field(None, ge=1)
-    warmup_steps: int = Field(0, ge=0)
+    eval_steps: Steps | None = Field(None, gt=0)
+    warmup_steps: Steps = Field(0, ge=0)
     weight_decay: float = Field(0, ge=0)
     optimizer: Annotated[Optimizer, OPTIMIZERS] = "adamw"
     lr_scheduler: Annotated[Scheduler, Lower] = "cosine"
@@ -106,6 +165,11 @@ class Train(Section):
     max_new_tokens: int = Field(128, ge=1)
     share_prefixes: bool = True
     settings: dict[str, Any] = {}
+
+    @field_validator("max_steps", mode="before")
+    @classmethod
+    def _minus_one_is_unset(cls, given: Any) -> Any:
+        return None if given in (-1, "-1") else given
 
     @model_validator(mode="after")
     def _whole_micro_batches(self) -> Self:

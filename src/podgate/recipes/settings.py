@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from podgate.errors import UsageError
+from podgate.recipes.source import invalid, plain
 
 # What podgate sets itself, or what would undo one of its promises, and the key to use for it.
 TAKEN = {
@@ -48,6 +49,7 @@ NEAR = 0.85
 
 def passed_through(train: dict[str, Any], own: Collection[str], where: str) -> dict[str, Any]:
     """`train` with all other keys moved into `settings`. The pod's own libraries check those before the gate."""
+    train = _with_warmup_ratio(train, where)
     given = train.get("settings")
     for key in (*train, *(given if isinstance(given, dict) else ())):
         if not str(key).isidentifier():  # In braces, YAML reads `epochs: 1,5` as 1 and an empty key 5.
@@ -72,3 +74,13 @@ def passed_through(train: dict[str, Any], own: Collection[str], where: str) -> d
         key: value for key, value in settings.items() if value is not None
     }  # Left empty: the default.
     return {**{key: value for key, value in train.items() if key in own}, "settings": settings}
+
+
+def _with_warmup_ratio(train: dict[str, Any], where: str) -> dict[str, Any]:
+    """As in transformers, a number of steps wins over a ratio."""
+    train = dict(train)
+    if (ratio := plain(train.pop("warmup_ratio", None))) is None:
+        return train
+    if not isinstance(ratio, int | float) or not 0 <= ratio < 1:
+        raise invalid(where, f"`train.warmup_ratio` is {ratio}", "Write a share below 1, as in 0.1.")
+    return {**train, "warmup_steps": plain(train.get("warmup_steps")) or ratio}

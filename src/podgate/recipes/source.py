@@ -9,7 +9,7 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.nodes import ScalarNode
 
 from podgate.errors import UsageError
-from podgate.workspace.documents import parse_yaml
+from podgate.workspace.documents import parse_yaml, within_limit
 from podgate.workspace.text import read_text
 
 LOOKS_LIKE_JSON = re.compile(r'\s*(?:\{\s*["/]|/[/*])')
@@ -39,7 +39,7 @@ _Spelling.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.constru
 
 
 def read_recipe_file(path: Path) -> dict[str, Any]:
-    text = read_text(path, "recipe")
+    text = within_limit(read_text(path, "recipe"), path)
     written = _parse_json(text, path) if LOOKS_LIKE_JSON.match(text) else parse_value(text, str(path))
     if not isinstance(written, dict) or not written:
         raise invalid(path, "the recipe must be `key: value` lines or a JSON object", "See docs/recipes.md.")

@@ -122,7 +122,10 @@ def _wrong_rows(recipe: Recipe, report: Report) -> Iterator[Finding]:
 def _not_as_declared(recipe: Recipe, report: Report) -> Iterator[Finding]:
     assert recipe.data
     train, fix = report.splits["train"], "Export the dataset again, with its job manifest."
-    if recipe.data.content_digest and recipe.data.content_digest.removeprefix("sha256:") != train.scan.digest:
+    if recipe.data.content_digest and recipe.data.content_digest.removeprefix("sha256:") not in (
+        train.scan.digest,
+        train.scan.literal_digest,
+    ):
         message = (
             f"{train.source} has the digest {train.scan.digest}, and {recipe.data.content_digest} is declared"
         )

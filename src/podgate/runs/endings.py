@@ -16,7 +16,7 @@ from podgate.ledger.checkpoints import Checkpoint, Place
 from podgate.ledger.ledger import Ledger
 from podgate.ledger.runs import Progress
 from podgate.runs import placement
-from podgate.runs.health import reward_health, telemetry, training_health
+from podgate.runs.health import collapse_in, reward_health, telemetry, training_health
 from podgate.runs.launching import job_folder
 from podgate.runs.losses import parse_losses
 from podgate.runs.training import Training
@@ -76,7 +76,11 @@ def ending_of(link: Link, training: Training, attempt: Attempt, status: jobs.Sta
     if is_script:
         log, _ = link.remote(jobs.log)(job_folder(folder, attempt.number), LOG_BYTES)
         with contextlib.suppress(UsageError):
-            ending.losses = list(parse_losses(log).train)
+            logged = parse_losses(log)
+            ending.losses = logged.train
+            ending.findings += filter(None, [collapse_in(logged)])
+            if logged.rewards:
+                ending.summary["metrics"] = {"reward": logged.rewards}
     else:
         ending.losses, ending.dev_losses = losses_so_far(link, folder)
     if ending.summary.get("wrote_nothing"):
@@ -97,7 +101,7 @@ def losses_so_far(link: Link, folder: str) -> tuple[list[float | None], list[tup
 
 
 def health_of(ending: Ending) -> float | None:
-    if any(finding.code == "train.diverged" for finding in ending.findings):
+    if any(finding.code in ("train.diverged", "loss.collapsed") for finding in ending.findings):
         return 0
     if rewards := [
         reward for reward in ending.summary.get("metrics", {}).get("reward", []) if reward is not None

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from podgate.agent import run_folder
 from podgate.agent.findings import Finding
 from podgate.runs.fitting import described
 from podgate.runs.manifest import Inputs, StagePlan, shape_of
@@ -71,8 +72,7 @@ def beyond_means(inputs: Inputs, expected: Estimate, free_bytes: int | None) -> 
 def _disk(stage: StagePlan, found: Mapping[str, Any]) -> int:
     """An old checkpoint goes only once the new one is sealed, and the best on the dev data stays."""
     train = stage.recipe.train
-    saves = (
-        stage.steps // train.save_steps if train.save_steps else stage.steps * found["step_seconds"] // 900
-    )
+    every = run_folder.every(train.save_steps, stage.steps)
+    saves = stage.steps // every if every else stage.steps * found["step_seconds"] // 900
     kept = min(saves, train.save_total_limit + 1 + ("dev" in stage.data))
     return int(found["output_bytes"] + kept * found["checkpoint_bytes"])

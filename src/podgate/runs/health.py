@@ -6,6 +6,10 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+from podgate.agent.collapse import fell_to_zero_at
+from podgate.agent.findings import Finding
+from podgate.runs.losses import Losses
+
 CONVERGED_BELOW = 0.1
 WEIGHTS = {"improvement": 0.6, "stability": 0.2, "dev": 0.2}
 FULL_IMPROVEMENT = 0.3
@@ -15,8 +19,38 @@ ONE_POINT = 0.5
 IF_IT_CLIMBS = 0.25
 IF_EVER_NOT_FINITE = 0.5
 BLOCKS = 10
+ZEROS_IN_A_ROW = 3
 # The median size of a second difference of normal noise, in standard deviations.
 MEDIAN_BEND = 0.6745 * math.sqrt(6)
+
+
+def health_of_log(log: Losses) -> float:
+    if collapse_in(log):
+        return 0.0
+    rewards = [reward for reward in log.rewards if reward is not None]
+    return (
+        reward_health(rewards)
+        if rewards and log.train[-1] is not None
+        else training_health(log.train, log.dev)
+    )
+
+
+def collapse_in(log: Losses) -> Finding | None:
+    """Trainers hide a loss that is not finite by logging 0, or the mean of the steps before it."""
+    norms = log.gradient_norms
+    # float16 skips a step now and then, with such a norm, and goes on.
+    if norms and all(norm is None for norm in norms[-2:]):
+        message = "The gradient norm is not finite at the end, whatever the loss shows"
+    elif not log.rewards and (place := fell_to_zero_at(log.train, ZEROS_IN_A_ROW)):
+        message = (
+            f"The loss is exactly 0 from loss {place:,} of {len(log.train):,} on, without nearing it first"
+        )
+    else:
+        return None
+    fix = (
+        "Lower the learning rate, train in bfloat16 or float32, and check that the rows have tokens to learn."
+    )
+    return Finding("loss.collapsed", "warning", message, fix)
 
 
 def training_health(train: Sequence[float | None], dev: Sequence[float | None] = ()) -> float:

@@ -5,25 +5,35 @@ import json
 import math
 import re
 import zlib
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from podgate.errors import UsageError
-from podgate.workspace.text import encoding_of, unreadable
+from podgate.runs import loss_tables
+from podgate.workspace.text import encoding_of, too_large, unreadable
 
 FORMS = (
     "Name a trainer_state.json, a training summary, or a log with lines such as loss=0.4 or {'loss': 0.4}."
 )
+MAX_BYTES = 200_000_000
 SUMMARY_KEYS = ("final_loss", "loss", "train_loss")
 HELD_OUT = r"eval|evaluation|evaluating|val|valid|validation|validating|dev"
 AGGREGATES = {"final", "avg", "average", "mean", "best", "min", "lowest"}
 
 ESCAPE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
-LOSS = re.compile(
-    r"""(?<![\w/.-])(?:(?P<word>[a-z]+)[ _/.-])?loss\\?["']?\s*[:=]\s*\\?["']?(?:[\w.]+\(\[?)?"""
+IS = r"""\\?["']?\s*[:=]\s*\\?["']?(?:[\w.]+\(\[?)?"""
+VALUE = (
     r"(?P<value>[-+]?(?:\d+,\d+|(?:\d++\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)|null|none)(?!\w|\.\d)"
 )
+LOSS = re.compile(rf"(?<![\w/.-])(?:(?P<word>[a-z]+)[ _/.-])?loss(?:{IS}| +(?=\d+\.\d|nan|inf)){VALUE}")
+# With several dev sets, transformers logs eval_NAME_loss.
+SET_LOSS = re.compile(
+    rf"(?<![\w/.-])(?:{HELD_OUT})[_/](?!runtime)(?P<name>[\w./-]{{1,80}}?)[_/]loss{IS}{VALUE}"
+)
+BESIDE = re.compile(rf"(?<![\w/.-])(?:train/)?(?P<name>reward|grad[_ ]norm){IS}{VALUE}")
+LOSS_BEFORE_BAR = re.compile(r"(?<!\d)\d{1,3}%\|[^|]*\| *\d+/\d+ \[(?!.*loss).*")
 WINDOWS_NOT_FINITE = re.compile(r"\b1\.#(?:inf|ind|[qs]nan|io|j|qo)\d*")
 TIMES_TEN = re.compile(
     r"(?<=\d) ?(?:[x*\xd7\xb7]|\\times) ?10(?:(?:\^|\*\*)[({]?([-+]?\d+)|([⁻⁺]?[⁰¹²³⁴-⁹]+))"
@@ -44,19 +54,22 @@ class Losses:
 
     train: list[float | None]
     dev: list[float | None]
+    rewards: list[float | None] = field(default_factory=list, compare=False)
+    gradient_norms: list[float | None] = field(default_factory=list, compare=False)
 
 
 def read_losses(path: Path) -> Losses:
     try:
-        raw = path.read_bytes()
-        if raw.startswith(b"\x1f\x8b"):
-            raw = gzip.decompress(raw)
+        with path.open("rb") as file:
+            raw = (gzip.open(file) if file.peek(2)[:2] == b"\x1f\x8b" else file).read(MAX_BYTES + 1)  # noqa: SIM115
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UsageError(
             "file.unreadable", f"{path} is not a whole gzip file: {error}", "Copy it again."
         ) from None
     except OSError as error:
         raise unreadable(path, "log", error) from None
+    if len(raw) > MAX_BYTES:
+        raise too_large(path, "log", MAX_BYTES)
     # A log that was cut in the middle of a progress bar is not valid UTF-8.
     return parse_losses(raw.decode(encoding_of(raw[:4]), errors="replace"), str(path))
 
@@ -139,19 +152,31 @@ class _Series:
 
 
 def _of_text(text: str) -> Losses:
-    found = {kind: _Series() for kind in ("steps", "named", "bars", "summary", "dev")}
-    epoch = ""
-    for line in _respelt(text).split("\n"):
-        drawn = ""
+    found: dict[str, _Series] = defaultdict(_Series)
+    epoch = drawn = ""
+    for line in loss_tables.as_pairs(_respelt(text).split("\n")):
+        drawn = drawn if LOSS_BEFORE_BAR.search(line) else ""
         for record in re.split(r"\r|(?<=\})[ ,]*(?=\{)|(?<=\])\s*(?=\{)", line):
             if "epoch" in record and (named := EPOCH.search(record)):
                 epoch = named[1]
-            if "loss" in record and record.strip() != drawn:
-                drawn = record.strip()
-                _read_record(record, epoch, found)
+            # A loss in a bar's title is drawn again each time that the bar moves.
+            if "loss" in record and (title := LOSS_BEFORE_BAR.sub("", record).strip()) != drawn:
+                drawn = title
+                _read_record(title, epoch, found)
     # Each is the training loss only where there is nothing better: `train_loss` closes a log as its mean.
     train = next((found[kind] for kind in ("steps", "bars", "named") if found[kind].points), None)
-    return Losses(train.losses() if train else found["summary"].losses()[-1:], found["dev"].losses())
+    sets = [series.losses() for kind, series in found.items() if kind.startswith("set ")]
+    return Losses(
+        train.losses() if train else found["summary"].losses()[-1:],
+        found["dev"].losses() or max(sets, key=_rise, default=[]),
+        found["reward"].losses(),
+        found["grad_norm"].losses(),
+    )
+
+
+def _rise(losses: list[float | None]) -> float:
+    first, last = losses[0], losses[-1]
+    return math.inf if first is None or last is None else (last - first) / (abs(first) or 1)
 
 
 def _respelt(text: str) -> str:
@@ -168,6 +193,11 @@ def _read_record(record: str, epoch: str, found: dict[str, _Series]) -> None:
     is_null = {kind: match["value"] in ("null", "none") for kind, match in matches}
     numbered = STEP.search(record) if len(matches) == len(is_null) else None
     step = int(numbered[1].replace(",", "")) if numbered else None
+    for match in SET_LOSS.finditer(record):
+        found[f"set {match['name']}"].add(epoch, step, _number(match["value"]))
+    for match in BESIDE.finditer(record) if is_null.keys() & {"steps", "named"} else ():
+        if match["value"] not in ("null", "none") and "," not in match["value"]:
+            found[match["name"].replace(" ", "_")].add(epoch, step, _number(match["value"]))
     for kind, match in matches:
         # In a record with both keys, null marks the one that was not measured.
         if kind is None or (

@@ -171,6 +171,7 @@ def manifest_of(
         "gpu_names": sorted(set(setup.gpus)) if environment["gpus"] else [],
         **{name: context[name] for name in ("recipe_file", "overrides", "extra")},
         "data_files": context["data_files"][key],
+        "data_origins": context.get("data_origins", {}).get(key, {}),
         "git": context["git"] or pod_git,
         "pod_git": pod_git,
         "findings": [finding.as_json() for finding in operation.plan.findings],

@@ -6,6 +6,7 @@ from typing import Any
 
 import humanize
 
+from podgate.agent import run_folder
 from podgate.agent.findings import Finding
 from podgate.ledger.ledger import Ledger
 from podgate.ledger.plan import differences
@@ -78,6 +79,7 @@ def _stage(stage: StagePlan, survey: Survey) -> dict[str, Any]:
     if (processes := real["processes"] * real["nodes"]) > 1:
         device += f", {processes} processes by {recipe.resources.strategy}"
     reward = recipe.reward and (recipe.reward.function or recipe.reward.model or "the tool-call scorer")
+    every = run_folder.every(train.save_steps, stage.steps)
     return {
         "Model": " at ".join(
             filter(None, [model["name"], (model["revision"] or model["digest"] or "")[:10]])
@@ -98,7 +100,7 @@ def _stage(stage: StagePlan, survey: Survey) -> dict[str, Any]:
         "Libraries": ", ".join(
             f"{name} {real['libraries'][name]}" for name in ("torch", "transformers", "trl")
         ),
-        "Checkpoints": f"every {count(train.save_steps, 'step') if train.save_steps else '15 minutes'}; "
+        "Checkpoints": f"every {count(every, 'step') if every else '15 minutes'}; "
         f"all but the newest {train.save_total_limit} are pruned",
         **prune,
     }
@@ -170,7 +172,7 @@ def _data(checked: Checked, survey: Survey) -> list[Section]:
         tokens = survey.answers.get(shape_of(stage.recipe), {}).get("tokens") or {}
         for name, split in stage.data.splits.items() if stage.data else ():
             trained = "sealed" if name == "eval" else f"{tokens[name]['trained']:,}" if name in tokens else ""
-            source = (stage.data and stage.data.dataset) or split.source.name
+            source = (stage.data and stage.data.dataset) or split.label
             rows[name, split.sha256] = [name, source, f"{split.scan.rows:,}", trained]
     return (
         [Section(columns=["Data", "From", "Rows", "Answer tokens"], rows=list(rows.values()))] if rows else []

@@ -8,6 +8,7 @@ from typing import Any
 
 from podgate.agent import command, seals
 from podgate.agent.findings import Finding
+from podgate.data.checking import digest_of
 from podgate.errors import Blocked, UsageError
 from podgate.fleet.lab import Lab
 from podgate.ledger.checkpoints import Checkpoint
@@ -134,6 +135,7 @@ def context_of(checked: Checked, surveys: Sequence[Survey]) -> dict[str, Any]:
             key: {name: str(split.source) for name, split in stage.data.splits.items()} if stage.data else {}
             for key, stage in checked.stages.items()
         },
+        "data_origins": {key: _origins(stage) for key, stage in checked.stages.items()},
         "git": git_state(checked.pipeline.path.parent),
         "pod_git": {
             pod: {"sha": c["commit"], "dirty": bool(c["changed"])} for pod, c in checkouts.items() if c
@@ -186,6 +188,21 @@ def _stage_plan(stage: CheckedStage, survey: Survey, earlier: StagePlan | None) 
         start=start,
         fingerprint=hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest(),
     )
+
+
+def _origins(stage: CheckedStage) -> dict[str, Any]:
+    """What it takes to read the rows again, where they are more than one file as it is."""
+    splits = stage.data.splits.items() if stage.data else ()
+    return {
+        name: {
+            "name": origin.name,
+            "files": list(map(str, origin.files)),
+            "columns": origin.columns,
+            "digest": digest_of(origin) if origin.takes else split.scan.digest,
+        }
+        for name, split in splits
+        if not (origin := split.origin).is_one_file or origin.name.startswith("hf:")
+    }
 
 
 def _values_used(stage: CheckedStage) -> dict[str, str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from podgate.agent import files
 from podgate.agent.findings import Finding
 from podgate.data import checking
+from podgate.data.origins import Origin
 from podgate.data.settings import DataGates
 from podgate.errors import PodgateError
 from podgate.fleet.lab import Lab
@@ -24,7 +25,14 @@ def changed_data(lab: Lab, model: Checkpoint) -> Iterator[Finding]:
     for split, source in model.manifest["data_files"].items():
         frozen = frozen_file(lab, model, split)
         try:
-            same = checking.frozen_name(Path(source), frozen.parent) == frozen.stem
+            if told := model.manifest.get("data_origins", {}).get(split):
+                source, origin = (
+                    told["name"],
+                    Origin(told["name"], list(map(Path, told["files"])), told["columns"]),
+                )
+                same = checking.digest_of(origin) == told["digest"]
+            else:
+                same = checking.frozen_name(Path(source), frozen.parent) == frozen.stem
             why = "has changed"
         except PodgateError:
             same, why = False, "cannot be read"

@@ -58,7 +58,9 @@ class Checkpoints(TrainerCallback):
 
     def on_step_end(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
         step, last = state.global_step, state.global_step >= state.max_steps
-        save_steps, eval_steps = self._settings["save_steps"], self._settings["eval_steps"]
+        save_steps, eval_steps = (
+            run_folder.every(self._settings[key], state.max_steps) for key in ("save_steps", "eval_steps")
+        )
         due = step % save_steps == 0 if save_steps else self._time_is_up() and not last
         if self._has_dev:
             scheduled = step % eval_steps == 0 if eval_steps else due

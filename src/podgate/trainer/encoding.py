@@ -104,7 +104,12 @@ class Encoder:
     def example(self, row: dict[str, Any], given: int = 0) -> Example:
         """The row through its last answer, with labels on the assistant's turns after the first `given` messages."""
         conversation = Conversation(self._template, row)
-        spans = conversation.answer_spans(given)
+        answers = [turn for turn in row["messages"][given:] if turn["role"] == "assistant"]
+        spans = [
+            span
+            for span, turn in zip(conversation.answer_spans(given), answers, strict=True)
+            if turn.get("weight") != 0
+        ]
         self.changes |= conversation.changes
         # The template has already written any start token.
         tokens = self.tokenizer(

@@ -122,7 +122,7 @@ def _item(encoder: Encoder, reader: Reader, row: dict[str, Any], is_good: bool) 
         if "text" in row and "messages" not in row:
             raise Unencodable("plain text has no turns")
         prompt = encoder.prompt(row)
-        if prompt.answer is None or not is_good:
+        if prompt.answer is None or prompt.answer.get("weight") == 0 or not is_good:
             return Item(row, prompt, [], [], reader)
         return Item(row, prompt, encoder.question(row).answer, encoder.as_shaped(row).sequences, reader)
     except Unencodable as reason:

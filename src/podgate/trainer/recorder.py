@@ -1,4 +1,4 @@
-"""Record each step of any Trainer, and end the run at the first that is not finite."""
+"""Record each step of any Trainer, and end the run when it diverges or collapses."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 
 from transformers import TrainerCallback, TrainerState
 
+from podgate.agent.collapse import fell_to_zero_at
 from podgate.trainer import ranks
 from podgate.trainer.history import History, LossLog
 from podgate.trainer.problems import diverged
@@ -16,6 +17,7 @@ from podgate.trainer.progress import Progress
 
 # float16 finds its loss scale by overflowing: it skips the step, and halves a scale that starts at 2**16.
 OVERFLOWS_IN_A_ROW = 20
+ZEROS_IN_A_ROW = 5
 # What Trainers log beside the loss, and the name under which it is kept.
 METRICS = {"reward": "reward", "kl": "kl", "rewards/margins": "margin", "rewards/accuracies": "accuracy"}
 
@@ -85,6 +87,12 @@ class Recorder(TrainerCallback):
         self._overflows = 0 if math.isfinite(norm) else self._overflows + 1
         if self._overflows > (OVERFLOWS_IN_A_ROW if may_overflow else 0):
             raise diverged(f"The gradient norm is {norm} at step {step}.")
+        # A policy's loss may well be 0, and so may a hinge loss once every pair is in the right order.
+        may_be_zero = metrics.keys() & {"reward", "kl"} or metrics.get("accuracy") == 1
+        if not (loss or may_be_zero) and (
+            since := fell_to_zero_at([*self.history.losses, loss], ZEROS_IN_A_ROW)
+        ):
+            raise diverged(f"The loss jumped to exactly 0 at step {since}, and has stayed there.")
         self.history.losses.append(loss)
         for name in {*self.history.metrics, *metrics}:
             finite = math.isfinite(metrics.get(name, math.nan))

@@ -22,6 +22,7 @@ from podgate.workspace.text import read_text
 
 # No-break spaces from a web page, in an indent or after a key, which YAML would take for letters.
 PASTED_SPACE = re.compile(r"^[ \xa0]+|(?<=:)[ \xa0]+", re.MULTILINE)
+MAX_CHARACTERS, MAX_VALUES = 500_000, 100_000
 
 
 class Section(BaseModel):
@@ -65,7 +66,11 @@ def parse_yaml(text: str, source: str, constructor: type[SafeConstructor] = Safe
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = constructor
     try:
-        return yaml.load(PASTED_SPACE.sub(lambda spaces: " " * len(spaces[0]), text))
+        node = yaml.compose(PASTED_SPACE.sub(lambda spaces: " " * len(spaces[0]), within_limit(text, source)))
+        if _values_in(node, {}) > MAX_VALUES:
+            message = f"{source}: its aliases expand to over {MAX_VALUES:,} values, which is the limit"
+            raise UsageError("config.syntax", message, "Use fewer aliases inside one another.")
+        return node and yaml.constructor.construct_document(node)
     except MarkedYAMLError as error:
         problem = str(error.problem)
         fix = "Check the indentation (spaces, not tabs), brackets and quotes there."
@@ -78,6 +83,23 @@ def parse_yaml(text: str, source: str, constructor: type[SafeConstructor] = Safe
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
         problem = str(error).splitlines()[0]
         raise UsageError("config.syntax", f"{source}: {problem}", "Save it as plain YAML.") from None
+
+
+def within_limit(text: str, source: Path | str) -> str:
+    if len(text) > MAX_CHARACTERS:
+        message = f"{source} has over {MAX_CHARACTERS:,} characters, which is the limit for settings"
+        raise UsageError("config.syntax", message, "Check that this is the file that you mean.")
+    return text
+
+
+def _values_in(node: Any, counted: dict[int, int]) -> int:
+    """With every alias written out, which is not done to count them."""
+    if id(node) not in counted:
+        counted[id(node)] = 1
+        inner = node.value if node and isinstance(node.value, list) else []
+        parts = (part for item in inner for part in (item if isinstance(item, tuple) else [item]))
+        counted[id(node)] += sum(_values_in(part, counted) for part in parts)
+    return counted[id(node)]
 
 
 def dump_yaml(value: Any) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from podgate.errors import UsageError
 
+MAX_BYTES = 20_000_000
 BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -25,9 +26,12 @@ def encoding_of(start: bytes) -> str:
 
 def read_text(path: Path, what: str) -> str:
     try:
-        raw = path.read_bytes()
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise unreadable(path, what, error) from None
+    if len(raw) > MAX_BYTES:
+        raise too_large(path, what, MAX_BYTES)
     try:
         return raw.decode(encoding_of(raw[:4])).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
@@ -35,6 +39,11 @@ def read_text(path: Path, what: str) -> str:
         raise UsageError(
             "file.encoding", f"{path}:{line}: the text is not UTF-8", "Save it as UTF-8."
         ) from None
+
+
+def too_large(path: Path, what: str, limit: int) -> UsageError:
+    message = f"The {what} {path} has over {limit // 10**6} MB, which is the limit"
+    return UsageError("file.unreadable", message, "Check that this is the file that you mean.")
 
 
 def unreadable(path: Path, what: str, error: OSError) -> UsageError:

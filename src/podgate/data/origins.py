@@ -1,0 +1,73 @@
+"""Where a split's rows come from: one file or several, under a mapping of columns, and all of them or a share."""
+
+import bisect
+import dataclasses
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from podgate.data import shapes, splitting
+from podgate.data.columns import Columns, names_in
+from podgate.data.reading import Raw, rows_of
+from podgate.data.records import BadRow, NotARow
+from podgate.data.sides import EXPLICIT, Row, Side
+
+
+@dataclass
+class Origin:
+    name: str
+    files: list[Path]
+    columns: Columns = field(default_factory=dict)
+    takes: Callable[[int], bool] | None = None  # Which lines, where the files are split.
+    _starts: list[int] = field(default_factory=list)
+
+    @property
+    def is_one_file(self) -> bool:
+        return len(self.files) == 1 and not self.columns and not self.takes
+
+    def rows(self) -> Iterator[Raw]:
+        """Lines are counted on through the files."""
+        number, self._starts = 0, []
+        for file in self.files:
+            self._starts.append(start := number)
+            for line, raw in rows_of(file, names_in(self.columns)):
+                number = start + line
+                if not self.takes or self.takes(number):
+                    yield number, raw
+
+    def at_files(self, text: str) -> str:
+        """With each of its lines that the text names as a line of its own file."""
+
+        def place(number: str) -> str:
+            which = max(0, bisect.bisect_left(self._starts, int(number)) - 1)
+            return f"{self.files[which].name}:{int(number) - self._starts[which]}"
+
+        pattern = rf"{re.escape(self.name)}:(\d+)(?: and line (\d+))?"
+        several = len(self.files) > 1
+        return (
+            re.sub(pattern, lambda at: " and ".join(map(place, filter(None, at.groups()))), text)
+            if several
+            else text
+        )
+
+
+def divide(whole: Origin, shares: dict[Side, float], similarity: float) -> dict[Side, Origin]:
+    """By group, as an export does. Rows that cannot be read stay in train, where they are reported."""
+    rows = {}
+    for number, raw in whole.rows():
+        try:
+            record = shapes.parse(raw, columns=whole.columns)
+            explicit = (
+                EXPLICIT.get(str(record.extra.get("split")).strip().lower()) if "eval" in shares else None
+            )
+            rows[number] = Row(record, f"{whole.name}:{number}", explicit)
+        except (BadRow, NotARow):
+            continue
+    splitting.split(list(rows.values()), [], shares.get("eval", 0), similarity, shares.get("dev", 0))
+    sides = {number: row.side for number, row in rows.items()}
+
+    def of(side: Side) -> Origin:
+        return dataclasses.replace(whole, takes=lambda number: (sides.get(number) or "train") == side)
+
+    return {"train": of("train"), **{side: of(side) for side in shares}}

@@ -1,0 +1,110 @@
+"""Rows from CSV and TSV, and how a table is told from prose."""
+
+import csv
+import itertools
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any
+
+from podgate.data.columns import suggested
+from podgate.data.records import BadRow, NotARow, Unreadable
+from podgate.data.shapes import KEYS, QUESTIONS
+
+MAX_COLUMNS = 2000
+HEADER_WITHIN, LONE_HEADER_WITHIN = 30, 4
+DELIMITERS = ",;\t|"
+# Left empty, these must be seen as empty, or the row would pass for another shape.
+NEVER_ABSENT = ("prompt", "instruction", "completion", "output", "reward", "text")
+COLUMN_NAME = re.compile(r"(?!(?:and|or|but) )(?:[^\s.?!]++ ?){0,4}|[\w.]+")
+
+
+def header_of(head: list[str], mapped: Collection[str]) -> tuple[str, int] | None:
+    """The delimiter, and the number of lines above the header. Those are a title, and no rows."""
+    known = {*KEYS, *QUESTIONS, *mapped, *(name.partition(".")[0] for name in mapped)}
+    for number, line in enumerate(head[:HEADER_WITHIN]):
+        cuts = {delimiter: _names(line, delimiter) for delimiter in DELIMITERS}
+        for delimiter, names in sorted(cuts.items(), key=lambda cut: -len(cut[1])):
+            # In prose, a space follows each comma.
+            is_prose = f"{delimiter} " in line and not all(map(COLUMN_NAME.fullmatch, names))
+            if not known.isdisjoint(names) and not is_prose and (names[1:] or number < LONE_HEADER_WITHIN):
+                return delimiter, number
+    return None
+
+
+def refuse_unknown_table(head: list[str]) -> None:
+    first, *rest = [line for line in head if line.strip()]
+    for delimiter in DELIMITERS:
+        names = _names(first, delimiter)
+        is_like_it = [len(_names(line, delimiter)) == len(names) for line in rest[:5]]
+        is_named = names[1:] and f"{delimiter} " not in first and all(map(COLUMN_NAME.fullmatch, names))
+        if len(names) > MAX_COLUMNS // 4 and f"{delimiter} " not in first:
+            raise Unreadable(1, f"no header row has a known column, and a table may have {MAX_COLUMNS:,}")
+        if is_named and any(is_like_it):
+            raise Unreadable(
+                1, f"no header row has a column named {', '.join(sorted(KEYS))}; {suggested(names)}"
+            )
+
+
+def rows(
+    lines: Callable[[], Iterator[str]], header: str, delimiter: str, skipped: int
+) -> Iterator[tuple[int, Any]]:
+    """`lines` gives the file's lines from its start."""
+
+    def cut(quoting: Any) -> Any:
+        spaced = f"{delimiter} " in header  # Then the space after each delimiter is not part of a cell.
+        rest = itertools.islice(lines(), skipped, None)
+        return csv.reader(rest, delimiter=delimiter, strict=True, skipinitialspace=spaced, quoting=quoting)
+
+    # Many programs write TSV with no quoting at all, and then a quotation mark is only text.
+    is_plain = (
+        delimiter == "\t"
+        and not _is_whole(cut(csv.QUOTE_MINIMAL))
+        and _is_whole(cut(csv.QUOTE_NONE), even=True)
+    )
+    reader, at = cut(csv.QUOTE_NONE if is_plain else csv.QUOTE_MINIMAL), skipped + 1
+    try:
+        names = [name.strip(' "\xa0').lower() for name in next(reader)]
+        if (width := sum(map(bool, names))) > MAX_COLUMNS:
+            raise Unreadable(at, f"the table has {width:,} columns, and the limit is {MAX_COLUMNS:,}")
+        if twice := [name for name, times in Counter(names).items() if name and times > 1]:
+            raise Unreadable(at, f"the header has two columns named {twice[0]!r}")
+        at = skipped + reader.line_num + 1
+        for cells in reader:
+            if any(cell.strip() for cell in cells) and cells != ["```"]:
+                yield at, _row(names, cells)
+            at = skipped + reader.line_num + 1
+    except csv.Error as error:
+        cause = f"the quotes in this row do not pair up ({error}); nothing after it was read"
+        raise Unreadable(at, cause) from None
+
+
+def _names(line: str, delimiter: str) -> list[str]:
+    cells = next(csv.reader([line[:10_000].replace("\0", "")], delimiter=delimiter), [])
+    return [cell.strip(' "\xa0').lower() for cell in cells]
+
+
+def _is_whole(reader: Iterable[list[str]], even: bool = False) -> bool:
+    try:
+        widths = {len(cells) for cells in reader if cells}
+    except csv.Error:
+        return False
+    return not even or len(widths) == 1
+
+
+def _row(names: list[str], cells: list[str]) -> dict[str, str] | Exception:
+    if len(cells) == len(names) and all(
+        cell.strip().lower() == name for cell, name in zip(cells, names, strict=True)
+    ):
+        return NotARow("repeated header")
+    # A first column with no name is an index, as pandas writes one.
+    pairs = enumerate(itertools.zip_longest(names, cells))
+    if any(cell is None if name else cell and number for number, (name, cell) in pairs):
+        return BadRow(
+            f"the row has {len(cells)} cells, and the header {sum(map(bool, names))}; is a quote missing?"
+        )
+    return {
+        name: cell
+        for name, cell in zip(names, cells, strict=False)
+        if name and (cell or name in NEVER_ABSENT)
+    }
