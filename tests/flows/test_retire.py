@@ -201,14 +201,12 @@ def test_a_copy_between_pods_survives_a_restart_of_either(served, ssh_pod):
 @pytest.mark.slow
 def test_verify_against_a_real_model_on_the_hub(served):
     served.configure().env.pop("HF_HUB_OFFLINE")
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    wanted = ["*.json", "*.txt", "model.safetensors"]
+    name = "distilbert/distilgpt2"
+    wanted = ["config.json", "vocab.json", "merges.txt", "model.safetensors"]
     download = f"import huggingface_hub as h; print(h.snapshot_download({name!r}, allow_patterns={wanted}))"
     snapshot = subprocess.check_output([sys.executable, "-c", download], env=served.env, text=True).strip()
     copy = shutil.copytree(snapshot, served.root / "model")
-    assert served("verify", "here:model", "--against", f"hf://{name}")["counts"]["same"] == len(
-        list(copy.rglob("*.*"))
-    )
+    assert served("verify", "here:model", "--against", f"hf://{name}")["counts"]["same"] == len(wanted)
     with open(copy / "model.safetensors", "r+b") as weights:
         weights.seek(100_000_000)
         byte = weights.read(1)[0]

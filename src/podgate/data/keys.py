@@ -33,7 +33,6 @@ MARKER = re.compile(
     r"|<\|(?:system|user|assistant|start)\|>|<\uff5c(?:User|Assistant)\uff5c>"
     r"|(?:<\|(?:im_end|eot_id|endoftext|end|end_of_text)\|>|<end_of_turn>|(?<!<s>)</s>)(?=\s*$)"
 )
-MAY_HAVE_MARKER = re.compile(rb"<[|/se\xef]|INST\]")
 
 
 def problems_of(record: Record, line: bytes) -> Iterator[tuple[str, str]]:
@@ -42,15 +41,16 @@ def problems_of(record: Record, line: bytes) -> Iterator[tuple[str, str]]:
     for key, value in record.extra.items():
         if not METADATA.fullmatch(key) and (code := _judged(key, value, record, turns)):
             yield code, key
-    yield from ((UNUSED, key) for key in record.dropped)
-    for turn in (turn for turn in turns if len(turn) > 2):
+    for key in record.dropped:
+        yield UNUSED, key
+    for turn in [turn for turn in turns if len(turn) > 2]:
         for key in sorted(turn.keys() - OF_A_MESSAGE):
             if not METADATA.fullmatch(key) and (code := _judged(key, turn[key], record, turns)):
                 yield code, f"{key} of a message"
         is_answer = turn["role"] == "assistant"
         if "weight" in turn and not is_false(turn["weight"]) and (turn["weight"] != 1 or not is_answer):
             yield UNHONOURED, f"a weight of {str(turn['weight'])[:20]} on a turn by the {turn['role']}"
-    if MAY_HAVE_MARKER.search(line):
+    if b"<" in line or b"INST]" in line:
         found = next(filter(None, (MARKER.search(turn["content"]) for turn in turns)), None)
         if found and not (found[0] == "</s>" and "<s>" in found.string[1:]):  # That one is HTML.
             yield MARKERS, found[0]

@@ -1,6 +1,7 @@
 """Stream a file through every row-by-row check, on all cores."""
 
 import collections
+import gc
 import hashlib
 import itertools
 import multiprocessing
@@ -10,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from podgate.agent.archive.hashing import cores
 from podgate.data import keys, sensitive, shapes
@@ -125,7 +126,7 @@ class Scanner:
             scan.labels[
                 str(extra["decision"])[:40] if "decision" in extra else f"reward {record.reward:g}"
             ] += 1
-        scan.hashes += hashlib.sha256(canonical(content) if extra else line).digest()[:8] + prompt.whole
+        scan.hashes += _hash_of(content) + prompt.whole
         scan.hashes += answer_of(record.chosen or record.messages[prompt.turns :]) + answer_of(
             record.rejected
         )
@@ -151,17 +152,33 @@ class Scanner:
                 scan.hits.setdefault((which, hit), f"{self.name}:{number}")
 
 
+def _hash_of(content: dict[str, Any]) -> bytes:
+    """It is never stored, so a plain chat, which most rows are, is spared a second encoding as JSON."""
+    chat = content.get("messages", ()) if len(content) == 1 else ()
+    if chat and all(len(turn) == 2 for turn in chat):
+        encoded = "".join(
+            [f"{turn['role']}{len(turn['content'])}:{turn['content']}" for turn in chat]
+        ).encode()
+    else:
+        encoded = canonical(content)
+    return hashlib.sha256(encoded).digest()[:8]
+
+
 def scan_file(path: Path, scanner: Scanner, copy: IO[bytes] | None = None) -> Scan:
     return scan_rows(rows_of(path), scanner, copy)
 
 
 def scan_rows(rows: Iterable[Raw], scanner: Scanner, copy: IO[bytes] | None = None) -> Scan:
     """`copy` gets each good row in the one form, with the line that it came from."""
-    whole, digest, literal = Scan(), hashlib.sha256(), hashlib.sha256()
+    whole = Scan()
+    digest = literal = hashlib.sha256()  # One, until a row tells them apart.
     for scan, digested, written, copied in _scanned(_batches(rows), replace(scanner, copy=copy is not None)):
         whole.merge(scan)
+        if literal is digest and written != digested:
+            literal = digest.copy()
         digest.update(digested)
-        literal.update(written)
+        if literal is not digest:
+            literal.update(written)
         if copy:
             copy.write(copied)
     whole.digest, whole.literal_digest = digest.hexdigest(), literal.hexdigest()
@@ -206,6 +223,9 @@ _in_this_worker: list[Scanner] = []
 
 def _keep(scanner: Scanner) -> None:
     _in_this_worker.append(scanner)
+    # Each row makes hundreds of tuples, and the collector would walk the whole index over and over.
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 def _work(batch: list[Raw]) -> Batch:

@@ -128,7 +128,8 @@ def _rename(row: dict[str, Any]) -> None:
 def _finish_messages(record: Record, row: dict[str, Any]) -> None:
     """A row's reasoning is that of its last answer."""
     last = record.messages[-1]
-    if row and last["role"] == "assistant" and not record.chosen and last.keys().isdisjoint(REASONING):
+    is_answer = last["role"] == "assistant" and not record.chosen
+    if not row.keys().isdisjoint(THOUGHTS) and is_answer and last.keys().isdisjoint(REASONING):
         key = next(
             (
                 key

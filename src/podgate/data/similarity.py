@@ -63,6 +63,8 @@ class Index:
         hit = self._postings.keys() & (
             shingles + _short(words) if len(words) <= LONG / self._threshold else shingles
         )
+        if not hit:
+            return
         hits = Counter(itertools.chain.from_iterable(map(self._postings.__getitem__, hit)))
         needed = self._needed
         candidates = sorted(
@@ -128,7 +130,9 @@ class LeakIndex(Index):
         runs = _long(words)
         near = self._near(request, words, runs, self._found.__contains__)
         for number in itertools.chain(
-            near, self._quoted(request, runs), self._like(words) if self._alike else ()
+            near,
+            self._quoted(request, runs) if self._quotable else (),
+            self._like(words) if self._alike else (),
         ):
             if number not in self._found:
                 self._found.add(number)
