@@ -145,6 +145,7 @@ def test_prose_and_a_table_without_quoting(tmp_path, text, shapes_found):
     ("text", "says"),
     [
         (lambda: "version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 9\n", "Git LFS pointer"),
+        (lambda: "completion\nYes.\nNo.\n", "only the column completion"),
         (lambda: "prompt," + ",".join(f"c{n}" for n in range(60_000)) + "\n", "the limit is 2,000"),
         (lambda: "[" + " " * 50_000_000 + "]", "limit|0 usable rows"),
     ],

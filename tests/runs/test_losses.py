@@ -69,6 +69,7 @@ def test_forms(text, train, dev):
     ("text", "says"),
     [
         ("", "no training loss"),
+        ("Step,Training Loss\n1,2\n2,#DIV/0!", "is not a number"),
         ("loss_scale=128 loss: information", "no training loss"),
         ("{'eval_loss': 0.3}", "only evaluation losses"),
         ("loss=0,4", "'0,4' is not a number"),
@@ -117,6 +118,7 @@ def test_the_command(tmp_path):
         ),
         ("loss=2\neval_a_loss=3 eval_b_loss=2\nloss=1\neval_a_loss=1 eval_b_loss=5", [2, 1], [2, 5]),
         ("Step\tTraining Loss\tValidation Loss\n5\tNo log\t3.0\n10\t2.0\t2.5\n15\t1.0", [2, 1], [3, 2.5]),
+        ("step,loss\r,nats\r1,\uff12.5\r2,1\r", [2.5, 1], []),
         ("Step Training Loss\n1 2.0\n\n2 nan\nSaved\n3 4", [2, None], []),
         ("| step | loss | lr |\n|---|---|---|\n| 1 | 2 | 9 |\n| 2 | 1 | 9 |", [2, 1], []),
         ('"Step","a - train/loss","a - train/loss__MIN"\n"1","2","9"\n"2","1","9"', [2, 1], []),

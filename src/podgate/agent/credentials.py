@@ -38,6 +38,6 @@ SHAPES = [
 def find(text: str) -> Iterator[tuple[str, int, int]]:
     """The kind, start and end of each."""
     for name, part, pattern in SHAPES:
-        if part in text:
+        if part[-1] in text and part in text:  # One character is found many times faster.
             for match in pattern.finditer(text):
                 yield (name, *match.span("secret" if pattern.groupindex else 0))

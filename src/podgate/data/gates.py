@@ -13,7 +13,7 @@ from podgate.report.document import count
 MEND = "Mend or remove them."
 # For each code: its severity, what is said of the rows, and the fix.
 ROW_PROBLEMS: dict[str, tuple[Severity, str, str]] = {
-    "data.unreadable": ("error", "The file cannot be read to its end", "Save or copy it again."),
+    "data.unreadable": ("error", "The file cannot be read", "Mend that, or copy the file again."),
     "data.malformed": ("error", "{rows} cannot be read", MEND),
     "data.empty_answer": ("error", "An answer is empty in {rows}", MEND),
     "data.same_sides": ("error", "Chosen equals rejected in {rows}", MEND),
@@ -111,7 +111,9 @@ def file_findings(name: str, scan: Scan) -> Iterator[Finding]:
             "Put each kind in a file of its own.",
         )
     content, prompt, answer, rejected = _hashes(scan).T
-    yield from _pairs(name, scan, "data.duplicates", "{rows} repeat an earlier one", *_repeats(content))
+    yield from _pairs(
+        name, scan, "data.duplicates", "An earlier row comes again in {rows}", *_repeats(content)
+    )
     if set(scan.kinds) == {"chat"}:
         later, first = _repeats(prompt)
         differs = answer[later] != answer[first]
@@ -119,7 +121,7 @@ def file_findings(name: str, scan: Scan) -> Iterator[Finding]:
             name,
             scan,
             "data.contradictory",
-            "{rows} answer an earlier prompt differently",
+            "An earlier prompt has another answer in {rows}",
             later[differs],
             first[differs],
         )
@@ -130,7 +132,12 @@ def file_findings(name: str, scan: Scan) -> Iterator[Finding]:
         )
         once = one > other
         yield from _pairs(
-            name, scan, "data.contradictory", "{rows} reverse an earlier preference", one[once], other[once]
+            name,
+            scan,
+            "data.contradictory",
+            "An earlier preference is reversed in {rows}",
+            one[once],
+            other[once],
         )
     yield from _imbalance(name, scan.labels)
 

@@ -197,7 +197,8 @@ def _as_weight(message: dict[str, Any]) -> None:
         else:
             raise BadRow(f"`{key}` of a message is neither true nor false")
     if isinstance(message.get("weight"), str | bool):
-        message["weight"] = number_of(message["weight"], "a message's weight")
+        number = number_of(message["weight"], "a message's weight")
+        message["weight"] = int(number) if number.is_integer() else number
 
 
 def _call(given: Any, dropped: list[str]) -> dict[str, Any]:

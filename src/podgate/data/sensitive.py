@@ -19,7 +19,9 @@ DIGITS = bytes.maketrans(b"123456789", b"000000000")
 
 def kinds_in(line: bytes, row: Any) -> set[str]:
     """`line` is the row's JSON. Most rows are cleared by a few plain searches in it."""
-    text = line.decode().replace("\\n", " ").replace("\\t", " ").replace("\\r", " ")
+    text = line.decode()
+    if "\\" in text:
+        text = text.replace("\\n", " ").replace("\\t", " ").replace("\\r", " ")
     if b"@" not in line and not _has_long_number(line) and next(credentials.find(text), None) is None:
         return set()
     return {kind for string in _strings(row) for kind, _, _ in _find(string)}

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
-from podgate.data.columns import suggested
+from podgate.data.columns import ANSWERING, ANSWERING_WORDS, suggested
 from podgate.data.records import BadRow, NotARow, Unreadable
 from podgate.data.shapes import KEYS, QUESTIONS
 
@@ -26,7 +26,9 @@ def header_of(head: list[str], mapped: Collection[str]) -> tuple[str, int] | Non
         cuts = {delimiter: _names(line, delimiter) for delimiter in DELIMITERS}
         for delimiter, names in sorted(cuts.items(), key=lambda cut: -len(cut[1])):
             # In prose, a space follows each comma.
-            is_prose = f"{delimiter} " in line and not all(map(COLUMN_NAME.fullmatch, names))
+            is_prose = f"{delimiter} " in line.replace("\xa0", " ") and not all(
+                map(COLUMN_NAME.fullmatch, names)
+            )
             if not known.isdisjoint(names) and not is_prose and (names[1:] or number < LONE_HEADER_WITHIN):
                 return delimiter, number
     return None
@@ -34,6 +36,8 @@ def header_of(head: list[str], mapped: Collection[str]) -> tuple[str, int] | Non
 
 def refuse_unknown_table(head: list[str]) -> None:
     first, *rest = [line for line in head if line.strip()]
+    if first.strip(' "').lower() in (*ANSWERING, *ANSWERING_WORDS):
+        raise Unreadable(1, f"the table has only the column {first.strip()}, and no prompt")
     for delimiter in DELIMITERS:
         names = _names(first, delimiter)
         is_like_it = [len(_names(line, delimiter)) == len(names) for line in rest[:5]]

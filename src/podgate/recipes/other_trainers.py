@@ -116,6 +116,7 @@ def refuse(written: dict[str, Any], path: Path) -> None:
 def convert(path: Path, folder: Path) -> Converted:
     """For a recipe that will lie in `folder`."""
     written = {key: value for key, value in plain(read_recipe_file(path)).items() if value is not None}
+    written |= {key: int(value) for key, value in written.items() if re.fullmatch(r"[0-9]{1,9}", str(value))}
     if (trainer := trainer_of(written)) is None:
         fix = "Name one with base_model and datasets, or with model_name_or_path and stage."
         raise invalid(path, f"this is not a recipe of {AXOLOTL} or {FACTORY}", fix)

@@ -154,8 +154,8 @@ class _Series:
 def _of_text(text: str) -> Losses:
     found: dict[str, _Series] = defaultdict(_Series)
     epoch = drawn = ""
-    for line in loss_tables.as_pairs(_respelt(text).split("\n")):
-        drawn = drawn if LOSS_BEFORE_BAR.search(line) else ""
+    for line in loss_tables.as_pairs(_respelt(text)):
+        drawn = drawn if "%|" in line and LOSS_BEFORE_BAR.search(line) else ""
         for record in re.split(r"\r|(?<=\})[ ,]*(?=\{)|(?<=\])\s*(?=\{)", line):
             if "epoch" in record and (named := EPOCH.search(record)):
                 epoch = named[1]
