@@ -11,7 +11,7 @@ from pathlib import Path
 from timing import podgate, seconds, workspace
 
 from podgate.agent.archive import entries, folder, hashing, planning
-from podgate.fleet.inventory import load_fleet
+from podgate.fleet.pods import load_fleet
 
 FILES = 200_000
 

@@ -12,10 +12,10 @@ from pydantic import Field, SecretStr
 from podgate.blocks.hub_archive import HubArchive
 from podgate.blocks.ssh_credentials import SshCredentials
 from podgate.errors import UsageError
-from podgate.fleet.inventory import Fleet
 from podgate.fleet.keys import PrivateKey
 from podgate.fleet.lab import Lab
 from podgate.fleet.once import once
+from podgate.fleet.pods import Fleet
 from podgate.ledger.ledger import Ledger
 
 SAVE = "Run `podgate up` in the workspace, which saves its blocks."

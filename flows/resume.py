@@ -8,10 +8,10 @@ from pydantic import Field
 
 from podgate.flows.parameters import AllowedCodes, FleetName
 from podgate.report.document import Section
-from podgate.runs import resuming
 from podgate.tasks.active import ActiveRun
 from podgate.tasks.reconciling import hand_to_worker
 from podgate.tasks.recording import recorded
+from podgate.training import resuming
 
 
 @flow(name="resume", persist_result=False)

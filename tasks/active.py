@@ -8,10 +8,10 @@ from podgate.agent import claims, jobs
 from podgate.agent.findings import Finding, faults
 from podgate.agent.work import PROGRESS, RESULT
 from podgate.errors import PodError, PodgateError
-from podgate.fleet.inventory import Pod
 from podgate.fleet.jobs import Job, how_it_ended, look_at, next_attempt, run_job
 from podgate.fleet.lab import Lab
 from podgate.fleet.link import call_of
+from podgate.fleet.pods import Pod
 from podgate.ledger.runs import Progress, Run, Status
 from podgate.report.document import Section
 

@@ -15,7 +15,7 @@ from podgate.archive import registered, tables
 from podgate.archive.access import Access, described, reach
 from podgate.archive.planning import Part, Request, archive_plan, in_use, refuse_changes, wish_for
 from podgate.errors import Blocked, PodError, UsageError
-from podgate.fleet.inventory import Pod
+from podgate.fleet.pods import Pod
 from podgate.fleet.volumes import Volumes
 from podgate.ledger.gates import Operation
 from podgate.ledger.plan import Plan

@@ -10,17 +10,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from podgate.agent import jobs, run_folder, seals
 from podgate.agent.findings import Finding, examples
 from podgate.errors import Blocked, PodError, PodgateError
-from podgate.fleet.inventory import Pod
 from podgate.fleet.jobs import Job, look_at
+from podgate.fleet.pods import Pod
 from podgate.ledger.attempts import Attempt
-from podgate.runs import endings, launching, nodes, results
-from podgate.runs.ancestry import HASH_SECONDS, copy_sealed, weights_of
-from podgate.runs.checking import FROM_STAGE, for_stage
-from podgate.runs.manifest import Setup
-from podgate.runs.resuming import archived_checkpoints
-from podgate.runs.training import Training
 from podgate.tasks import keeping, live
 from podgate.tasks.active import ActiveRun
+from podgate.training import endings, launching, nodes, results
+from podgate.training.ancestry import HASH_SECONDS, copy_sealed, weights_of
+from podgate.training.approved import Training
+from podgate.training.checking import FROM_STAGE, for_stage
+from podgate.training.manifest import Setup
+from podgate.training.resuming import archived_checkpoints
 
 SPENT_SECONDS = 10
 

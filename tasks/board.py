@@ -10,10 +10,10 @@ from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.client.schemas.filters import ArtifactFilter
 from prefect.client.schemas.sorting import ArtifactSort
 
+from podgate.evaluation.board import read_board
 from podgate.fleet.lab import Lab
 from podgate.report import markdown
 from podgate.report.document import Section
-from podgate.tracks.board import read_board
 
 
 def refresh_board(lab: Lab) -> None:

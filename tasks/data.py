@@ -7,9 +7,9 @@ from podgate.data.sources import Sources
 from podgate.errors import Blocked
 from podgate.recipes.recipe import Data
 from podgate.report.document import Section
-from podgate.runs import inputs, tokens
 from podgate.tasks.active import ActiveRun
 from podgate.tasks.step import step
+from podgate.training import inputs, tokens
 
 
 @step("check the rows")

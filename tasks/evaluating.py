@@ -9,26 +9,26 @@ from podgate.agent.environment import interpreter
 from podgate.agent.findings import faults
 from podgate.agent.watchdog import Watch
 from podgate.errors import Blocked
+from podgate.evaluation.comparison import compare
+from podgate.evaluation.sitting import Sitting, sitting_for
 from podgate.fleet.health import PodHealth
-from podgate.fleet.inventory import Pod
 from podgate.fleet.jobs import Job
 from podgate.fleet.managed import trainer_venv
+from podgate.fleet.pods import Pod
 from podgate.ledger.checkpoints import Checkpoint
 from podgate.ledger.evaluations import Evaluation
 from podgate.recipes.recipe import Recipe, Resources
 from podgate.report.document import Section
-from podgate.runs import endings, launching, placement
-from podgate.runs.ancestry import weights_of
-from podgate.runs.metrics import needless
-from podgate.runs.probe import bundle_path, extras_for, send_bundle, send_data, trainer_bundle
-from podgate.runs.scripts import inspect_script
-from podgate.runs.surveying import model_name
 from podgate.tasks.active import ActiveRun
 from podgate.tasks.keeping import bring
 from podgate.tasks.pods import examine_pods
 from podgate.tasks.step import step
-from podgate.tracks.comparison import compare
-from podgate.tracks.sitting import Sitting, sitting_for
+from podgate.training import endings, launching, placement
+from podgate.training.ancestry import weights_of
+from podgate.training.metrics import needless
+from podgate.training.probe import bundle_path, extras_for, send_bundle, send_data, trainer_bundle
+from podgate.training.scripts import inspect_script
+from podgate.training.surveying import model_name
 
 
 @step("read the sealed set")

@@ -13,13 +13,13 @@ from podgate.archive.access import described, reach
 from podgate.archive.planning import Request, in_use, wish_for
 from podgate.archive.registered import part_of
 from podgate.errors import Blocked, PodError
-from podgate.fleet.inventory import Pod
+from podgate.fleet.pods import Pod
 from podgate.fleet.volumes import Volumes
 from podgate.ledger.checkpoints import Checkpoint, Place
-from podgate.runs.ancestry import copy_sealed, is_whole, whole_places
 from podgate.tasks.active import ActiveRun
 from podgate.tasks.archiving import archive_job, inventory, scratch_folder, send
 from podgate.tasks.restoring import bring_back
+from podgate.training.ancestry import copy_sealed, is_whole, whole_places
 from podgate.workspace.config import Archive
 
 

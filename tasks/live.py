@@ -13,11 +13,11 @@ from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 
 from podgate.ledger.runs import Progress
 from podgate.report.chart import loss_chart
-from podgate.runs.endings import losses_so_far
-from podgate.runs.launching import pod_of
-from podgate.runs.manifest import Setup
-from podgate.runs.training import Training
 from podgate.tasks.active import ActiveRun
+from podgate.training.approved import Training
+from podgate.training.endings import losses_so_far
+from podgate.training.launching import pod_of
+from podgate.training.manifest import Setup
 
 BAR_SECONDS, CHART_SECONDS = 3, 30
 MOST_CURVES = 12

@@ -9,7 +9,7 @@ from podgate.agent.facts import Depth
 from podgate.agent.findings import faults
 from podgate.fleet.health import PodHealth, examine
 from podgate.fleet.history import record_audit
-from podgate.fleet.inventory import Pod
+from podgate.fleet.pods import Pod
 from podgate.fleet.tables import check_table, versions
 from podgate.ledger.runs import Run
 from podgate.report.document import Section, count, printable

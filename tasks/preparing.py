@@ -8,19 +8,19 @@ from podgate.agent import command
 from podgate.agent.findings import Finding, demote, faults
 from podgate.errors import Blocked, PodgateError
 from podgate.fleet.health import PodHealth
-from podgate.fleet.inventory import Pod
+from podgate.fleet.pods import Pod
 from podgate.ledger.plan import Plan
 from podgate.report.document import Section
-from podgate.runs import checking, estimates, placement, planning
-from podgate.runs.checking import Checked
-from podgate.runs.manifest import Inputs, shape_of
-from podgate.runs.plan_tables import plan_sections, substitutions
-from podgate.runs.surveying import Survey, survey
 from podgate.tasks.active import ActiveRun
 from podgate.tasks.keeping import bring, require_private
 from podgate.tasks.pods import examine_pods
 from podgate.tasks.rehearsing import rehearse
 from podgate.tasks.step import step
+from podgate.training import checking, estimates, placement, planning
+from podgate.training.checking import Checked
+from podgate.training.manifest import Inputs, shape_of
+from podgate.training.plan_tables import plan_sections, substitutions
+from podgate.training.surveying import Survey, survey
 from podgate.workspace.folder import resolve
 
 

@@ -3,19 +3,19 @@
 from podgate.agent import run_folder, seals
 from podgate.agent.findings import Finding
 from podgate.errors import Blocked, UsageError
+from podgate.evaluation.card import model_card
+from podgate.evaluation.promotion import overtaken, plan_promotion
 from podgate.fleet.health import examine_all
-from podgate.fleet.inventory import Pod
+from podgate.fleet.pods import Pod
 from podgate.ledger.champions import Move, standing
 from podgate.ledger.checkpoints import Checkpoint, Place
 from podgate.ledger.gates import Operation
 from podgate.ledger.plan import Plan
 from podgate.report.document import facts
-from podgate.runs.ancestry import HASH_SECONDS, ancestors, weights_of, whole_places
 from podgate.tasks import keeping
 from podgate.tasks.active import ActiveRun
 from podgate.tasks.step import step
-from podgate.tracks.card import model_card
-from podgate.tracks.promotion import overtaken, plan_promotion
+from podgate.training.ancestry import HASH_SECONDS, ancestors, weights_of, whole_places
 from podgate.workspace.config import Archive
 from podgate.workspace.documents import suggestion
 

@@ -8,7 +8,7 @@ from podgate.agent.findings import Finding, examples
 from podgate.archive.access import reach
 from podgate.archive.planning import Proof
 from podgate.errors import PodgateError, PodLost
-from podgate.fleet.inventory import Pod
+from podgate.fleet.pods import Pod
 from podgate.report.document import Section, count
 from podgate.tasks.active import ActiveRun
 from podgate.tasks.archiving import archive_job, scratch_folder

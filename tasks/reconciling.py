@@ -14,9 +14,9 @@ from prefect.states import Scheduled
 from podgate.errors import PodgateError
 from podgate.fleet.lab import Lab
 from podgate.ledger.runs import OPEN, Run
-from podgate.runs.cancelling import cancel_run
 from podgate.tasks.recording import ABANDONED_SECONDS, state_of
 from podgate.tasks.step import step
+from podgate.training.cancelling import cancel_run
 
 # How long a worker may take to start a flow's process, and a flow to hand in its last state.
 SLOW_SECONDS = 60

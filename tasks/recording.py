@@ -17,16 +17,16 @@ from podgate.agent.findings import Finding, faults
 from podgate.blocks.fleet import SAVE, FleetBlock
 from podgate.blocks.server_setup import SCHEDULED
 from podgate.errors import Blocked, PodgateError, PodLost, UsageError, file_error
-from podgate.fleet.inventory import config_digest
 from podgate.fleet.lab import Lab
+from podgate.fleet.pods import config_digest
 from podgate.ledger.runs import CLOSED, Run, Status, run_id
 from podgate.report import markdown
 from podgate.report.document import Section, printable
-from podgate.runs.cancelling import cancel_run
 from podgate.tasks.active import ActiveRun, Ended
 from podgate.tasks.board import refresh_board
 from podgate.tasks.notices import own_link, send_due, tell_of_end
 from podgate.tasks.routing import FORWARDED, forward_if_elsewhere
+from podgate.training.cancelling import cancel_run
 
 HEARTBEAT_SECONDS, BOARD_SECONDS = 3, 20
 # A flow that has not touched its run for this long is taken for dead. Taking over a live one is harmless.

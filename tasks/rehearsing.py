@@ -8,14 +8,14 @@ from typing import Any
 from podgate.agent import jobs
 from podgate.agent.claims import Claim
 from podgate.errors import Blocked
-from podgate.fleet.inventory import Pod
+from podgate.fleet.pods import Pod
 from podgate.ledger.checkpoints import Checkpoint
-from podgate.runs import checking, endings, fitting, launching, nodes, placement
-from podgate.runs.ancestry import weights_of
-from podgate.runs.manifest import Inputs
 from podgate.tasks.active import ActiveRun
 from podgate.tasks.keeping import bring
 from podgate.tasks.step import step
+from podgate.training import checking, endings, fitting, launching, nodes, placement
+from podgate.training.ancestry import weights_of
+from podgate.training.manifest import Inputs
 
 
 @step("rehearse {key}")

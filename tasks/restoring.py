@@ -14,7 +14,7 @@ from podgate.agent.findings import Finding, as_text, examples
 from podgate.archive import tables
 from podgate.archive.access import reach
 from podgate.errors import PodgateError, PodLost, UsageError
-from podgate.fleet.inventory import Pod
+from podgate.fleet.pods import Pod
 from podgate.report.document import Section, count
 from podgate.tasks.active import ActiveRun
 from podgate.tasks.archiving import archive_job, scratch_folder

@@ -11,8 +11,8 @@ from prefect.client.schemas.objects import FlowRun
 
 from podgate.blocks.server_setup import CUDA_POOL, queue_status
 from podgate.errors import PodgateError
-from podgate.fleet.inventory import Pod, is_here
 from podgate.fleet.lab import Lab
+from podgate.fleet.pods import Pod, is_here
 from podgate.ledger.runs import OPEN, Run, run_id
 
 FORWARDED = "Forwarded"

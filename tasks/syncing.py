@@ -8,8 +8,8 @@ from podgate.agent.findings import Finding
 from podgate.agent.sync import secrets, steps
 from podgate.errors import Blocked, PodError
 from podgate.fleet import sync
-from podgate.fleet.inventory import Pod
 from podgate.fleet.managed import trainer_venv
+from podgate.fleet.pods import Pod
 from podgate.fleet.preflight import install_preflight
 from podgate.fleet.volumes import Volumes
 from podgate.ledger.gates import Operation

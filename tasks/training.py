@@ -10,15 +10,15 @@ from podgate.agent.findings import Finding
 from podgate.errors import PodgateError, PodLost
 from podgate.ledger.gates import Operation
 from podgate.ledger.runs import Progress
-from podgate.runs import endings, placement, results
-from podgate.runs.checking import for_stage
-from podgate.runs.launching import pod_of
-from podgate.runs.manifest import Setup
-from podgate.runs.training import Training
 from podgate.tasks import keeping, live
 from podgate.tasks.active import ActiveRun
 from podgate.tasks.attempts import destination, run_attempt
 from podgate.tasks.step import step
+from podgate.training import endings, placement, results
+from podgate.training.approved import Training
+from podgate.training.checking import for_stage
+from podgate.training.launching import pod_of
+from podgate.training.manifest import Setup
 
 
 def train_all(run: ActiveRun, operation: Operation) -> None:

@@ -11,7 +11,7 @@ from podgate.archive import tables
 from podgate.archive.access import label, reach
 from podgate.archive.places import Place
 from podgate.archive.planning import Proof
-from podgate.fleet.inventory import Pod
+from podgate.fleet.pods import Pod
 from podgate.report.document import count, facts
 from podgate.tasks.active import ActiveRun
 from podgate.tasks.archiving import archive_job, scratch_folder

@@ -9,7 +9,7 @@ from podgate.data import checking, hub_sets
 from podgate.data.settings import DataGates
 from podgate.errors import UsageError
 from podgate.recipes.recipe import Data
-from podgate.runs.inputs import origins_of
+from podgate.training.inputs import origins_of
 from support.data import jsonl, row, words
 from support.hub import REPO, StandInHub
 

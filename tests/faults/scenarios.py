@@ -4,10 +4,10 @@ import json
 import random
 
 from podgate.agent import packages
+from podgate.evaluation.sitting import sitting_of
 from podgate.ledger.evaluations import Evaluation
 from podgate.practice.pods import make_venv
 from podgate.practice.project import PracticeProject, git
-from podgate.tracks.sitting import sitting_of
 from support.promoting import write_track
 from support.runs import commit_script
 from support.trees import write

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from podgate.recipes.recipe import Recipe
-from podgate.runs import fitting
+from podgate.training import fitting
 from support.runs import read
 
 SMALL_GPU = """

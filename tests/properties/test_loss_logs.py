@@ -5,7 +5,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from podgate.errors import UsageError
-from podgate.runs.losses import parse_losses
+from podgate.training.losses import parse_losses
 from support.seeded import JSON, seeded, soup
 
 LINES = [

@@ -4,7 +4,7 @@ import pytest
 
 from podgate.errors import UsageError
 from podgate.recipes.pipeline import load_pipeline
-from podgate.runs.templates import asked_by
+from podgate.training.templates import asked_by
 
 HEAD = "name: t\nbase_model: lab/m\ndata: {train: t.jsonl}\n"
 

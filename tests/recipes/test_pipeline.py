@@ -6,7 +6,7 @@ from podgate.errors import Blocked
 from podgate.practice.starter import RECIPE, starter_files, write_workspace
 from podgate.recipes.pipeline import Track, load_pipeline, read_track
 from podgate.recipes.recipe import Recipe
-from podgate.runs.checking import check_recipe
+from podgate.training.checking import check_recipe
 
 TWO = """
 train: {epochs: 2, batch_size: 4}

@@ -14,9 +14,9 @@ from podgate.agent import seals
 from podgate.agent.archive import restoring, sending
 from podgate.cli.main import run_command
 from podgate.data.versions import find_version
+from podgate.evaluation import promotion
 from podgate.recipes.recipe import Recipe
-from podgate.runs.manifest import Inputs
-from podgate.tracks import promotion
+from podgate.training.manifest import Inputs
 from podgate.workspace.folder import state_folder
 
 

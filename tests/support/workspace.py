@@ -13,8 +13,8 @@ from pathlib import Path
 
 import httpx
 
-from podgate.fleet.inventory import load_fleet
 from podgate.fleet.lab import Lab
+from podgate.fleet.pods import load_fleet
 from podgate.ledger.ledger import Ledger, ledger_url
 from podgate.workspace.documents import dump_yaml
 from podgate.workspace.folder import state_folder

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from podgate.runs import endings
 from podgate.trainer import model_files
 from podgate.trainer.progress import Progress
+from podgate.training import endings
 from support.hub import REPO, TOKEN
 from support.reinforcing import only_problem, probe
 

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from podgate.fleet.managed import trainer_venv
-from podgate.runs.probe import trainer_bundle
 from podgate.trainer.libraries import SUPPORTED
+from podgate.training.probe import trainer_bundle
 from support.fleet import stock_entry, stock_pod
 from support.reinforcing import rewarded
 from support.workspace import script

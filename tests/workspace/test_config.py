@@ -1,7 +1,7 @@
 import pytest
 
 from podgate.errors import UsageError
-from podgate.fleet.inventory import load_fleet
+from podgate.fleet.pods import load_fleet
 from podgate.workspace.folder import find_config
 
 FLEET = """\

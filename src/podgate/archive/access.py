@@ -10,8 +10,8 @@ from typing import Any
 from podgate.agent.archive import folder
 from podgate.agent.archive.store import Spec
 from podgate.archive.relay import Relay
-from podgate.fleet.inventory import Pod
 from podgate.fleet.lab import Lab
+from podgate.fleet.pods import Pod
 from podgate.fleet.tooling import uploader_command
 from podgate.workspace.config import Archive
 

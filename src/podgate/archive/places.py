@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from podgate.errors import UsageError
-from podgate.fleet.inventory import Fleet, Pod
+from podgate.fleet.pods import Fleet, Pod
 from podgate.workspace.config import Archive
 
 HUB = re.compile(

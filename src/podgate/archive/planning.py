@@ -12,8 +12,8 @@ from podgate.agent.findings import Finding, as_text, examples, from_json
 from podgate.archive import tables
 from podgate.archive.access import described, label
 from podgate.errors import Blocked, UsageError
-from podgate.fleet.inventory import Fleet, Pod
 from podgate.fleet.lab import Lab
+from podgate.fleet.pods import Fleet, Pod
 from podgate.fleet.volumes import Volumes
 from podgate.ledger.plan import Plan
 from podgate.workspace.config import Archive

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from podgate.agent import seals
 from podgate.agent.files import within
 from podgate.agent.findings import Finding
-from podgate.fleet.inventory import Pod
 from podgate.fleet.lab import Lab
+from podgate.fleet.pods import Pod
 from podgate.fleet.volumes import Volumes
 from podgate.ledger.checkpoints import Checkpoint, Place
 

@@ -9,7 +9,7 @@ import httpx
 from podgate.cli.context import ledger_of
 from podgate.cli.output import notice
 from podgate.errors import PodgateError
-from podgate.fleet.inventory import Fleet
+from podgate.fleet.pods import Fleet
 from podgate.server.embedded import QUIET, EmbeddedServer
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from podgate.agent import rules
-from podgate.fleet.inventory import Fleet, load_fleet
+from podgate.fleet.pods import Fleet, load_fleet
 from podgate.ledger.ledger import Ledger, ledger_url
 from podgate.workspace.folder import find_config, state_folder
 

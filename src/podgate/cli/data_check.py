@@ -12,7 +12,7 @@ from podgate.data import captures, checking, hub_sets, reviewing, tables
 from podgate.data.settings import DataGates
 from podgate.recipes.recipe import Data
 from podgate.report.document import facts
-from podgate.runs import inputs
+from podgate.training import inputs
 from podgate.workspace.documents import validate
 
 
@@ -67,7 +67,7 @@ def _holds_captures(source: Path, has_tools: bool) -> bool:
 
 def _check_in_workspace(arguments: Namespace, data: Data, rules: DataGates) -> Outcome:
     from podgate.cli.context import lab_of
-    from podgate.runs import tokens
+    from podgate.training import tokens
 
     with lab_of(arguments) as lab:
         report = inputs.check_data(lab, data, rules, Path.cwd() / "here", freeze=bool(arguments.model))

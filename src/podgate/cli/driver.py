@@ -25,15 +25,15 @@ from podgate.cli.inline import run_inline
 from podgate.cli.output import notice
 from podgate.cli.progress import progress_bar
 from podgate.errors import PodgateError, UsageError
-from podgate.fleet.inventory import Fleet
 from podgate.fleet.lab import Lab
+from podgate.fleet.pods import Fleet
 from podgate.ledger.gates import Gate
 from podgate.ledger.ledger import Ledger
 from podgate.ledger.runs import OPEN, Run, run_id
-from podgate.runs.cancelling import cancel_run
 from podgate.server.deployments import deploy_all, prefect_file
 from podgate.tasks.recording import ABANDONED_SECONDS
 from podgate.tasks.routing import FORWARDED, belongs_elsewhere
+from podgate.training.cancelling import cancel_run
 
 ELSEWHERE_SECONDS = 90
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from podgate.cli.outcomes import outcome_of, plan_sections
 from podgate.cli.output import Outcome, err, notice, out
 from podgate.errors import UsageError
-from podgate.fleet.inventory import Fleet
+from podgate.fleet.pods import Fleet
 from podgate.ledger.gates import Gate
 from podgate.ledger.plan import REJECT
 from podgate.ledger.runs import Run

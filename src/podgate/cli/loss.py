@@ -6,8 +6,8 @@ from pathlib import Path
 from podgate.agent.findings import Finding
 from podgate.cli.output import Outcome
 from podgate.report.document import facts
-from podgate.runs.health import collapse_in, health_of_log
-from podgate.runs.losses import read_losses
+from podgate.training.curves import collapse_in, health_of_log
+from podgate.training.losses import read_losses
 
 
 def loss(arguments: Namespace) -> Outcome:

@@ -23,7 +23,7 @@ def models(arguments: Namespace) -> Outcome:
 
 
 def lineage(arguments: Namespace) -> Outcome:
-    from podgate.tracks.lineage import trace
+    from podgate.evaluation.lineage import trace
 
     with lab_of(arguments) as lab:
         found = trace(lab, lab.ledger.checkpoints.get(arguments.model))
@@ -36,8 +36,8 @@ def lineage(arguments: Namespace) -> Outcome:
 
 
 def compare(arguments: Namespace) -> Outcome:
-    from podgate.runs import comparing, results
-    from podgate.runs.training import Training
+    from podgate.training import comparing, results
+    from podgate.training.approved import Training
 
     ledger, found = ledger_of(fleet_of(arguments)), []
     for name in dict.fromkeys(arguments.runs):

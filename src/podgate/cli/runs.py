@@ -82,7 +82,7 @@ def attach(arguments: Namespace) -> Outcome:
 
 def cancel(arguments: Namespace) -> Outcome:
     from podgate.cli.connect import connect
-    from podgate.runs.cancelling import cancel_run
+    from podgate.training.cancelling import cancel_run
 
     with lab_of(arguments) as lab:
         run = lab.ledger.runs.get(arguments.run)

@@ -9,7 +9,7 @@ from podgate.cli.output import Outcome
 
 
 def tracks(arguments: Namespace) -> Outcome:
-    from podgate.tracks.board import read_board
+    from podgate.evaluation.board import read_board
 
     fleet = fleet_of(arguments)
     board = read_board(fleet, ledger_of(fleet))

@@ -48,7 +48,7 @@ def _start(arguments: Namespace) -> Outcome:
 
 
 def _resume(arguments: Namespace) -> Outcome:
-    from podgate.runs import resuming
+    from podgate.training import resuming
 
     if arguments.dry_run or arguments.fresh or (arguments.set and not arguments.recipe):
         message = "--resume goes on with a run as it was approved"

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from podgate.agent import files
 from podgate.agent.findings import Finding, demote
-from podgate.data import gates, sidecars
+from podgate.data import judging, sidecars
 from podgate.data.leakage import HeldOut
 from podgate.data.origins import Origin
 from podgate.data.scanning import Scan, Scanner, scan_file, scan_rows
@@ -51,7 +51,7 @@ class Split:
             "file": str(self.source),
             "source": self.origin.name,
             "rows": scan.rows,
-            "distinct": gates.distinct(scan),
+            "distinct": judging.distinct(scan),
             "format": "+".join(shape for shape, _ in scan.shapes.most_common()),
             "digest": scan.digest,
             "rows_in": scan.rows + scan.set_aside.total(),
@@ -98,7 +98,7 @@ def check(
         sealed.scan.held = []
     for path in map(Path, rules.benchmarks):
         scan = scan_file(path, Scanner(shown(path), hold=True, as_questions=True))
-        report.findings += [f for f in gates.row_findings(scan.problems) if f.code in scan.set_aside]
+        report.findings += [f for f in judging.row_findings(scan.problems) if f.code in scan.set_aside]
         report.findings += _too_few(f"benchmark {shown(path)}", scan.rows, 1)
         held[f"the benchmark {shown(path)}"] = HeldOut(scan.held, rules.similarity, benchmark=True)
     against = list(held.values())
@@ -110,7 +110,7 @@ def check(
     report.splits = {**trained, **report.splits}
 
     for name, split in report.splits.items():
-        report.findings += gates.file_findings(names[name], split.scan)
+        report.findings += judging.file_findings(names[name], split.scan)
     for name, least in (("train", rules.min_train), ("eval", max(rules.min_eval, "eval" in paths))):
         report.findings += _too_few(
             f"{name} data", report.splits[name].scan.rows if name in paths else 0, least
@@ -129,7 +129,7 @@ def check(
             report.benchmarks[name] = counts
         else:
             report.leakage = counts
-        report.findings += gates.leak_findings(
+        report.findings += judging.leak_findings(
             name, index.lines, leaks, "benchmark" if index.benchmark else "leakage", rules.near
         )
     # A sidecar that was found by its name speaks only for the files of that name.

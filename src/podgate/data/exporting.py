@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from podgate.agent import files
 from podgate.agent.findings import Finding, demote, examples, faults
-from podgate.data import checking, gates, splitting, versions
+from podgate.data import checking, judging, splitting, versions
 from podgate.data.settings import DataGates
 from podgate.data.sides import SIDES, Row, Side
 from podgate.data.sources import Gathered, Sources
@@ -43,7 +43,7 @@ def export(
     allow: Sequence[str],
 ) -> Export:
     gathered = sources.gather()
-    findings = demote(gates.row_findings(gathered.problems), set(allow) - checking.NEVER_ALLOWED)
+    findings = demote(judging.row_findings(gathered.problems), set(allow) - checking.NEVER_ALLOWED)
     if not gathered.rows:
         findings.append(
             Finding("data.too_few", "error", "No row is left to export", "The counts say where they went.")

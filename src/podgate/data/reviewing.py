@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from podgate.agent.findings import Finding
-from podgate.data import captures, gates, tools
+from podgate.data import captures, judging, tools
 from podgate.data.captures import Capture
 from podgate.data.scanning import Tally
 from podgate.errors import UsageError
@@ -47,4 +47,4 @@ def check_captures(source: Path, inventory: Path | None) -> tuple[dict[str, Any]
         "decision": dict(Counter(capture.decision for capture in valid)),
         "tool_schema_hash": tools.load_inventory(inventory).hashes[0],
     }
-    return counts, list(gates.row_findings(problems))
+    return counts, list(judging.row_findings(problems))

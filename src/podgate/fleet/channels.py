@@ -8,7 +8,7 @@ import tempfile
 from typing import Protocol
 
 from podgate.errors import PodLost
-from podgate.fleet.inventory import Pod, this_machine
+from podgate.fleet.pods import Pod, this_machine
 
 
 class Channel(Protocol):

@@ -11,9 +11,9 @@ from podgate.agent.findings import Finding, faults
 from podgate.agent.gpus import Gpu
 from podgate.agent.site import Site
 from podgate.errors import PodgateError
-from podgate.fleet.inventory import Pod
 from podgate.fleet.lab import AT_ONCE, Lab
 from podgate.fleet.link import CALL_SECONDS
+from podgate.fleet.pods import Pod
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Self
 
 from podgate.fleet.channels import LocalRoute, Route
-from podgate.fleet.inventory import Fleet, Pod
 from podgate.fleet.keys import KeySource, key_from_file
 from podgate.fleet.link import Link
+from podgate.fleet.pods import Fleet, Pod
 from podgate.fleet.ssh import SshRoute
 from podgate.ledger.ledger import Ledger
 

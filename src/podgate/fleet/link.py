@@ -16,7 +16,7 @@ from podgate.agent.work import Call
 from podgate.errors import PodError, PodgateError
 from podgate.fleet.bundles import SOURCE, bundle
 from podgate.fleet.channels import Route
-from podgate.fleet.inventory import Pod
+from podgate.fleet.pods import Pod
 from podgate.fleet.wire import Wire
 
 P = ParamSpec("P")

@@ -4,8 +4,8 @@ import hashlib
 import json
 
 from podgate.fleet.bundles import pack, sources
-from podgate.fleet.inventory import Pod
 from podgate.fleet.lab import Lab
+from podgate.fleet.pods import Pod
 
 
 def install_preflight(lab: Lab, pod: Pod) -> str:

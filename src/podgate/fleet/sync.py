@@ -12,8 +12,8 @@ from podgate.agent.site import MANAGED
 from podgate.agent.sync import code, steps
 from podgate.errors import Blocked, PodgateError
 from podgate.fleet import sync_tables
-from podgate.fleet.inventory import Pod
 from podgate.fleet.lab import Lab
+from podgate.fleet.pods import Pod
 from podgate.fleet.tooling import provide_uv
 from podgate.fleet.volumes import Volumes
 from podgate.ledger.gates import Operation

@@ -11,8 +11,8 @@ from podgate.agent import disk, files, usage
 from podgate.agent.files import within
 from podgate.agent.findings import Finding, demote
 from podgate.errors import PodgateError
-from podgate.fleet.inventory import Pod
 from podgate.fleet.lab import AT_ONCE, Lab
+from podgate.fleet.pods import Pod
 
 
 @dataclass

@@ -1,0 +1,82 @@
+"""Who sits which exam: for a registered model, by its frozen manifest, and for a recipe, as it is now."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from podgate.errors import Blocked, UsageError
+from podgate.evaluation.exam import Exam, read_exam
+from podgate.fleet.lab import Lab
+from podgate.ledger.checkpoints import Checkpoint
+from podgate.recipes.promotion import Promotion
+from podgate.recipes.recipe import Recipe
+from podgate.training.ancestry import ancestors, weights_of
+from podgate.training.checking import FROM_STAGE, check_recipe, sealed_split
+from podgate.training.inputs import data_store
+from podgate.training.templates import Chat
+from podgate.workspace.folder import resolve
+
+
+@dataclass(frozen=True)
+class Sitting:
+    recipe: Recipe
+    recipe_file: Path
+    exam: Exam
+    base_model: str  # As the recipe names it.
+    base: (
+        Checkpoint | dict[str, Any] | None
+    )  # A registered model, or a pin. None is `base_model`, as it is today.
+    candidate: Checkpoint | None
+    chat: Chat
+
+    @property
+    def rules(self) -> Promotion:
+        return self.recipe.promotion or Promotion()
+
+    def chat_of(self, model: Checkpoint | dict[str, Any]) -> Any:
+        """A model is asked as it was trained, and the base as the candidate is."""
+        own = model.manifest.get("chat") if isinstance(model, Checkpoint) else None
+        return self.chat.model_dump() if model is self.base or isinstance(model, dict) else own
+
+
+def sitting_for(lab: Lab, named: str, overrides: list[str]) -> Sitting:
+    path = resolve(named, lab.fleet.config)
+    if path.is_file():
+        return _of_recipe(lab, path, overrides)
+    if path.suffix in (".yaml", ".yml", ".json"):
+        raise UsageError("file.missing", f"There is no recipe at {path}", "Check the path.")
+    if overrides:
+        raise UsageError("call.invalid", "A trained model is judged by its frozen recipe", "Leave --set out.")
+    return sitting_of(lab, lab.ledger.checkpoints.get(named))
+
+
+def sitting_of(lab: Lab, candidate: Checkpoint) -> Sitting:
+    chain, recipe = list(ancestors(lab.ledger, candidate)), Recipe(**candidate.manifest["recipe"])
+    sealed = next((one.manifest["data"]["eval"] for one in chain if "eval" in one.manifest["data"]), None)
+    if sealed is None:
+        message = f"{candidate.id} was trained with no sealed eval data"
+        raise Blocked("eval.no_data", message, "Give the recipe `data.eval`, and train again.")
+    if not any(weights_of(lab.ledger, candidate)):
+        raise Blocked(
+            "model.unknown", f"{candidate.id} is files, and no model", "Name a model or an adapter."
+        )
+    first = chain[-1].manifest
+    if not first["base_model"]:
+        message = f"{candidate.id} names no base model, so it can have no baseline"
+        raise Blocked("promotion.no_baseline", message, "Give the recipe a base_model, and train again.")
+    exam = read_exam(data_store(lab.fleet) / f"{sealed['sha256']}.jsonl", recipe.gates.similarity)
+    path = Path(candidate.manifest["recipe_file"])
+    chat = Chat(**(candidate.manifest.get("chat") or {}))
+    return Sitting(recipe, path, exam, first["recipe"]["base_model"], first["base_model"], candidate, chat)
+
+
+def _of_recipe(lab: Lab, path: Path, overrides: list[str]) -> Sitting:
+    checked = check_recipe(lab, path, overrides, lab.fleet.root)
+    stages = [stage for stage in checked.stages.values() if stage.cell is checked.pipeline.cells[0]]
+    sealed, first = sealed_split(stages), stages[0]
+    if not (sealed and sealed.frozen and first.base_model) or first.base_model.startswith(FROM_STAGE):
+        raise Blocked(
+            "eval.no_data", f"{path} needs `data.eval` and `base_model` for a baseline", "Add them."
+        )
+    exam = read_exam(sealed.frozen, stages[-1].recipe.gates.similarity)
+    return Sitting(stages[-1].recipe, path, exam, first.base_model, first.start, None, stages[-1].chat)

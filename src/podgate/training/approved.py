@@ -1,0 +1,76 @@
+"""An approved training, as the ledger has it: its stages, their attempts, and what is left of its limits."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from podgate.agent.claims import Claim
+from podgate.agent.watchdog import Stop
+from podgate.ledger.attempts import Attempt
+from podgate.ledger.checkpoints import Checkpoint
+from podgate.ledger.gates import Operation
+from podgate.ledger.ledger import Ledger
+from podgate.training.launching import stage_folder
+from podgate.training.manifest import Inputs, Setup, cost_of, manifest_of
+from podgate.workspace.folder import resolve
+
+
+class Training:
+    def __init__(self, ledger: Ledger, operation: Operation) -> None:
+        self.ledger, self.operation, self.id = ledger, operation, operation.run_id
+        self.inputs = Inputs(**operation.plan.inputs)
+        self.stages, self.cells = self.inputs.stages, self.inputs.cells()
+
+    def checkpoint_id(self, key: str) -> str:
+        own = "-".join(filter(None, [self.inputs.track, self.id.removeprefix("train-"), *key.split("/")]))
+        return self.stages[key].sealed or own
+
+    def receipt_name(self, key: str) -> str:
+        return ".".join(filter(None, [self.id, *key.split("/")]))
+
+    def result(self, key: str) -> Checkpoint | None:
+        return self.ledger.checkpoints.find(self.checkpoint_id(key))
+
+    def parent(self, key: str) -> Checkpoint | None:
+        keys = self.cells[self.stages[key].cell]
+        if key != keys[0]:
+            return self.result(keys[keys.index(key) - 1])
+        return self.ledger.checkpoints.find(self.stages[key].start or "")
+
+    def latest(self, key: str) -> Attempt | None:
+        return next(reversed(self.ledger.attempts.of_stage(self.id, key)), None)
+
+    def begin(self, key: str, setup: Setup) -> Attempt:
+        """Give a stage its pod and its manifest, unless another process just has."""
+        manifest = manifest_of(self.operation, self.inputs, key, setup, self.parent(key))
+        track, placed = self.inputs.track, setup.model_dump()
+        first = Attempt(run_id=self.id, stage=key, number=1, track=track, setup=placed, manifest=manifest)
+        return self.ledger.attempts.add(first)
+
+    def folder(self, attempt: Attempt) -> str:
+        return stage_folder(Setup(**attempt.setup), attempt.run_id, attempt.stage)
+
+    def claim(self, key: str, setup: Setup) -> Claim:
+        """Runs queue by the time of their approval, and a sweep's cells in their order."""
+        stage = self.stages[key]
+        since = self.operation.decision.decided_at + list(self.cells).index(stage.cell) / 1e6
+        return Claim(gpus=setup.gpus_for(stage.recipe), owner=f"{self.id} {key}".strip(), since=since)
+
+    def limit(self, key: str, setup: Setup) -> tuple[float, Stop] | None:
+        """The seconds that a new attempt may take. Each cell has the hours, and an even share of the cost."""
+        return min(self._limits(key, setup), key=lambda limit: limit[0], default=None)
+
+    def local_path(self, written: str) -> Path:
+        return resolve(written, Path(self.operation.plan.context["recipe_file"]))
+
+    def _limits(self, key: str, setup: Setup) -> Iterator[tuple[float, Stop]]:
+        recipe, tried = self.stages[key].recipe, self.ledger.attempts.of_run(self.id)
+        spent = [attempt for other in self.cells[self.stages[key].cell] for attempt in tried.get(other, [])]
+        if hours := recipe.limits.hours:
+            stop = Stop(code="limit.hours", message=f"it reached the approved limit of {hours:g} hours")
+            yield 3600 * hours - sum(attempt.seconds for attempt in spent), stop
+        if (cost := recipe.limits.cost) and (rate := setup.rate_for(recipe)):
+            left = cost / len(self.cells) - sum(cost_of(attempt) or 0 for attempt in spent)
+            yield (
+                3600 * left / rate,
+                Stop(code="limit.cost", message=f"it reached the approved cost of {cost:g}"),
+            )

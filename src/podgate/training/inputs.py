@@ -1,0 +1,138 @@
+"""Find a recipe's data, wherever it lies, and put it through the data gate."""
+
+from __future__ import annotations
+
+import glob
+import hashlib
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from podgate.agent import files
+from podgate.agent.findings import Finding, demote
+from podgate.data import checking, hub_sets
+from podgate.data.origins import Origin, divide
+from podgate.data.settings import DataGates
+from podgate.data.sides import SIDES, Side
+from podgate.errors import UsageError
+from podgate.recipes.recipe import Data
+from podgate.workspace.folder import resolve, state_folder
+
+if TYPE_CHECKING:  # Each worker of `data check` imports this module, and has no use for SSH or the ledger.
+    from podgate.fleet.lab import Lab
+    from podgate.fleet.pods import Fleet
+
+
+def data_store(fleet: Fleet) -> Path:
+    return state_folder(fleet.root) / "data"
+
+
+def check_data(lab: Lab, data: Data, rules: DataGates, beside: Path, freeze: bool) -> checking.Report:
+    """Relative paths start at the folder of the file `beside`."""
+    tools = rules.tool_schema_path and str(resolve(rules.tool_schema_path, beside))
+    paths: dict[str, Path | Origin] = {**origins_of(data, rules, beside, lab)} if data.train else {}
+    sidecar, unknown = resolve(data.meta, beside) if data.meta else None, []
+    if data.dataset:
+        from podgate.data import versions
+
+        version = versions.find_version(lab.fleet.root, lab.ledger, data.dataset)
+        sidecar = version.sidecar
+        paths = {
+            side: Origin(checking.shown(file), [file], data.columns) for side, file in version.files().items()
+        }
+        exported = next(
+            e for e in lab.ledger.datasets.all() if (e.name, e.version) == (version.name, version.id)
+        )
+        if exported.inventory and not tools and not rules.tool_schema_hash:
+            tools = exported.inventory
+            if not Path(tools).exists():
+                message, tools = f"The tool inventory {tools} is gone, so a change of it cannot be seen", None
+                unknown = [
+                    Finding(
+                        "data.inventory_changed", "unknown", message, "Name it with gates.tool_schema_path."
+                    )
+                ]
+    rules = rules.model_copy(
+        update={"tool_schema_path": tools, "benchmarks": benchmark_files(rules, beside, lab)}
+    )
+    report = checking.check(
+        paths, rules, lab.fleet.policy.allow, sidecar, data_store(lab.fleet) if freeze else None
+    )
+    report.findings += demote(unknown, lab.fleet.policy.allow)
+    report.dataset = str(version) if data.dataset else None
+    return report
+
+
+def origins_of(data: Data, rules: DataGates, beside: Path, lab: Lab | None = None) -> dict[str, Origin]:
+    """Only a file on a pod needs the lab."""
+    given: dict[Side, str | float | None] = {"train": data.train, "dev": data.dev, "eval": data.eval}
+    found = {
+        side: Origin(*_files(place, side, data, beside, lab), data.columns)
+        for side, place in given.items()
+        if isinstance(place, str)
+    }
+    if shares := {side: share for side, share in given.items() if isinstance(share, float)}:
+        found.update(divide(found["train"], shares, rules.similarity))
+    return {side: found[side] for side in SIDES if side in found}
+
+
+def benchmark_files(rules: DataGates, beside: Path, lab: Lab | None = None) -> list[str]:
+    return [
+        str(file)
+        for place in rules.benchmarks
+        for file in _files(place, "eval", Data(train=place), beside, lab)[1]
+    ]
+
+
+def is_on_a_pod(place: str, beside: Path) -> bool:
+    return bool(re.match(r"(?!hf:)[^/:]+:", place)) and not resolve(place, beside).exists()
+
+
+def _files(place: str, side: str, data: Data, beside: Path, lab: Lab | None) -> tuple[str, list[Path]]:
+    """What to call a place, and its files."""
+    path = resolve(place, beside)
+    if lab and is_on_a_pod(place, beside):
+        return place, [_from_pod(lab, place)]
+    if path.is_dir():
+        names = sorted(
+            filter(hub_sets.is_data_file, (str(file.relative_to(path)) for file in path.rglob("*")))
+        )
+        name, found = (
+            checking.shown(path),
+            [path / one for one in hub_sets.of_side(names, side, data.split if side == "train" else None)],
+        )
+    elif not path.exists() and (place.startswith("hf:") or _is_hub_name(place, path)):
+        name, found = hub_sets.fetch(place, side, data.config, data.split if side == "train" else None)
+    elif not path.exists() and re.search(r"[*?\[]", place):
+        matches = glob.glob(os.path.expanduser(place), root_dir=beside.parent, recursive=True)
+        name, found = (
+            place,
+            sorted(file for file in (beside.parent / one for one in matches) if file.is_file()),
+        )
+    else:
+        return checking.shown(path), [path]
+    if not found:
+        fix = "Name the files, as in data/train-*.parquet. Of files named after splits, only its own count."
+        raise UsageError("file.missing", f"{place} has no file of {side} rows", fix)
+    return checking.shown(found[0]) if len(found) == 1 and not name.startswith("hf:") else name, found
+
+
+def _is_hub_name(place: str, path: Path) -> bool:
+    """A mistyped path is not sent to the Hub: it has a file's ending, or starts in a folder that is here."""
+    match = hub_sets.NAME.fullmatch(place)
+    return (
+        bool(match and not match["file"])
+        and not hub_sets.DATA_FILE.fullmatch(place)
+        and not path.parent.is_dir()
+    )
+
+
+def _from_pod(lab: Lab, place: str) -> Path:
+    name, _, path = place.partition(":")
+    pod = lab.fleet.pod(name)
+    copy = (
+        data_store(lab.fleet) / "fetched" / hashlib.sha256(place.encode()).hexdigest()[:16] / Path(path).name
+    )
+    files.write_atomically(str(copy), lab.link(pod).remote(files.read)(str(Path(pod.workspace, path))))
+    return copy

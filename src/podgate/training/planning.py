@@ -1,0 +1,267 @@
+"""From a checked recipe and the pods' answers to the inputs that a person approves."""
+
+import hashlib
+import json
+import posixpath
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from podgate.agent import command, seals
+from podgate.agent.findings import Finding
+from podgate.data.checking import digest_of
+from podgate.errors import Blocked, UsageError
+from podgate.fleet.lab import Lab
+from podgate.ledger.checkpoints import Checkpoint
+from podgate.recipes.recipe import Recipe
+from podgate.training.ancestry import HASH_SECONDS, weights_of, whole_places
+from podgate.training.checking import Checked, CheckedStage
+from podgate.training.launching import output_of, stage_folder
+from podgate.training.manifest import DataFile, Inputs, Setup, StagePlan, git_state, shape_of
+from podgate.training.probe import kept_bundle, trainer_bundle
+from podgate.training.surveying import Survey
+from podgate.training.templates import Chat
+
+# The keys of a recipe that decide its result. Data and base model count by their hashes.
+DECISIVE = {
+    "method",
+    "seed",
+    "dtype",
+    "quantization",
+    "adapter",
+    "merge",
+    "reward",
+    "train",
+    "resources",
+    "command",
+}
+
+
+def inputs_of(lab: Lab, checked: Checked, surveys: Sequence[Survey], approved: Inputs | None) -> Inputs:
+    stages: dict[str, StagePlan] = {}
+    before: dict[str, StagePlan] = {}
+    for key, stage in checked.stages.items():
+        earlier = before.get(stage.cell.name)
+        _refuse_other_adapter(lab, stage, earlier)
+        stages[key] = before[stage.cell.name] = _stage_plan(stage, surveys[0], earlier)
+    inputs = Inputs(
+        track=checked.pipeline.name,
+        recipe_sha256=checked.pipeline.sha256,
+        stages=stages,
+        pods=_as_nodes([_as_used(survey.setup, checked) for survey in surveys], checked),
+        archives={r.archive: lab.fleet.archive(r.archive) for r in checked.recipes if r.archive},
+        bundle=trainer_bundle().sha256,
+        allowed=lab.fleet.policy.allow,
+    )
+    if approved and approved.bundle != inputs.bundle and kept_bundle(lab, approved.bundle).exists():
+        # podgate was upgraded while the gate waited. What was approved is the trainer of that time.
+        inputs.bundle = approved.bundle
+        for key, shown in approved.stages.items():
+            if key in stages and shown.chat is None:
+                stages[key].chat = None
+    return inputs
+
+
+def skip_sealed(lab: Lab, inputs: Inputs, shown: Inputs | None) -> list[Finding]:
+    """Skip each cell's stages up to the last one that an earlier run has sealed and that can still be had."""
+    found: list[Finding] = []
+    for keys in inputs.cells().values():
+        for position, key in reversed(list(enumerate(keys))):
+            alike = reversed(lab.ledger.checkpoints.with_fingerprint(inputs.stages[key].fingerprint))
+            offered = (
+                c for c in alike if not shown or key not in shown.stages or shown.stages[key].sealed == c.id
+            )
+            sealed = next((c for c in offered if c.track == inputs.track and _can_be_had(lab, c)), None)
+            if sealed:
+                found += _other_code(key, sealed, inputs)
+                for skipped in reversed(keys[: position + 1]):
+                    assert sealed
+                    inputs.stages[skipped].sealed = sealed.id
+                    sealed = lab.ledger.checkpoints.find(sealed.parent or "")
+                break
+    return found
+
+
+def earlier_pod(lab: Lab, checked: Checked) -> str | None:
+    """The pod that has the checkpoints which `resume_from` names."""
+    named = next((recipe.resume_from for recipe in checked.recipes if recipe.resume_from), None)
+    if not named or named.startswith("/"):
+        return None
+    tried = lab.ledger.attempts.of_run(_run_named(lab, named))
+    return next((str(attempts[-1].setup["pod"]) for attempts in tried.values()), None)
+
+
+def find_resume_points(lab: Lab, inputs: Inputs) -> None:
+    """`resume_from` carries a run on under a new approval, as after a limit or a cancellation."""
+    setup = next(iter(inputs.pods.values()))
+    link, wanted = lab.link(lab.fleet.pod(setup.pod)), None
+    for key, stage in inputs.stages.items():
+        named = stage.recipe.resume_from
+        if named and not stage.sealed:
+            wanted = named
+            if named.startswith("/"):
+                seal = link.remote(seals.whole, HASH_SECONDS)(named)
+                stage.resume_from = named if seal and seal["fingerprint"] == stage.fingerprint else None
+            else:
+                folder = posixpath.join(stage_folder(setup, _run_named(lab, named), key), "checkpoints")
+                stage.resume_from = link.remote(seals.newest_whole, HASH_SECONDS)(folder, stage.fingerprint)[
+                    0
+                ]
+    if wanted and not any(stage.resume_from for stage in inputs.stages.values()):
+        message = f"{wanted} has no sealed, whole checkpoint that was made with this recipe, data and model"
+        raise Blocked("resume.no_checkpoint", message, "Leave resume_from out, to start afresh.", setup.pod)
+    if wanted:
+        inputs.pods = {setup.pod: setup}
+
+
+def refuse_taken_outputs(lab: Lab, inputs: Inputs, run_id: str) -> None:
+    for setup in inputs.pods.values():
+        link = lab.link(lab.fleet.pod(setup.pod))
+        for key, stage in inputs.stages.items():
+            if stage.recipe.command and stage.recipe.command.output and not stage.sealed:
+                output = output_of(stage, setup, stage_folder(setup, run_id, key))
+                if link.remote(command.is_taken)(output):
+                    message = f"{output} is not empty, and the script could replace what is there"
+                    raise Blocked(
+                        "command.output_taken", message, "Retire it, or name another output.", setup.pod
+                    )
+
+
+def context_of(checked: Checked, surveys: Sequence[Survey]) -> dict[str, Any]:
+    checkouts = {s.setup.pod: s.health.facts.get("checkout") for s in surveys if s.health.facts}
+    return {
+        "recipe_file": str(checked.pipeline.path),
+        "extra": checked.pipeline.extra,
+        "data_files": {
+            key: {name: str(split.source) for name, split in stage.data.splits.items()} if stage.data else {}
+            for key, stage in checked.stages.items()
+        },
+        "data_origins": {key: _origins(stage) for key, stage in checked.stages.items()},
+        "git": git_state(checked.pipeline.path.parent),
+        "pod_git": {
+            pod: {"sha": c["commit"], "dirty": bool(c["changed"])} for pod, c in checkouts.items() if c
+        },
+    }
+
+
+def paths_used(lab: Lab, inputs: Inputs, run_id: str) -> dict[str, list[str]]:
+    used: dict[str, set[str]] = {name: set() for name in inputs.all_pods()}
+    for key, stage in inputs.stages.items():
+        for name, setup in inputs.all_pods().items():
+            used[name].add(stage_folder(setup, run_id, ""))
+            models = (str(pin["name"]) for pin in (stage.base_model, stage.reward_model) if pin)
+            used[name].update(path for path in (*models, stage.resume_from or "") if path.startswith("/"))
+            if stage.recipe.script:
+                used[name].add(setup.scripts[stage.recipe.script]["path"])
+            if stage.recipe.command:
+                used[name].add(output_of(stage, setup, stage_folder(setup, run_id, key)))
+        for parent in filter(None, (stage.start, stage.sealed)):
+            for place in lab.ledger.checkpoints.get(parent).held("pod"):
+                used.setdefault(place.name, set()).add(place.path)
+    return {name: sorted(paths) for name, paths in used.items()}
+
+
+def _stage_plan(stage: CheckedStage, survey: Survey, earlier: StagePlan | None) -> StagePlan:
+    recipe, splits = stage.recipe, stage.data.splits if stage.data else {}
+    model = survey.models.get(stage.base_model or "")
+    judge = survey.models[recipe.reward.model] if recipe.reward and recipe.reward.model else None
+    start = stage.start.id if stage.start and not earlier else None
+    decisive = [
+        recipe.model_dump(include=DECISIVE - ({"adapter", "train"} if recipe.command else set())),
+        {name: path.stem for name, path in stage.frozen.items()},
+        [pin and (pin["revision"] or pin["digest"] or pin["name"]) for pin in (model, judge)],
+        recipe.script and [command.code_of(survey.setup.scripts[recipe.script]), _values_used(stage)],
+        earlier.fingerprint if earlier else start,
+        *([stage.chat.model_dump(exclude={"name"})] if stage.chat != Chat() else []),
+    ]
+    frozen = survey.answers.get(shape_of(recipe), {}).get("chat")
+    return StagePlan(
+        cell=stage.cell.name,
+        stage=stage.name,
+        condition=stage.cell.condition,
+        values=stage.cell.values,
+        recipe=recipe,
+        data={name: DataFile(sha256=split.sha256, rows=split.scan.rows) for name, split in splits.items()},
+        dataset=stage.data.dataset if stage.data else None,
+        base_model=model,
+        reward_model=judge,
+        chat=None if recipe.command else Chat(**frozen) if frozen else stage.chat,
+        start=start,
+        fingerprint=hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest(),
+    )
+
+
+def _origins(stage: CheckedStage) -> dict[str, Any]:
+    """What it takes to read the rows again, where they are more than one file as it is."""
+    splits = stage.data.splits.items() if stage.data else ()
+    return {
+        name: {
+            "name": origin.name,
+            "files": list(map(str, origin.files)),
+            "columns": origin.columns,
+            "digest": digest_of(origin) if origin.takes else split.scan.digest,
+        }
+        for name, split in splits
+        if not (origin := split.origin).is_one_file or origin.name.startswith("hf:")
+    }
+
+
+def _values_used(stage: CheckedStage) -> dict[str, str]:
+    texts = stage.recipe.command.texts() if stage.recipe.command else ()
+    return {
+        name: value for name, value in stage.cell.values.items() if any(f"{{{name}}}" in t for t in texts)
+    }
+
+
+def _as_nodes(setups: list[Setup], checked: Checked) -> dict[str, Setup]:
+    """A run on several pods has the first as its home, and the others as that one's peers."""
+    if checked.nodes > 1:
+        setups = [setups[0].model_copy(update={"peers": setups[1:]})]
+    return {setup.pod: setup for setup in setups}
+
+
+def _as_used(setup: Setup, checked: Checked) -> Setup:
+    """A venv that the run does not use may change without voiding the approval."""
+    used = {"command" if recipe.command else "trainer" for recipe in checked.recipes}
+    return setup.model_copy(update={"venvs": {name: setup.venvs[name] for name in sorted(used)}})
+
+
+def _refuse_other_adapter(lab: Lab, stage: CheckedStage, earlier: StagePlan | None) -> None:
+    before = earlier.recipe if earlier else None
+    if not earlier and (adapter := weights_of(lab.ledger, stage.start)[1]):
+        before = Recipe(**adapter.manifest["recipe"])
+    if (
+        before
+        and before.adapter
+        and stage.recipe.adapter
+        and not (before.merge or before.command or stage.recipe.command)
+    ):
+        old, new = (
+            recipe.adapter.model_dump(exclude={"dropout"})
+            for recipe in (before, stage.recipe)
+            if recipe.adapter
+        )
+        if old != new:
+            message = f"{stage.name or 'The run'} goes on training an adapter with {old}, and asks for {new}"
+            raise UsageError("config.invalid", message, "Give both the same adapter, or merge the first.")
+
+
+def _can_be_had(lab: Lab, checkpoint: Checkpoint) -> bool:
+    return bool(checkpoint.held("archive") or next(whole_places(lab, checkpoint), None))
+
+
+def _other_code(key: str, sealed: Checkpoint, inputs: Inputs) -> Iterator[Finding]:
+    setup = next(iter(inputs.pods.values()))
+    then, now = sealed.manifest, setup.environment(inputs.stages[key].recipe)
+    changed = [name for name in ("libraries", "dtype") if then.get(name) != now.get(name)]
+    chat = inputs.stages[key].chat
+    changed += ["chat template"] if chat and chat.sha256 != (then.get("chat") or {}).get("sha256") else []
+    for script in ("script", "reward_script"):  # What it starts or reads is not in the fingerprint.
+        changed += ["commit"] if now.get(script) and then[script]["commit"] != now[script]["commit"] else []
+    if changed:
+        message = f"{key} is skipped for {sealed.id}, which was made with other {' and '.join(changed)}"
+        yield Finding("stage.reused", "warning", message, "If that matters, add --fresh.")
+
+
+def _run_named(lab: Lab, name: str) -> str:
+    checkpoint = lab.ledger.checkpoints.find(name)
+    return checkpoint.run_id if checkpoint else lab.ledger.runs.get(name).id

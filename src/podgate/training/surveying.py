@@ -1,0 +1,202 @@
+"""Find out what a pod would really run a recipe with: interpreter, libraries, model and scripts."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from podgate.agent import files
+from podgate.agent.environment import interpreter
+from podgate.agent.findings import Finding, faults
+from podgate.agent.managed import Managed
+from podgate.errors import Blocked, UsageError
+from podgate.fleet.health import PodHealth
+from podgate.fleet.lab import Lab
+from podgate.fleet.managed import Tell, trainer_venv
+from podgate.fleet.pods import Pod
+from podgate.ledger.checkpoints import Checkpoint
+from podgate.recipes.recipe import Recipe
+from podgate.training import placement
+from podgate.training.ancestry import weights_of
+from podgate.training.checking import FROM_STAGE, Checked, CheckedStage
+from podgate.training.manifest import Setup, shape_of
+from podgate.training.probe import extras_for, probe
+from podgate.training.scripts import inspect_script
+from podgate.training.tokens import problems_of
+from podgate.workspace.folder import resolve
+
+
+@dataclass
+class Survey:
+    health: PodHealth
+    setup: Setup
+    venv: str  # The trainer's.
+    managed: Managed | None
+    models: dict[str, dict[str, str | None]] = field(default_factory=dict)  # Pins, by `base_model`.
+    answers: dict[str, dict[str, Any]] = field(default_factory=dict)  # The probe's, by shape.
+    findings: list[Finding] = field(default_factory=list)
+
+
+def survey(
+    lab: Lab, checked: Checked, health: PodHealth, bring: Callable[[Checkpoint], str], tell: Tell, again: bool
+) -> Survey:
+    """`bring` has a registered model on the pod, and says where. Asked `again`, the rows' hashes stand for them."""
+    link, setup = lab.link(health.pod), bare_setup(health)
+    borrows = (
+        any(recipe.command for recipe in checked.recipes) and not setup.venvs["command"]["python"]["version"]
+    )
+    builds = borrows or not all(recipe.command for recipe in checked.recipes)
+    found = Survey(
+        health, setup, *(trainer_venv(link, extras_for(checked.recipes), tell) if builds else ("", None))
+    )
+    if borrows and found.managed:  # A pod with no venv of the lab's runs scripts in podgate's.
+        python = {"executable": interpreter(found.venv), "prefix": found.venv, "version": None}
+        setup.venvs["command"] = {
+            "python": python,
+            "libraries": found.managed["packages"],
+            "managed": found.managed,
+        }
+    for stage in checked.stages.values():
+        if stage.recipe.script:
+            _inspect_script(lab, found, stage, checked.pipeline.path)
+        scorer = stage.recipe.promotion and stage.recipe.promotion.script
+        if scorer and scorer not in found.setup.scripts:
+            found.setup.scripts[scorer], unsound = inspect_script(
+                lab, health.pod, scorer, checked.pipeline.path, []
+            )
+            found.findings += unsound
+        if not stage.recipe.command and shape_of(stage.recipe) not in found.answers:
+            _probe(lab, found, stage, checked.pipeline.path, bring, {} if again else stage.frozen)
+    found.findings = list(dict.fromkeys(found.findings))
+    if problems := faults(found.findings):
+        is_recipes_fault = all(f.code == "model.unknown" or f.code.startswith("config.") for f in problems)
+        raise (UsageError if is_recipes_fault else Blocked).by(problems)
+    return found
+
+
+def bare_setup(health: PodHealth) -> Setup:
+    assert health.facts
+    pod, venv = health.pod, health.facts.get("venv")
+    canonical = {
+        "python": {
+            "executable": interpreter(pod.venv),
+            "prefix": pod.venv,
+            "version": venv and venv["python"],
+        },
+        "libraries": {name: library["version"] for name, library in venv["libraries"].items()}
+        if venv
+        else {},
+    }
+    gpus = [gpu["name"] for gpu in health.gpus]
+    return Setup(
+        pod=pod.name,
+        workspace=pod.workspace,
+        gpus=gpus,
+        price_per_hour=pod.price_per_hour,
+        venvs={"command": canonical},
+    )
+
+
+def note_probe(
+    setup: Setup, answer: dict[str, Any], recipe: Recipe, managed: Managed | None
+) -> list[Finding]:
+    """Put the trainer's venv into the setup. Returns what is wrong with it."""
+    problems = problems_of(answer, setup.pod)
+    if answer["cuda"] and answer["cuda"]["devices"] < setup.gpus_for(recipe):
+        sees = f"has torch {answer['libraries']['torch']}, which sees {answer['cuda']['devices'] or 'none'}"
+        problems.append(placement.no_cuda(setup.pod, sees, setup.gpus_for(recipe)))
+    if not faults(problems):
+        setup.venvs["trainer"] = {key: answer[key] for key in ("python", "libraries")}
+        setup.venvs["trainer"].update({"managed": managed} if managed else {})
+        setup.bf16, setup.optimizers = answer["cuda"]["bf16"], answer["optimizers"]
+    return problems
+
+
+def _probe(
+    lab: Lab,
+    found: Survey,
+    stage: CheckedStage,
+    path: Path,
+    bring: Callable[[Checkpoint], str],
+    rows: dict[str, Path],
+) -> None:
+    assert stage.base_model
+    pod, recipe = found.health.pod, stage.recipe
+    asked: dict[str, Any] = {"base_model": model_name(stage.base_model, path, pod)}
+    pin: dict[str, str | None] | None = None
+    if stage.base_model.startswith(FROM_STAGE):
+        asked, pin = {"base_model": None}, {"name": stage.base_model, "revision": None, "digest": None}
+        message = "A script makes the base model, so the rows cannot be tokenized, nor a step rehearsed, before it has run"
+        found.findings.append(
+            Finding("model.unchecked", "warning", message, "Name a like model as base_model.")
+        )
+    elif stage.start:
+        asked, pin = _registered_base(lab, stage.start, bring)
+    reward, is_sound = recipe.reward, not faults(found.findings)
+    request = {
+        **asked,
+        "max_length": recipe.train.max_length,
+        "recipe": recipe.model_dump(),
+        "chat": stage.chat.model_dump(),
+        "processes": recipe.resources.nodes * recipe.resources.processes_a_pod,
+        "reward_model": model_name(reward.model, path, pod) if reward and reward.model else None,
+        # A file that has failed its checks is not imported.
+        "reward_script": found.setup.scripts[recipe.script] if recipe.script and is_sound else None,
+    }
+    found.answers[shape_of(recipe)] = answer = probe(lab, lab.link(pod), found.venv, request, rows)
+    found.findings += [
+        dataclasses.replace(f, message=f"{path}{f', stage {stage.name}' if stage.name else ''}: {f.message}")
+        if f.code.startswith("config.")
+        else f
+        for f in note_probe(found.setup, answer, recipe, found.managed)
+    ]
+    if reward and reward.model:
+        found.models[reward.model] = answer["reward_model"]
+    found.models[stage.base_model] = pin or answer["model"]
+    if pod.trainer_venv and any(
+        files.within(pod.trainer_venv, f) for f in found.health.site["policy"]["stale"]
+    ):
+        message = f"trainer_venv, {pod.trainer_venv}, is in a stale folder"
+        found.findings.append(Finding("venv.stale", "error", message, "Name another.", pod.name))
+
+
+def _registered_base(
+    lab: Lab, start: Checkpoint, bring: Callable[[Checkpoint], str]
+) -> tuple[dict[str, Any], dict[str, str | None] | None]:
+    """What to probe, and the pin where that is not the probe's to give."""
+    model, adapter = weights_of(lab.ledger, start)
+    if model:
+        digest = hashlib.sha256(json.dumps(model.files, sort_keys=True).encode()).hexdigest()
+        return {"base_model": bring(model)}, {"name": model.id, "revision": None, "digest": digest}
+    pin = adapter.manifest["base_model"] if adapter else None
+    if pin is None:
+        message = f"{start.id} is neither a whole model nor an adapter with a known base"
+        raise UsageError("model.unknown", message, "Name another base_model.")
+    return {"base_model": pin["name"], "revision": pin["revision"]}, pin
+
+
+def model_name(name: str, recipe_file: Path, pod: Pod) -> str:
+    """On a local pod a folder may be relative to the recipe, like any other path in it."""
+    folder = resolve(name, recipe_file)
+    return str(folder) if pod.address is None and (name.startswith((".", "~")) or folder.is_dir()) else name
+
+
+def _inspect_script(lab: Lab, found: Survey, stage: CheckedStage, recipe_file: Path) -> None:
+    assert stage.recipe.script
+    pod, given = found.health.pod, stage.recipe.command
+    words = [*given.texts(), *stage.cell.values.values()] if given else []
+    found.setup.scripts[stage.recipe.script], problems = inspect_script(
+        lab,
+        pod,
+        stage.recipe.script,
+        recipe_file,
+        words,
+        found.setup.venvs["command"]["python"]["prefix"] if given else None,
+    )
+    found.findings += problems
+    if given and stage.base_model and not stage.base_model.startswith(FROM_STAGE):
+        name = model_name(stage.base_model, recipe_file, pod)
+        found.models.setdefault(stage.base_model, {"name": name, "revision": None, "digest": None})
