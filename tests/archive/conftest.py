@@ -1,7 +1,7 @@
 import pytest
 
 from podgate.agent import locks
-from podgate.agent.archive import catalog, deleting, entries, planning, restoring, sending, verifying
+from podgate.agent.archive import catalog, deleting, planning, restoring, sending, verifying
 from podgate.uploader.hub import HubStore
 from support.hub import REPO, TOKEN
 
@@ -28,7 +28,7 @@ class Pod:
             self.site, {**defaults, "patterns": list(patterns), **wish}, self.specs, self.folder, None
         )
         self.findings = {finding["code"]: finding["message"] for finding in self.summary["findings"]}
-        inventory = entries.load(planning.inventory_file(self.folder, self.summary["digest"]))
+        inventory = planning.load_inventory(self.folder, self.summary["digest"])
         start = len(str(self.root)) + 1
         return {
             entry["path"][start:]: entry["fate"] for entry in inventory["entries"] if entry["kind"] != "dir"

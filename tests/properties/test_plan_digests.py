@@ -6,7 +6,7 @@ from pathlib import Path
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from podgate.agent.archive import entries
+from podgate.agent.archive import entries, planning
 from podgate.ledger.plan import Plan
 from support.seeded import JSON, seeded
 from support.trees import ODD_NAMES, write
@@ -59,8 +59,8 @@ def test_an_inventory_has_each_entry_once_and_its_digest_sees_any_change(names, 
         assert sorted(paths) == sorted(map(str, [root, *root.rglob("*")]))
         assert all(os.path.dirname(path) in paths[:at] for at, path in enumerate(paths) if at)
 
-        entries.save(f"{folder}/saved", found)
-        approved = entries.digest(entries.load(f"{folder}/saved"))
+        planning.save_inventory(folder, "saved", {"entries": found})
+        approved = entries.digest(planning.load_inventory(folder, "saved")["entries"])
         assert entries.digest(entries.walk(str(root))) == approved
         change(root / names[0])
         assert entries.digest(entries.walk(str(root))) != approved

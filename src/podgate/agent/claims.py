@@ -10,7 +10,7 @@ import glob
 import hashlib
 import os
 import time
-from typing import Any, Mapping, TypedDict
+from typing import Mapping, TypedDict
 
 from podgate.agent import files, gpus, locks
 from podgate.agent.environment import job_environment
@@ -24,6 +24,10 @@ class Claim(TypedDict):
     gpus: int  # 0 is the CPU slot.
     owner: str
     since: float  # Its place in the queue.
+
+
+class Note(Claim):
+    at: float  # When it was written.
 
 
 class Slot(TypedDict):
@@ -138,7 +142,7 @@ def _lock_free(offered: list[Slot]) -> dict[str, int]:
     return free
 
 
-def _ahead(site: Site, claim: Claim) -> list[dict[str, Any]]:
+def _ahead(site: Site, claim: Claim) -> list[Note]:
     live = [
         note for note in _notes(f"{_line(site, claim)}.*.ticket") if time.time() - note["at"] < TICKET_SECONDS
     ]
@@ -156,10 +160,10 @@ def _ticket(site: Site, claim: Claim) -> str:
 
 def _write_note(path: str, claim: Claim) -> None:
     with contextlib.suppress(OSError):
-        files.write_json(path, {**claim, "at": time.time()})
+        files.write_json(path, Note(**claim, at=time.time()))
 
 
-def _notes(pattern: str) -> list[dict[str, Any]]:
+def _notes(pattern: str) -> list[Note]:
     found = []
     for path in glob.glob(pattern):
         with contextlib.suppress(OSError, ValueError):

@@ -11,7 +11,7 @@ import contextlib
 import os
 import signal
 import time
-from typing import Any, ContextManager, Literal, TypedDict
+from typing import Any, ContextManager, Dict, Literal, TypedDict
 
 from podgate.agent import claims, files, locks, processes, supervisor
 from podgate.agent.environment import job_environment
@@ -20,6 +20,8 @@ from podgate.agent.watchdog import Stop, Watch, Watchdog
 from podgate.agent.work import Call
 
 State = Literal["absent", "queued", "running", "exited", "cancelled", "lost"]
+# JSON files by name, passed through unread, or None where one is absent. Whoever writes one has its schema.
+JsonFiles = Dict[str, Any]
 
 
 class Status(TypedDict):
@@ -28,7 +30,7 @@ class Status(TypedDict):
     exit_status: int | None
     stop: Stop | None  # Why the watchdog ended it.
     seconds: float
-    files: dict[str, Any]
+    files: JsonFiles
 
 
 def queued(why: str) -> Status:
@@ -65,10 +67,10 @@ def start(
 
 def status(folder: str, read: tuple[str, ...] = ()) -> Status:
     """The job's state, with the JSON files named in `read` as they were at or after that state."""
-    started = files.read_json(os.path.join(folder, supervisor.STARTED))
+    started: supervisor.Started | None = files.read_json(os.path.join(folder, supervisor.STARTED))
     # Liveness first: a job that ends between the two looks has left its exit record by then.
     alive = started is not None and any(map(processes.alive, started["processes"]))
-    ended = files.read_json(os.path.join(folder, supervisor.EXIT))
+    ended: supervisor.Exit | None = files.read_json(os.path.join(folder, supervisor.EXIT))
     state: State
     if ended is not None:
         state = "cancelled" if ended["cancelled"] else "exited"
@@ -77,8 +79,8 @@ def status(folder: str, read: tuple[str, ...] = ()) -> Status:
     return Status(
         state=state,
         detail="" if state == "running" else files.tail(os.path.join(folder, supervisor.LOG), 2000),
-        exit_status=ended and ended["status"],
-        stop=ended and ended.get("stop"),
+        exit_status=ended["status"] if ended else None,
+        stop=ended.get("stop") if ended else None,
         seconds=_seconds(folder),
         files={name: files.read_json(os.path.join(folder, name)) for name in read},
     )

@@ -11,7 +11,7 @@ import signal
 import subprocess
 import time
 import traceback
-from typing import Callable
+from typing import Callable, TypedDict
 
 from podgate.agent import files, processes
 from podgate.agent.protocol import AgentError
@@ -25,6 +25,19 @@ HEARTBEAT = "heartbeat"
 LOG = "log"
 GRACE_SECONDS = 10
 PR_SET_CHILD_SUBREAPER = 36
+
+
+class Started(TypedDict):
+    format: int
+    processes: list[processes.Identity]  # The supervisor, and then the work.
+
+
+class Exit(TypedDict):
+    format: int
+    status: int | None
+    cancelled: bool
+    stop: Stop | None
+    at: float
 
 
 @dataclasses.dataclass
@@ -69,7 +82,7 @@ def detach(folder: str, work: Work, turn: int) -> None:
 
 
 def record_exit(folder: str, status: int | None, cancelled: bool, stop: Stop | None = None) -> None:
-    record = {"format": 1, "status": status, "cancelled": cancelled, "stop": stop, "at": time.time()}
+    record = Exit(format=1, status=status, cancelled=cancelled, stop=stop, at=time.time())
     files.write_json(os.path.join(folder, EXIT), record)
 
 
@@ -81,7 +94,7 @@ def _supervise(folder: str, work: Work, release: list[int]) -> None:
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
     own = processes.identify(os.getpid())
-    files.write_json(os.path.join(folder, STARTED), {"format": 1, "processes": [own]})
+    files.write_json(os.path.join(folder, STARTED), Started(format=1, processes=[own]))
     sign_in = functools.partial(_sign_in, folder, own)
     if isinstance(work.program, list):
         script = work.watchdog.command if work.watchdog else None
@@ -115,7 +128,7 @@ def _supervise(folder: str, work: Work, release: list[int]) -> None:
 
 def _sign_in(folder: str, watcher: processes.Identity) -> None:
     """The work's first act. If its supervisor is dead by then, the job may already count as lost, and must not run."""
-    record = {"format": 1, "processes": [watcher, processes.identify(os.getpid())]}
+    record = Started(format=1, processes=[watcher, processes.identify(os.getpid())])
     with contextlib.suppress(OSError):  # On a full disk, the supervisor alone shows that the job lives.
         files.write_json(os.path.join(folder, STARTED), record)
     if not processes.alive(watcher):

@@ -10,7 +10,7 @@ import subprocess
 import threading
 import time
 import traceback
-from typing import Any, Iterable, Iterator, TypedDict
+from typing import Any, Dict, Iterable, Iterator, TypedDict
 
 from podgate.agent import files
 from podgate.agent.protocol import AgentError
@@ -18,6 +18,8 @@ from podgate.agent.serve import describe
 
 PROGRESS = "progress.json"
 RESULT = "result.json"
+# Passed through by name. The function's signature is their schema.
+Arguments = Dict[str, Any]
 
 _job_folder: list[str] = []
 
@@ -27,8 +29,24 @@ class Call(TypedDict):
 
     module: str
     function: str
-    arguments: dict[str, Any]
+    arguments: Arguments
     via: list[str] | None  # A program that makes the call, where the standard library is not enough.
+
+
+class Progress(TypedDict):
+    """The file PROGRESS."""
+
+    doing: str
+    done: int
+    total: int | None
+    unit: str
+
+
+class Result(TypedDict, total=False):
+    """The file RESULT, which has one of the two."""
+
+    value: Any  # What the function returned.
+    error: str
 
 
 def delegate(call: Call, env: dict[str, str]) -> int:
@@ -38,13 +56,12 @@ def delegate(call: Call, env: dict[str, str]) -> int:
 def perform(call: Call, folder: str) -> int:
     _job_folder.append(folder)
     try:
-        result = {
-            "value": getattr(importlib.import_module(call["module"]), call["function"])(**call["arguments"])
-        }
+        function = getattr(importlib.import_module(call["module"]), call["function"])
+        result = Result(value=function(**call["arguments"]))
     except Exception as error:
         if not isinstance(error, (AgentError, OSError)):
             traceback.print_exc()
-        result = {"error": describe(error)}
+        result = Result(error=describe(error))
         os.write(2, os.fsencode(result["error"] + "\n"))
     files.write_json(os.path.join(folder, RESULT), result)
     return int("error" in result)
@@ -65,7 +82,7 @@ class Meter:
                 return
             self._told = time.monotonic()
         with contextlib.suppress(OSError):
-            progress = {"doing": self._doing, "done": self._done, "total": self._total, "unit": "bytes"}
+            progress = Progress(doing=self._doing, done=self._done, total=self._total, unit="bytes")
             files.write_json(os.path.join(_job_folder[0], PROGRESS), progress)
 
     def counting(self, chunks: Iterable[bytes]) -> Iterator[bytes]:

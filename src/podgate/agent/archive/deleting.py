@@ -5,17 +5,16 @@ from __future__ import annotations
 import contextlib
 import errno
 import hashlib
-import json
 import os
 import stat
 import time
-from typing import Any, Iterator, TypedDict
+from typing import Iterator, TypedDict
 
 from podgate.agent import disk, files, locks
-from podgate.agent.archive import entries, hashing, nofollow
+from podgate.agent.archive import entries, hashing, nofollow, receipts
 from podgate.agent.archive.catalog import Catalog
-from podgate.agent.archive.entries import Entry, stored
-from podgate.agent.archive.sending import receipt_file, receipt_name
+from podgate.agent.archive.entries import Entry
+from podgate.agent.archive.receipts import Receipt, receipt_file, receipt_name
 from podgate.agent.archive.store import Missing, Spec
 from podgate.agent.protocol import AgentError
 from podgate.agent.site import Site
@@ -36,8 +35,8 @@ def delete(site: Site, specs: dict[str, Spec], folder: str, receipt_sha256: str)
     text = (files.read_text(receipt_file(folder)) or "").encode()
     if hashlib.sha256(text).hexdigest() != receipt_sha256:
         raise AgentError("the receipt on the pod is not the one in the ledger")
-    receipt = json.loads(text)
-    everything: list[Entry] = receipt["entries"]
+    receipt = receipts.parse(text)
+    everything = receipt["entries"]
     for name, spec in specs.items():
         _still_there(Catalog(spec), name, receipt, receipt_sha256)
 
@@ -64,9 +63,9 @@ def delete(site: Site, specs: dict[str, Spec], folder: str, receipt_sha256: str)
     return Deleted(files=len(gone), bytes=sum(entry["size"] for entry in gone), stayed=stayed)
 
 
-def _still_there(catalog: Catalog, name: str, receipt: dict[str, Any], sha256: str) -> None:
+def _still_there(catalog: Catalog, name: str, receipt: Receipt, sha256: str) -> None:
     """A retry may come days after the proof, and the archive is then read again."""
-    content = [e for e in stored(receipt["entries"]) if e["kind"] == "file" and e["store"] == name]
+    content = receipts.files_in(receipt, name)
     lost = [entry for entry in content if not _is_listed(catalog, entry)]
     if not lost and abs(time.time() - receipt["created"]) > FRESH_SECONDS:
         lost = catalog.lost(content, by_listing=True)

@@ -90,7 +90,7 @@ def venvs(entries: list[Entry]) -> dict[str, list[str]]:
             [
                 (by_path[path], digest)
                 for path, digest in rows
-                if by_path.get(path, {}).get("fate") == "archive"
+                if path in by_path and by_path[path]["fate"] == "archive"
             ]
             for rows in installed
         ]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import gzip
 import hashlib
 import json
 import os
 import stat
-from typing import Any, Iterator, Literal, TypedDict
+from typing import Iterator, Literal, TypedDict
 
-from podgate.agent import disk, files
+from podgate.agent import disk
 from podgate.agent.protocol import AgentError
 from podgate.agent.serve import describe
 
@@ -20,7 +19,9 @@ FATES: tuple[Fate, ...] = ("archive", "already", "discard", "keep")
 APPROVED = ("path", "kind", "mode", "size", "mtime", "ctime", "target", "fate", "store", "name")
 
 
-class Entry(TypedDict, total=False):
+class Seen(TypedDict):
+    """What every entry has."""
+
     path: str  # Whole, and with no link in it.
     kind: Kind
     mode: int
@@ -31,8 +32,11 @@ class Entry(TypedDict, total=False):
     ctime: int  # 0 for a file with several links, since unlinking any one of them changes it.
     inode: str
     links: int
-    target: str
     fate: Fate
+
+
+class Entry(Seen, total=False):
+    target: str  # Of a link.
     why: str
     sha256: str
     store: str  # The archive that has it, or will,
@@ -112,22 +116,13 @@ def unchanged(entry: Entry, status: os.stat_result) -> bool:
     )
 
 
-def approved_part(entry: Entry) -> list[Any]:
+def approved_part(entry: Entry) -> list[object]:
     """A folder's time only repeats what its entries say."""
     return [None if key == "mtime" and entry["kind"] == "dir" else entry.get(key) for key in APPROVED]
 
 
 def digest(entries: list[Entry]) -> str:
     return hashlib.sha256(json.dumps([approved_part(entry) for entry in entries]).encode()).hexdigest()
-
-
-def save(path: str, value: Any) -> None:
-    files.write_atomically(path, [gzip.compress(json.dumps(value).encode(), 1)], mode=0o600)
-
-
-def load(path: str) -> Any:
-    with gzip.open(path) as source:
-        return json.load(source)
 
 
 def ancestors(path: str) -> Iterator[str]:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import collections
+import gzip
+import json
 import os
-from typing import Iterator, TypedDict
+from typing import Iterator, TypedDict, cast
 
 from podgate.agent.archive import cautions, discards, entries, placing, targets
 from podgate.agent.archive.catalog import Catalog
 from podgate.agent.archive.entries import Entry, decide, stored, undecided
 from podgate.agent.archive.folder import MARKER, machine
 from podgate.agent.archive.store import About, Spec
-from podgate.agent.files import within
+from podgate.agent.files import within, write_atomically
 from podgate.agent.findings import Finding, Refusal, examples
 from podgate.agent.site import Site
 from podgate.agent.work import Meter
@@ -58,9 +60,7 @@ class Summary(TypedDict):
 def plan(site: Site, wish: Wish, specs: dict[str, Spec], folder: str, earlier: str | None) -> Summary:
     """The inventory stays on the pod, in `folder` under its digest. `earlier` is that of a plan to compare with."""
     Meter("taking the inventory")
-    before = (
-        {e["path"]: e for e in entries.load(inventory_file(folder, earlier))["entries"]} if earlier else {}
-    )
+    before = {e["path"]: e for e in load_inventory(folder, earlier)["entries"]} if earlier else {}
     paths = [
         p
         for p in targets.expand(site, wish["patterns"])
@@ -76,12 +76,8 @@ def plan(site: Site, wish: Wish, specs: dict[str, Spec], folder: str, earlier: s
         if entry["path"].endswith("/" + MARKER):
             message = f"{os.path.dirname(entry['path'])} has a {MARKER} file, so it is an archive"
             findings.append(Finding("retire.refused", "error", message, "Name only what is beside it."))
-        old = before.get(entry["path"], {})
-        if (
-            "sha256" in old
-            and entry["ctime"]
-            and all(old[key] == entry[key] for key in ("size", "mtime", "ctime"))
-        ):
+        old = before.get(entry["path"])
+        if old and "sha256" in old and entry["ctime"] and _stamp(old) == _stamp(entry):
             entry["sha256"] = old["sha256"]
 
     catalogs = {name: Catalog(spec) for name, spec in specs.items()} if trees and not findings else {}
@@ -111,7 +107,7 @@ def plan(site: Site, wish: Wish, specs: dict[str, Spec], folder: str, earlier: s
         else []
     )
     digest = entries.digest(everything)
-    entries.save(inventory_file(folder, digest), inventory)
+    save_inventory(folder, digest, inventory)
     device = os.lstat(everything[0]["path"]).st_dev if everything else None
     return Summary(
         digest=digest,
@@ -134,7 +130,21 @@ def plan(site: Site, wish: Wish, specs: dict[str, Spec], folder: str, earlier: s
     )
 
 
-def inventory_file(folder: str, digest: str) -> str:
+def save_inventory(folder: str, digest: str, inventory: Inventory) -> None:
+    packed = gzip.compress(json.dumps(inventory).encode(), 1)
+    write_atomically(_inventory_file(folder, digest), [packed], mode=0o600)
+
+
+def load_inventory(folder: str, digest: str) -> Inventory:
+    with gzip.open(_inventory_file(folder, digest)) as source:
+        return cast(Inventory, json.load(source))
+
+
+def _stamp(entry: Entry) -> tuple[int, int, int]:
+    return entry["size"], entry["mtime"], entry["ctime"]
+
+
+def _inventory_file(folder: str, digest: str) -> str:
     return os.path.join(folder, f"inventory-{digest[:16]}.json.gz")
 
 

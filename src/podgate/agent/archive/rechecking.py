@@ -5,10 +5,8 @@ from __future__ import annotations
 import os
 from typing import TypedDict
 
-from podgate.agent import files
+from podgate.agent.archive import receipts
 from podgate.agent.archive.catalog import Catalog
-from podgate.agent.archive.entries import stored
-from podgate.agent.archive.sending import receipt_file
 from podgate.agent.archive.store import Spec
 from podgate.agent.protocol import AgentError
 
@@ -20,9 +18,8 @@ class Rechecked(TypedDict):
 
 def recheck(spec: Spec, name: str, folder: str, by_listing: bool) -> Rechecked:
     """The receipt is in `folder`."""
-    entries = stored(files.read_json(receipt_file(folder))["entries"])
-    os.unlink(receipt_file(folder))
-    content = [entry for entry in entries if entry["kind"] == "file" and entry["store"] == name]
+    content = receipts.files_in(receipts.on_pod(folder), name)
+    os.unlink(receipts.receipt_file(folder))
     catalog = Catalog(spec)
     if not catalog.about["exists"]:
         raise AgentError(f"the archive {name} does not exist, or is not open to this token")

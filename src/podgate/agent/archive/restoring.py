@@ -6,13 +6,12 @@ import contextlib
 import functools
 import hashlib
 import os
-from typing import Any, Iterable, Iterator, TypedDict
+from typing import Iterable, Iterator, TypedDict
 
 from podgate.agent import files
-from podgate.agent.archive import entries, hashing, nofollow
+from podgate.agent.archive import entries, hashing, nofollow, receipts
 from podgate.agent.archive.catalog import KINDS, span_of
 from podgate.agent.archive.entries import Entry, stored
-from podgate.agent.archive.sending import RECEIPTS, receipt_file
 from podgate.agent.archive.store import Missing, Spec, Store, Stream
 from podgate.agent.protocol import AgentError
 from podgate.agent.site import Site
@@ -38,7 +37,9 @@ def fetch_receipts(spec: Spec, run: str, folder: str) -> dict[str, str]:
     store.pin()
     found = {}
     for name in store.listing():
-        if os.path.dirname(name) == os.path.join(store.prefix, RECEIPTS, run) and name.endswith(".json"):
+        if os.path.dirname(name) == os.path.join(store.prefix, receipts.FOLDER, run) and name.endswith(
+            ".json"
+        ):
             pod = os.path.basename(name)[: -len(".json")]
             found[pod] = os.path.join(folder, f"fetched-{pod}.json")
             files.write_atomically(found[pod], store.read(name), mode=0o600)
@@ -47,7 +48,7 @@ def fetch_receipts(spec: Spec, run: str, folder: str) -> dict[str, str]:
 
 def restore(site: Site, specs: dict[str, Spec], folder: str, into: str | None) -> Restored:
     """The receipt is in `folder`. Paths in its workspace go to this pod's, or with `into`, below that."""
-    receipt = files.read_json(receipt_file(folder))
+    receipt = receipts.on_pod(folder)
     wanted = _relocated(receipt, os.path.realpath(site["workspace"]), into and os.path.realpath(into))
     folders = [entry for entry in wanted if entry["kind"] == "dir"]
     # Only folders that are made here get their old mode and time. The list outlives an attempt that dies.
@@ -91,7 +92,7 @@ def restore(site: Site, specs: dict[str, Spec], folder: str, into: str | None) -
     return Restored(roots=roots, files=len(back), bytes=sum(entry["size"] for entry in back), failed=failed)
 
 
-def _relocated(receipt: dict[str, Any], workspace: str, into: str | None) -> list[Entry]:
+def _relocated(receipt: receipts.Receipt, workspace: str, into: str | None) -> list[Entry]:
     moved: list[Entry] = []
     parents = {}
     for entry in stored(receipt["entries"]):

@@ -5,23 +5,24 @@ from __future__ import annotations
 import collections
 import hashlib
 import io
-import json
 import os
 import re
 import time
-from typing import Any, Iterator, TypedDict
+from typing import TypedDict
 
 from podgate.agent import files, locks
-from podgate.agent.archive import cautions, entries, hashing, packs, placing
+from podgate.agent.archive import cautions, entries, hashing, packs, placing, receipts
 from podgate.agent.archive.catalog import Catalog
 from podgate.agent.archive.entries import Entry, decide, stored
-from podgate.agent.archive.planning import Inventory, inventory_file
+from podgate.agent.archive.planning import load_inventory
+from podgate.agent.archive.receipts import Heading as Heading
+from podgate.agent.archive.receipts import Receipt, receipt_name
+from podgate.agent.archive.receipts import receipt_file as receipt_file
 from podgate.agent.archive.store import Item, Missing, Spec, Store
 from podgate.agent.protocol import AgentError
 from podgate.agent.site import Site
 from podgate.agent.work import Meter
 
-RECEIPTS = "podgate-receipts"
 SMALL_BYTES = 1 << 20
 # More small files than this are a swarm: on the Hub, which allows few commits, and in a folder.
 SWARM = {True: 100, False: 5000}
@@ -40,20 +41,10 @@ class Sent(TypedDict):
     changed: list[str]
 
 
-class Heading(TypedDict):
-    """What the controller has to say in a receipt."""
-
-    run: str
-    to: str
-    proof: str
-    approved_by: str
-    archives: dict[str, dict[str, Any]]
-
-
 def send(site: Site, specs: dict[str, Spec], folder: str, digest: str, heading: Heading) -> Sent:
     """Raises unless every file is proven. One that has changed since the plan is left out, and named."""
     locks.take(f"archive:{site['name']}:{site['workspace']}", wait=True)  # Held until this job ends.
-    inventory: Inventory = entries.load(inventory_file(folder, digest))
+    inventory = load_inventory(folder, digest)
     everything = inventory["entries"]
     if entries.digest(everything) != digest:
         raise AgentError("the planned inventory is damaged")
@@ -79,8 +70,8 @@ def send(site: Site, specs: dict[str, Spec], folder: str, digest: str, heading: 
 
     store = catalogs[heading["to"]].store
     name = receipt_name(store.prefix, heading["run"], site["name"])
-    receipt = {
-        "format": 1,
+    receipt: Receipt = {
+        "format": receipts.FORMAT,
         **heading,
         "pod": site["name"],
         "created": time.time(),
@@ -92,14 +83,6 @@ def send(site: Site, specs: dict[str, Spec], folder: str, digest: str, heading: 
     proven = sum(entry["kind"] == "file" for entry in stored(everything))
     sha256 = hashlib.sha256(text).hexdigest()
     return Sent(receipt_sha256=sha256, receipt_name=name, files=proven, sent_bytes=sent, changed=changed)
-
-
-def receipt_name(prefix: str, run: str, pod: str) -> str:
-    return os.path.join(prefix, RECEIPTS, run, f"{pod}.json")
-
-
-def receipt_file(folder: str) -> str:
-    return os.path.join(folder, "receipt.json")
 
 
 def _set_aside(content: list[Entry]) -> list[str]:
@@ -160,7 +143,7 @@ def _plain(name: str) -> bool:
     return len(name) < 900 and all(map(PLAIN_PART.fullmatch, name.split("/")))
 
 
-def _store_receipt(store: Store, name: str, receipt: dict[str, Any]) -> bytes:
+def _store_receipt(store: Store, name: str, receipt: Receipt) -> bytes:
     """Put the receipt beside the files, and read it back. One that an earlier attempt left is kept."""
 
     def stored_text() -> bytes | None:
@@ -170,10 +153,10 @@ def _store_receipt(store: Store, name: str, receipt: dict[str, Any]) -> bytes:
         except Missing:
             return None
 
-    text = b"".join(_lines(receipt))
+    text = receipts.dump(receipt)
     earlier = stored_text()
     if earlier is not None:
-        if _places(json.loads(earlier)) != _places(receipt):
+        if _places(receipts.parse(earlier)) != _places(receipt):
             raise AgentError(f"the archive has another receipt at {name}")
         return earlier
     store.put([Item(name, len(text), 0o600, lambda: io.BytesIO(text))], Meter("writing the receipt"))
@@ -182,17 +165,9 @@ def _store_receipt(store: Store, name: str, receipt: dict[str, Any]) -> bytes:
     return text
 
 
-def _places(receipt: dict[str, Any]) -> list[Any]:
+def _places(receipt: Receipt) -> list[object]:
     """An inventory that is taken again finds `already` there what the first attempt sent."""
     return [
         [entry["fate"].replace("already", "archive"), *map(entry.get, ("path", "sha256", "name"))]
         for entry in receipt["entries"]
     ]
-
-
-def _lines(receipt: dict[str, Any]) -> Iterator[bytes]:
-    """JSON with one entry a line, so that grep finds a file."""
-    yield json.dumps({key: value for key, value in receipt.items() if key != "entries"}, indent=1)[
-        :-2
-    ].encode()
-    yield b',\n "entries": [\n' + ",\n".join(map(json.dumps, receipt["entries"])).encode() + b"\n]}\n"

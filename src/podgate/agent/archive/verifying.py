@@ -99,4 +99,4 @@ def _through_link(entry: Entry, catalog: Catalog) -> Entry:
     ):
         return entry
     target = os.path.realpath(entry["path"])
-    return Entry(**entries.entry_of(target, os.lstat(target)), name=entry["name"])
+    return {**entries.entry_of(target, os.lstat(target)), "name": entry["name"]}
