@@ -41,7 +41,7 @@ def hashing_speed(root: Path) -> None:
 
 def plan_for_the_hub(root: Path) -> str:
     """The slower case: each small file is also searched for secrets. An empty folder stands in for the Hub."""
-    folder.FolderStore.choosy = True
+    folder.FolderStore.choosy, folder.FolderStore.takes_secrets = True, False
     fleet = load_fleet(root / "podgate.yaml")
     wish = planning.Wish(
         retire=True,

@@ -1,8 +1,7 @@
 import pytest
 
 from podgate.agent import locks
-from podgate.agent.archive import catalog, deleting, planning, restoring, sending, verifying
-from podgate.uploader.hub import HubStore
+from podgate.agent.archive import deleting, planning, restoring, sending, verifying
 from support.hub import REPO, TOKEN
 
 
@@ -61,10 +60,13 @@ class Pod:
         return verifying.verify(self.site, self.specs["to"], path, base, [], by_listing, base is None)
 
 
+@pytest.fixture(autouse=True)
+def hub_client_online(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+
+
 @pytest.fixture
 def make_pod(workspace, tmp_path, monkeypatch):
-    monkeypatch.setitem(catalog.KINDS, "hub", HubStore)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
     # A job keeps its lock until its process ends, and here all jobs share one process.
     monkeypatch.setattr(locks, "take", lambda *_, **__: None)
     root = tmp_path / "workspace"

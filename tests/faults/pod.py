@@ -23,8 +23,6 @@ from faults.switch import Switch, callers, strike
 
 import podgate.agent
 from podgate.agent import claims, commands, locks, supervisor, work
-from podgate.agent.archive import catalog
-from podgate.uploader.hub import HubStore
 
 REPEATED = {"work.add", "supervisor._beat"}
 # Only the first of these is counted in a call: they come with every lock, or with each file of a scratch tree.
@@ -82,10 +80,9 @@ def answer(connection):
 def main():
     for module in pkgutil.walk_packages(podgate.agent.__path__, "podgate.agent."):
         importlib.import_module(module.name)
-    for name in ("httpcore2", "h11", "encodings.idna", "encodings.cp437"):
+    for name in ("podgate.uploader.hub", "httpcore2", "h11", "encodings.idna", "encodings.cp437"):
         if importlib.util.find_spec(name):
             importlib.import_module(name)
-    catalog.KINDS["hub"] = HubStore
     supervisor.perform = perform_noted
     supervisor.delegate = lambda call, _: perform_noted(call, os.getcwd())
     locks.FOLDER, claims.TICKET_SECONDS = str(FOLDER / "world/locks"), 1

@@ -31,7 +31,6 @@ PATIENCE_SECONDS = {"throttled": 4500, "failing": 120}
 
 
 class HubStore(Store):
-    choosy = True
     readers = 8
 
     def __init__(self, spec: Spec) -> None:

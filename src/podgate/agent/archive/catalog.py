@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import json
 import os
-from typing import Callable, Sequence, cast
+from typing import Sequence, cast
 
 from podgate.agent.archive import hashing, packs
+from podgate.agent.archive.backends import open_store
 from podgate.agent.archive.entries import Entry
-from podgate.agent.archive.folder import FolderStore, machine
-from podgate.agent.archive.relay import RelayStore
-from podgate.agent.archive.store import About, Listed, Missing, Spec, Store
+from podgate.agent.archive.folder import machine
+from podgate.agent.archive.store import About, Listed, Missing, Spec
 from podgate.agent.protocol import AgentError
 from podgate.agent.work import Meter
-
-# The uploader adds "hub", which needs more than the standard library.
-KINDS: dict[str, Callable[[Spec], Store]] = {"folder": FolderStore, "relay": RelayStore}
 
 
 class Held(Listed, total=False):
@@ -27,7 +24,7 @@ class Held(Listed, total=False):
 
 class Catalog:
     def __init__(self, spec: Spec) -> None:
-        self.store = KINDS[spec["kind"]](spec)
+        self.store = open_store(spec)
         self.about = self.store.about()
         self.held: dict[str, Held] = {}
         self._indexes: dict[str, list[Held]] = {}
@@ -136,7 +133,7 @@ class Catalog:
 
 
 def about(spec: Spec) -> About:
-    return KINDS[spec["kind"]](spec).about()
+    return open_store(spec).about()
 
 
 def span_of(entry: Entry) -> tuple[int, int]:

@@ -19,6 +19,9 @@ MARKER = ".podgate-archive"
 
 
 class FolderStore(Store):
+    takes_secrets = True
+    choosy = False
+
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self._root = os.path.realpath(spec["folder"])

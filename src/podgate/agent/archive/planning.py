@@ -150,15 +150,13 @@ def _inventory_file(folder: str, digest: str) -> str:
 
 def _settle(tree: list[Entry], site: Site, wish: Wish, catalogs: dict[str, Catalog]) -> Root:
     """Set the secrets apart, let each folder follow its contents, and place the rest."""
-    root, to_hub = tree[0]["path"], catalogs[wish["to"]].store.choosy
+    root, secrets_to = tree[0]["path"], wish["secrets_to"] or wish["to"]
     for entry in undecided(tree):
-        if cautions.is_secret(entry, read=to_hub):
-            decide(entry, "keep" if to_hub and not wish["secrets_to"] else "archive", "secret")
+        if cautions.is_secret(entry, read=not catalogs[wish["to"]].store.takes_secrets):
+            decide(entry, "archive" if catalogs[secrets_to].store.takes_secrets else "keep", "secret")
     holding = _follow_contents(tree)
     for entry in stored(tree):
-        entry["store"] = (
-            wish["secrets_to"] if wish["secrets_to"] and entry.get("why") == "secret" else wish["to"]
-        )
+        entry["store"] = secrets_to if entry.get("why") == "secret" else wish["to"]
     bases = {}
     for name, catalog in catalogs.items():
         # A folder with archived contents is implied by their names.

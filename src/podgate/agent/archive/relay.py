@@ -26,6 +26,9 @@ PATIENCE_SECONDS = 24 * 3600
 
 
 class RelayStore(Store):
+    takes_secrets = True
+    choosy = False
+
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         folder = os.path.dirname(spec["socket"])

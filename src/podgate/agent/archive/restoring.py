@@ -10,7 +10,8 @@ from typing import Iterable, Iterator, TypedDict
 
 from podgate.agent import files
 from podgate.agent.archive import entries, hashing, nofollow, receipts
-from podgate.agent.archive.catalog import KINDS, span_of
+from podgate.agent.archive.backends import open_store
+from podgate.agent.archive.catalog import span_of
 from podgate.agent.archive.entries import Entry, stored
 from podgate.agent.archive.store import Missing, Spec, Store, Stream
 from podgate.agent.protocol import AgentError
@@ -33,7 +34,7 @@ class WrongBytes(Exception):
 
 def fetch_receipts(spec: Spec, run: str, folder: str) -> dict[str, str]:
     """Copy a run's receipts from an archive into `folder`. Returns each pod's file."""
-    store = KINDS[spec["kind"]](spec)
+    store = open_store(spec)
     store.pin()
     found = {}
     for name in store.listing():
@@ -130,11 +131,7 @@ def _fetch(content: list[Entry], specs: dict[str, Spec], failed: dict[str, str])
             by_file.setdefault((entry["store"], entry.get("pack", entry["name"])), []).append(entry)
     sizes = {key: sum(entry["size"] for entry in group) for key, group in by_file.items()}
     meter = Meter("restoring", sum(sizes.values()))
-    stores = {
-        name: KINDS[specs[name]["kind"]](specs[name])
-        for name in {name for name, _ in by_file}
-        if name in specs
-    }
+    stores = {name: open_store(specs[name]) for name in {name for name, _ in by_file} if name in specs}
     for store in stores.values():
         store.pin()
 

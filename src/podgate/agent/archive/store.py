@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import abc
 import hashlib
-from typing import IO, Callable, Generator, Literal, NamedTuple, Sequence, TypedDict
+from typing import IO, Callable, Generator, NamedTuple, Sequence, TypedDict
 
 from podgate.agent.work import Meter
 
 
 class Spec(TypedDict, total=False):
-    kind: Literal["folder", "relay", "hub"]
+    """How a job reaches an archive. A kind with keys of its own extends this in its module."""
+
+    kind: str  # A key of `backends.KINDS`.
     prefix: str
     folder: str
     socket: str
@@ -49,8 +51,12 @@ class Missing(Exception):
 
 
 class Store(abc.ABC):
-    # The Hub takes only some names, and few files.
-    choosy = False
+    """The defaults are the careful ones, so a kind has to say what it can be trusted with."""
+
+    # Whether files that look like secrets may go there. If not, small files are searched for them too.
+    takes_secrets = False
+    # Whether it takes only plain names, and few files, as the Hub does. The rest then goes in packs.
+    choosy = True
     # How many files are worth reading at a time, where that is more than the cores.
     readers = 1
 
@@ -73,10 +79,11 @@ class Store(abc.ABC):
 
     @abc.abstractmethod
     def put(self, items: Sequence[Item], meter: Meter) -> None:
-        """Add files. A name that is taken keeps what it has, and the proof then fails."""
+        """Add files. A name that is taken keeps what it has, or where there are revisions, the earlier one does."""
 
     @abc.abstractmethod
-    def read(self, name: str) -> Generator[bytes, None, None]: ...
+    def read(self, name: str) -> Generator[bytes, None, None]:
+        """Raises Missing."""
 
     def digests(
         self, name: str, spans: Sequence[Sequence[int]] | None, meter: Meter | None = None
