@@ -42,7 +42,7 @@ def try_write(site: Site) -> str | None:
         with tempfile.NamedTemporaryFile(dir=own_path(site)) as file:
             file.write(content)
             file.flush()
-            os.fsync(file.fileno())
+            files.sync(file.fileno())
             file.seek(0)
             return None if file.read() == content else "the bytes came back changed"
     except OSError as error:

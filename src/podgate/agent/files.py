@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import errno
+import fcntl
 import hashlib
 import json
 import os
@@ -23,7 +25,7 @@ def write_atomically(path: str, chunks: Iterable[bytes], mode: int = 0o644) -> N
             for chunk in chunks:
                 out.write(chunk)
             out.flush()
-            os.fsync(out.fileno())
+            sync(out.fileno())
         os.replace(temporary, path)
     except BaseException:
         with contextlib.suppress(OSError):
@@ -32,11 +34,24 @@ def write_atomically(path: str, chunks: Iterable[bytes], mode: int = 0o644) -> N
     sync_folder(folder)
 
 
-def sync_folder(folder: str) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+def sync(descriptor: int) -> None:
+    """On macOS, fsync leaves the bytes in the drive's own cache, which a power cut empties."""
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            # Only a volume that lacks the command may do with less. A write that failed must be told.
+            if error.errno not in (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY, errno.EINVAL):
+                raise
+    os.fsync(descriptor)
+
+
+def sync_folder(folder: str, dir_fd: int | None = None) -> None:
+    descriptor = os.open(folder, os.O_RDONLY, dir_fd=dir_fd)
     try:
         with contextlib.suppress(OSError):  # Some network volumes cannot sync a folder.
-            os.fsync(descriptor)
+            sync(descriptor)
     finally:
         os.close(descriptor)
 

@@ -12,7 +12,7 @@ import re
 from fnmatch import fnmatch
 from typing import Literal, TypedDict, cast
 
-from podgate.agent.files import read_json, sha256_of, sync_folder, write_json
+from podgate.agent.files import read_json, sha256_of, sync, sync_folder, write_json
 from podgate.agent.protocol import AgentError
 from podgate.agent.tensors import count_sound
 
@@ -46,7 +46,7 @@ def seal(folder: str, fingerprint: str, step: int | None = None) -> Seal:
     regular = [path for path in paths.values() if os.path.isfile(path)]
     for path in regular:
         with open(path, "rb") as file:
-            os.fsync(file.fileno())
+            sync(file.fileno())
     for parent in {os.path.dirname(path) for path in paths.values()}:
         sync_folder(parent)
     made = Seal(

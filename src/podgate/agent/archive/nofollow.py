@@ -8,6 +8,8 @@ import os
 import uuid
 from typing import Callable, Iterable, Iterator
 
+from podgate.agent import files
+
 # With O_PATH a folder needs no read permission to be passed through.
 PASSING = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
 
@@ -49,7 +51,7 @@ def add_file(
                 file.flush()
                 if finish:
                     finish(file.fileno())
-                os.fsync(file.fileno())
+                files.sync(file.fileno())
             return _name(folder, temporary, name)
         finally:
             with contextlib.suppress(FileNotFoundError):
@@ -58,12 +60,10 @@ def add_file(
 
 
 def sync(folder: int) -> None:
-    with contextlib.suppress(OSError):  # Some network volumes cannot sync a folder.
-        readable = os.open(".", os.O_RDONLY, dir_fd=folder)
-        try:
-            os.fsync(readable)
-        finally:
-            os.close(readable)
+    with contextlib.suppress(
+        OSError
+    ):  # A folder that can only be passed through cannot be opened to sync it.
+        files.sync_folder(".", folder)
 
 
 def _name(folder: int, temporary: str, name: str) -> bool:
