@@ -139,6 +139,7 @@ def test_a_driver_that_no_torch_runs_on_is_refused(link, pod):
         trainer_venv(link)
 
 
+@pytest.mark.slow
 def test_an_old_uv_is_passed_over(link, pod):
     (pod.bin / "uv").unlink()
     script(pod.bin / "uv", "echo 'uv 0.9.0 --output-format'")

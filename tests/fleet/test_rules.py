@@ -29,6 +29,7 @@ def by_pod(reply):
     return {pod: sorted(f["code"] for f in reply["findings"] if f["pod"] == pod) for pod in reply["pods"]}
 
 
+@pytest.mark.slow
 def test_five_pods_each_get_exactly_their_findings(served, ssh_pod, project, server):
     pod1, pod2, pod3, _, pod5 = pods = [member(ssh_pod, project, f"pod{n}") for n in range(1, 6)]
     (pod1.workspace / "old_project").mkdir()
@@ -98,6 +99,29 @@ def judged(workspace, pod):
 
 def found(health):
     return sorted((finding.code, finding.severity) for finding in health.findings)
+
+
+def test_a_stale_venv_and_an_untracked_launcher_that_names_it(judged, pod, project):
+    stale, launcher = pod.workspace / "old-project", pod.workspace / "runs_7/run_a.sh"
+    (stale / ".venv").mkdir(parents=True)
+    (pod.workspace / "old_project").mkdir()
+    lines = (pod.project / "scripts/train.sh").read_text().splitlines()[1:]
+    script(launcher, "\n".join([f'export PATH="{stale}/.venv/bin:$PATH"', "export HF_TOKEN=hunter2", *lines]))
+    install(project, pod, "flash-attn==2.8")
+    messages = {finding.code: finding.message for finding in judged().findings}
+    assert set(messages) == {
+        "dir.stale",
+        "launcher.stale_path",
+        "launcher.untracked",
+        "lib.drift",
+        "venv.stale",
+    }
+    assert messages["launcher.untracked"].endswith("\n+export HF_TOKEN=***")
+
+
+def test_a_git_that_hangs_is_unknown(judged, pod):
+    script(pod.bin / "git", "exec sleep 60")
+    assert ("git.unknown", "unknown") in found(judged(policy={"probe_seconds": 0.5}))
 
 
 def test_a_dangling_interpreter(judged, pod):
