@@ -143,9 +143,8 @@ def _lock_free(offered: list[Slot]) -> dict[str, int]:
 
 
 def _ahead(site: Site, claim: Claim) -> list[Note]:
-    live = [
-        note for note in _notes(f"{_line(site, claim)}.*.ticket") if time.time() - note["at"] < TICKET_SECONDS
-    ]
+    tickets = _notes(f"{_line(site, claim)}.*.ticket")
+    live = [note for note in tickets if time.time() - note["at"] < TICKET_SECONDS]
     earlier = [note for note in live if (note["since"], note["owner"]) < (claim["since"], claim["owner"])]
     return sorted(earlier, key=lambda note: note["since"])
 

@@ -10,7 +10,7 @@ from typing import Any, Iterator, Mapping, TypedDict
 from podgate.agent import files, own_modules, run_folder, scripts, seals
 from podgate.agent.environment import interpreter, job_environment
 from podgate.agent.findings import Finding, examples
-from podgate.agent.git import Git, is_checkout
+from podgate.agent.git import Git, git_in
 from podgate.agent.protocol import AgentError
 from podgate.agent.site import Site
 
@@ -45,37 +45,20 @@ def inspect(site: Site, candidates: list[str], words: list[str], to_send: bool =
     path = next((os.path.realpath(path) for path in candidates if os.path.isfile(path)), None)
     if path is None:
         message = f"There is no script at {' or '.join(candidates)}"
-        fix = (
-            "Commit and push it, and run `podgate sync`."
-            if site["project"]
-            else "Commit it beside the recipe."
-        )
+        synced = "Commit and push it, and run `podgate sync`."
+        fix = synced if site["project"] else "Commit it beside the recipe."
         missing = Finding("command.missing", "error", message, fix)
         return Inspected(script=None, findings=[missing.as_json()])
-    folder, name = os.path.split(path)
-    git = Git(folder, job_environment(site), site["policy"]["probe_seconds"]) if is_checkout(folder) else None
+    folder = os.path.dirname(path)
+    git = git_in(folder, job_environment(site), site["policy"]["probe_seconds"])
     commit = git.commit("HEAD") if git else None
     root = git("rev-parse", "--show-toplevel") if git and commit else folder
     imported = own_modules.imported(path, root) if _is_python(path) else {}
     if to_send and git and commit:
-        tracked = set(Git(root, os.environ, 60)("ls-files", "-z").split("\0"))
+        tracked = set(Git(root, os.environ, 60).tracked())
         imported = own_modules.with_named(path, root, imported, words, tracked)
-    found = list(_unlike_git(git, path, [os.path.join(root, module) for module in imported]))
-    stale = [f"{name}:{found['line']}: {found['text']}" for found in scripts.mentions([path], site)]
-    stale += [f"the recipe: {found['text']}" for found in scripts.mentions_in("", words, site)]
-    if stale:
-        fix = f"Point that at {site['venv']}, or remove it."
-        found.append(
-            Finding("command.stale_path", "error", examples("The command names a stale folder", stale), fix)
-        )
-    text = "\n".join([files.read_text(path, scripts.SCRIPT_BYTES) or "", *words])
-    if "deepspeed" in text and (flag := OWN_GPUS.search(text)):
-        message = (
-            f"With {flag[0]}, DeepSpeed's launcher takes GPUs from the first on, which may be another run's"
-        )
-        found.append(
-            Finding("command.takes_gpus", "warning", message, "Leave it out: the run's own are then used.")
-        )
+    modules = [os.path.join(root, module) for module in imported]
+    found = [*_unlike_git(git, path, modules), *_hazards(site, path, words)]
     script = Script(
         path=path,
         sha256=files.sha256_of(path),
@@ -134,9 +117,23 @@ def _unlike_git(git: Git | None, path: str, modules: list[str]) -> Iterator[Find
     held = git("ls-tree", "-r", "--full-tree", "HEAD") if modules else ""
     if loose := [module for module, blob in zip(modules, hashes) if blob not in held]:
         message = examples(f"{name} uses files that the checkout's commit does not hold", loose)
-        yield Finding(
-            "command.loose_import", "warning", message, "Commit them, so that the run can be repeated."
+        fix = "Commit them, so that the run can be repeated."
+        yield Finding("command.loose_import", "warning", message, fix)
+
+
+def _hazards(site: Site, path: str, words: list[str]) -> Iterator[Finding]:
+    name = os.path.basename(path)
+    stale = [f"{name}:{found['line']}: {found['text']}" for found in scripts.mentions([path], site)]
+    stale += [f"the recipe: {found['text']}" for found in scripts.mentions_in("", words, site)]
+    if stale:
+        message = examples("The command names a stale folder", stale)
+        yield Finding("command.stale_path", "error", message, f"Point that at {site['venv']}, or remove it.")
+    text = "\n".join([files.read_text(path, scripts.SCRIPT_BYTES) or "", *words])
+    if "deepspeed" in text and (flag := OWN_GPUS.search(text)):
+        message = (
+            f"With {flag[0]}, DeepSpeed's launcher takes GPUs from the first on, which may be another run's"
         )
+        yield Finding("command.takes_gpus", "warning", message, "Leave it out: the run's own are then used.")
 
 
 def _launcher(path: str, site: Site) -> list[str]:

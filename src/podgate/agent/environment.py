@@ -29,11 +29,8 @@ def env_file(site: Site) -> str:
 def job_environment(site: Site) -> dict[str, str]:
     """The provider's variables, then the login's, then the canonical venv, then the project's .env."""
     inherited = {**_provider_variables(site), **os.environ}
-    env = {
-        name: value
-        for name, value in inherited.items()
-        if name not in (*FOREIGN, *CLUSTER) and not name.startswith("PET_")
-    }
+    dropped = {*FOREIGN, *CLUSTER, *(name for name in inherited if name.startswith("PET_"))}
+    env = {name: value for name, value in inherited.items() if name not in dropped}
     env["PATH"] = os.pathsep.join([os.path.join(site["venv"], "bin"), env.get("PATH", os.defpath)])
     env.update(VIRTUAL_ENV=site["venv"], PYTHONUNBUFFERED="1", HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1")
     with contextlib.suppress(IsADirectoryError):  # Some people name a venv .env.

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import time
-from typing import Any, Callable, Literal, Mapping, TypedDict, cast
+from typing import Callable, Literal, Mapping, TypedDict, cast
 
 from podgate.agent import disk, git, gpus, imports, project, scripts, usage, venvs
 from podgate.agent.environment import job_environment
@@ -49,7 +49,7 @@ def gather(site: Site, depth: Depth = "full", as_caller: bool = False, owners: b
     """`as_caller` judges this process's own interpreter and variables, and not those of a podgate job."""
     env = dict(os.environ) if as_caller else job_environment(site)
     seconds = site["policy"]["probe_seconds"]
-    probes: dict[str, Callable[[], Any]] = {"disk": lambda: disk.measure(site["workspace"])}
+    probes: dict[str, Callable[[], object]] = {"disk": lambda: disk.measure(site["workspace"])}
     if site["gpus"] != 0:
         probes["gpus"] = lambda: gpus.survey(env, seconds)
     if depth != "quick":
@@ -71,13 +71,11 @@ def gather(site: Site, depth: Depth = "full", as_caller: bool = False, owners: b
     return found
 
 
-def _pod_probes(site: Site, env: Mapping[str, str], seconds: float) -> dict[str, Callable[[], Any]]:
+def _pod_probes(site: Site, env: Mapping[str, str], seconds: float) -> dict[str, Callable[[], object]]:
     controller = venvs.venv_of(sys.executable) if site["local"] else None
     return {
         "volume": lambda: disk.volume(site),
-        "venv": lambda: (
-            venvs.none() if has_only_managed_venv(site) else venvs.inspect(site["venv"], env, seconds)
-        ),
+        "venv": lambda: venvs.canonical(site, env, seconds),
         "stale": lambda: venvs.stale_folders(site),
         "missing_env": lambda: [name for name in site["policy"]["require_env"] if not env.get(name)],
         "cache_off_volume": lambda: None if site["local"] else disk.cache_off_volume(site, env),
@@ -86,31 +84,30 @@ def _pod_probes(site: Site, env: Mapping[str, str], seconds: float) -> dict[str,
     }
 
 
-def _project_probes(site: Site, env: Mapping[str, str], seconds: float) -> dict[str, Callable[[], Any]]:
+def _project_probes(site: Site, env: Mapping[str, str], seconds: float) -> dict[str, Callable[[], object]]:
     folder = site["project"]
     if folder is None:
         return {"tracked": lambda: scripts.tracked(site, None)}
 
-    def with_git(ask: Callable[[git.Git], Any]) -> Any:
+    def with_git(ask: Callable[[git.Git], object]) -> object:
         return ask(git.Git(folder, env, seconds)) if git.is_checkout(folder) else None
 
     def lock_is_stale() -> bool:
-        return os.path.exists(os.path.join(folder, "uv.lock")) and Uv(site, env, seconds).lock_is_stale(
-            folder
-        )
+        has_lock = os.path.exists(os.path.join(folder, "uv.lock"))
+        return has_lock and Uv(site, env, seconds).lock_is_stale(folder)
 
     return {
         "checkout": lambda: with_git(git.Git.checkout),
         "upstream": lambda: with_git(git.Git.upstream),
-        "tracked": lambda: scripts.tracked(site, with_git(lambda found: found)),
+        "tracked": lambda: scripts.tracked(site, git.git_in(folder, env, seconds)),
         "wanted": lambda: project.wanted_versions(site, folder, env, seconds),
         "lock_is_stale": lock_is_stale,
     }
 
 
-def _side_by_side(probes: dict[str, Callable[[], Any]], seconds: float) -> Facts:
+def _side_by_side(probes: dict[str, Callable[[], object]], seconds: float) -> Facts:
     """Run each probe in a thread of its own, so that a slow one costs only its own answer."""
-    answers: dict[str, Any] = {}
+    answers: dict[str, object] = {}
     failures: dict[str, str] = {}
 
     def ask(name: str) -> None:
@@ -127,8 +124,6 @@ def _side_by_side(probes: dict[str, Callable[[], Any]], seconds: float) -> Facts
         # A second late, since a probe's own deadline says more.
         limit = (imports.SECONDS if name == "imports" else seconds) + 1
         thread.join(max(0, began + limit - time.monotonic()))
-    found = dict(answers)
-    unknown = {
-        name: failures.get(name, f"no answer in {seconds:g} s") for name in probes if name not in found
-    }
+    found, late = dict(answers), f"no answer in {seconds:g} s"
+    unknown = {name: failures.get(name, late) for name in probes if name not in found}
     return cast(Facts, {**found, "unknown": unknown})

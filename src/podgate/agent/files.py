@@ -8,11 +8,12 @@ import fcntl
 import hashlib
 import json
 import os
-from typing import IO, Any, Iterable, Iterator
+from typing import IO, Any, Iterable, Iterator, TypeVar
 
 from podgate.agent.protocol import AgentError
 
 CHUNK = 1 << 20
+Chunk = TypeVar("Chunk", bound="bytes | memoryview")
 
 
 def write_atomically(path: str, chunks: Iterable[bytes], mode: int = 0o644) -> None:
@@ -56,7 +57,7 @@ def sync_folder(folder: str, dir_fd: int | None = None) -> None:
         os.close(descriptor)
 
 
-def write_json(path: str, value: Any) -> None:
+def write_json(path: str, value: object) -> None:
     write_atomically(path, [json.dumps(value, indent=2, allow_nan=False).encode() + b"\n"])
 
 
@@ -75,9 +76,8 @@ def chunks_of(source: IO[bytes]) -> Iterator[bytes]:
 
 def sha256_of(path: str) -> str:
     digest = hashlib.sha256()
-    with open(path, "rb") as source:
-        for chunk in chunks_of(source):
-            digest.update(chunk)
+    for chunk in read(path):
+        digest.update(chunk)
     return digest.hexdigest()
 
 
@@ -93,16 +93,17 @@ def holds(path: str, sha256: str) -> bool:
 
 def put(path: str, sha256: str, body: Iterable[bytes], mode: int = 0o644) -> None:
     """Store one of podgate's own files, unless its bytes were damaged on the way."""
+    write_atomically(path, checked(body, sha256, AgentError(f"{path} changed while it was being sent")), mode)
 
-    def checked() -> Iterator[bytes]:
-        digest = hashlib.sha256()
-        for chunk in body:
-            digest.update(chunk)
-            yield chunk
-        if digest.hexdigest() != sha256:
-            raise AgentError(f"{path} changed while it was being sent")
 
-    write_atomically(path, checked(), mode)
+def checked(chunks: Iterable[Chunk], sha256: str, error: Exception) -> Iterator[Chunk]:
+    """The chunks, and after the last of them the error, unless they had this hash."""
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+        yield chunk
+    if digest.hexdigest() != sha256:
+        raise error
 
 
 def tail(path: str, size: int) -> str:

@@ -30,11 +30,9 @@ def from_json(found: Iterable[Mapping[str, Any]], pod: str) -> list[Finding]:
 
 def as_text(name: str) -> str:
     """With the bytes of a file name that are not UTF-8 spelt out, so that it can be stored and shown."""
-    return (
-        name
-        if name.isascii()
-        else re.sub("[\ud800-\udfff]", lambda odd: f"\\x{ord(odd[0]) & 0xFF:02x}", name)
-    )
+    if name.isascii():
+        return name
+    return re.sub("[\ud800-\udfff]", lambda odd: f"\\x{ord(odd[0]) & 0xFF:02x}", name)
 
 
 def examples(heading: str, lines: Sequence[str], most: int = 8) -> str:

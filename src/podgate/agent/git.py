@@ -29,22 +29,17 @@ class Git:
         self._env = {**env, "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
 
     def attempt(self, *arguments: str) -> commands.Output:
+        seconds = max(0.01, self._end - time.monotonic())
         try:
-            return commands.run(
-                ["git", *arguments], self._env, max(0.01, self._end - time.monotonic()), self.folder
-            )
+            return commands.run(["git", *arguments], self._env, seconds, self.folder)
         except commands.Timeout:
             raise commands.Timeout(f"git gave no answer in {self._seconds:g} s") from None
 
     def __call__(self, *arguments: str) -> str:
         output = self.attempt(*arguments)
         if output.status:
-            # The files that git means are on indented lines of their own.
-            causes = [
-                line.strip()
-                for line in output.err.splitlines()
-                if line.startswith(("fatal:", "error:", "	"))
-            ]
+            signs = ("fatal:", "error:", "\t")  # The files that git means are on indented lines of their own.
+            causes = [line.strip() for line in output.err.splitlines() if line.startswith(signs)]
             cause = commands.without_passwords(" ".join(causes[:6]) or output.complaint)
             raise AgentError(f"git {arguments[0]}: {cause}")
         return output.out.rstrip("\n")
@@ -55,12 +50,17 @@ class Git:
     def contains(self, later: str, earlier: str) -> bool:
         return self.attempt("merge-base", "--is-ancestor", earlier, later).status == 0
 
+    def branch(self) -> str | None:
+        return self.attempt("symbolic-ref", "--quiet", "--short", "HEAD").out.strip() or None
+
+    def tracked(self, *paths: str) -> list[str]:
+        """The files at or below these paths, or in the whole folder."""
+        return self("ls-files", "-z", "--", *(f":(literal){path}" for path in paths)).split("\0")[:-1]
+
     def checkout(self) -> Checkout:
-        changed = self("status", "--porcelain", "-z", "--untracked-files=no", "--no-renames").split("\0")
-        branch = self.attempt("symbolic-ref", "--quiet", "--short", "HEAD").out.strip() or None
-        return Checkout(
-            commit=self("rev-parse", "HEAD"), branch=branch, changed=[e[3:] for e in changed if e]
-        )
+        status = self("status", "--porcelain", "-z", "--untracked-files=no", "--no-renames")
+        changed = [line[3:] for line in status.split("\0") if line]
+        return Checkout(commit=self("rev-parse", "HEAD"), branch=self.branch(), changed=changed)
 
     def tracking(self, branch: str | None) -> tuple[str, str, str] | None:
         """The remote that a branch follows, the ref there, and our copy's name."""
@@ -70,23 +70,23 @@ class Git:
 
     def upstream(self) -> Upstream | None:
         """Asks the remote and fetches nothing, since a check changes no pod."""
-        tracking = self.tracking(self.attempt("symbolic-ref", "--quiet", "--short", "HEAD").out.strip())
+        tracking = self.tracking(self.branch())
         if tracking is None:
             return None
         remote, ref, name = tracking
         if self.commit(name) and not self.contains("HEAD", name):
             return Upstream(name=name, behind=True)
-        tips = [
-            line.split()[0]
-            for line in self("ls-remote", remote, ref).splitlines()
-            if line.endswith(f"\t{ref}")
-        ]
+        listed = self("ls-remote", remote, ref).splitlines()
+        tips = [line.split()[0] for line in listed if line.endswith(f"\t{ref}")]
         return Upstream(name=name, behind=not self.contains("HEAD", tips[0])) if tips else None
 
 
 def is_checkout(folder: str) -> bool:
     """Whether the folder is in a git checkout, whose top may be further up."""
     parent = os.path.dirname(folder)
-    return os.path.isdir(folder) and (
-        os.path.exists(os.path.join(folder, ".git")) or (parent != folder and is_checkout(parent))
-    )
+    is_top = os.path.exists(os.path.join(folder, ".git"))
+    return os.path.isdir(folder) and (is_top or (parent != folder and is_checkout(parent)))
+
+
+def git_in(folder: str, env: Mapping[str, str], seconds: float) -> Git | None:
+    return Git(folder, env, seconds) if is_checkout(folder) else None

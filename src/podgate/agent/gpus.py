@@ -71,13 +71,9 @@ def instances(gpu: Gpu, listing: str) -> list[Gpu]:
     below = re.search(rf"^GPU {gpu['index']}:.*\n((?:[ \t].*\n?)*)", listing, re.M)
     listed = re.findall(r"MIG (\S+) +Device +(\d+): \(UUID: (MIG-[^)]+)\)", below[1] if below else "")
     unmeasured: Gpu = {**gpu, "total_mib": None, "used_mib": None, "unreadable": []}
+    index, name = gpu["index"], gpu["name"]
     return [
-        {
-            **unmeasured,
-            "index": f"{gpu['index']}:{number}",
-            "uuid": uuid,
-            "name": f"{gpu['name']} MIG {profile}",
-        }
+        {**unmeasured, "index": f"{index}:{number}", "uuid": uuid, "name": f"{name} MIG {profile}"}
         for profile, number, uuid in listed
     ]
 

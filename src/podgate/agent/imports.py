@@ -39,11 +39,8 @@ def for_launch(site: Site, env: Mapping[str, str]) -> Imports:
     needed = [*map(packages.normal, site["policy"]["watch"]), *(["torch"] if site["gpus"] else [])]
     optional = [*map(packages.normal, site["policy"]["watch_if_installed"]), "torch"]
     names = [*needed, *(name for name in optional if name in libraries)]
-    return attempt(
-        site["venv"],
-        {n: libraries[n]["module"] if n in libraries else n.replace("-", "_") for n in names},
-        env,
-    )
+    modules = {n: libraries[n]["module"] if n in libraries else n.replace("-", "_") for n in names}
+    return attempt(site["venv"], modules, env)
 
 
 def attempt(venv: str, modules: dict[str, str], env: Mapping[str, str]) -> Imports:
@@ -52,6 +49,5 @@ def attempt(venv: str, modules: dict[str, str], env: Mapping[str, str]) -> Impor
     failures = {name: failure for name, failure, _ in answers if failure}
     if len(answers) < len(modules):
         failures[list(modules)[len(answers)]] = f"the interpreter died ({output.complaint})"
-    return Imports(
-        failures=failures, torch_gpus=next((gpus for _, _, gpus in answers if gpus is not None), None)
-    )
+    torch_gpus = next((gpus for _, _, gpus in answers if gpus is not None), None)
+    return Imports(failures=failures, torch_gpus=torch_gpus)

@@ -53,15 +53,12 @@ def start(
                 uuids, indexes = [str(s["uuid"]) for s in slots], [str(s["index"]) for s in slots]
                 # Launchers such as DeepSpeed's take only numbers. In this order, those are nvidia-smi's.
                 by_index = watch and watch["command"] and all(index.isdigit() for index in indexes)
-                env.update(
-                    CUDA_VISIBLE_DEVICES=",".join(indexes if by_index else uuids),
-                    CUDA_DEVICE_ORDER="PCI_BUS_ID",
-                )
+                visible = ",".join(indexes if by_index else uuids)
+                env.update(CUDA_VISIBLE_DEVICES=visible, CUDA_DEVICE_ORDER="PCI_BUS_ID")
                 gpus = {"format": 1, "owner": claim["owner"], "gpus": uuids}
                 files.write_json(os.path.join(folder, "claim.json"), gpus)
-            supervisor.detach(
-                folder, supervisor.Work(work, env, held, Watchdog(watch) if watch else None), turn
-            )
+            watchdog = Watchdog(watch) if watch else None
+            supervisor.detach(folder, supervisor.Work(work, env, held, watchdog), turn)
     return status(folder)
 
 

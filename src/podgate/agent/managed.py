@@ -112,8 +112,7 @@ def _install(site: Site, folder: str, pins: list[str]) -> None:
     tool, fits = uv.Uv(site, env, SECONDS), PYTHONS[0] <= sys.version_info[:2] <= PYTHONS[1]
     Meter("making the venv")
     python = os.path.realpath(sys.executable) if fits else OTHER_PYTHON
-    if (made := tool.attempt("/", "venv", "--no-project", "--python", python, folder)).status:
-        raise uv.failure(made)
+    tool("/", "venv", "--no-project", "--python", python, folder)
     Meter("choosing packages")
     said = _followed(tool.start("pip", "install", "--python", interpreter(folder), *pins))
     if said.status:

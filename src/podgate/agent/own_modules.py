@@ -41,20 +41,16 @@ def with_named(
     unread = [own, *found]
     while unread:
         holder = unread.pop()
-        text = " ".join(
-            [files.read_text(os.path.join(root, holder)) or "", *(words if holder == own else [])]
-        )
+        text = files.read_text(os.path.join(root, holder)) or ""
+        spelt = PATH.findall(" ".join([text, *words]) if holder == own else text)
         starts = ("", os.path.dirname(holder))
-        named = {
-            os.path.normpath(os.path.join(start, word)) for word in PATH.findall(text) for start in starts
-        }
+        named = {os.path.normpath(os.path.join(start, word)) for word in spelt for start in starts}
         for path in (os.path.join(root, name) for name in sorted(named & tracked)):
             if os.path.isfile(path):
                 more = imported(path, root) if path.endswith(".py") else {}
                 more[os.path.relpath(path, root)] = files.sha256_of(path)
-                unread += [
-                    name for name in more if name not in (own, *found) and name.endswith((".py", ".sh"))
-                ]
+                code = (name for name in more if name.endswith((".py", ".sh")))
+                unread += [name for name in code if name not in (own, *found)]
                 found.update(more)
     return {name: found[name] for name in sorted(found) if name != own}
 

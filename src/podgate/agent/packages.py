@@ -58,9 +58,8 @@ def locked(project: str) -> dict[str, Locked] | None:
         return None
     found: dict[str, Locked] = {}
     for name, version, source in LOCKED.findall(text):
-        found.setdefault(normal(name), Locked(versions=[], source=source))["versions"] += filter(
-            None, [version]
-        )
+        package = found.setdefault(normal(name), Locked(versions=[], source=source))
+        package["versions"] += [version] if version else []
     return found
 
 
@@ -83,9 +82,8 @@ def imported_from(venv: str) -> list[str]:
     found = []
     for folder in map(glob.escape, site_packages(venv)):
         for path in glob.glob(f"{folder}/*.pth"):
-            found += [
-                line.strip() for line in (files.read_text(path) or "").splitlines() if line.startswith("/")
-            ]
+            lines = (files.read_text(path) or "").splitlines()
+            found += [line.strip() for line in lines if line.startswith("/")]
         for path in glob.glob(f"{folder}/*.dist-info/direct_url.json"):
             text = files.read_text(path) or ""
             if re.search(r'"editable": *true', text):
@@ -102,31 +100,27 @@ def records(venv: str) -> Iterator[tuple[str, str, list[list[str]]]]:
     for folder in site_packages(venv):
         for info in sorted(glob.glob(os.path.join(glob.escape(folder), "*.dist-info"))):
             rows = csv.reader((files.read_text(os.path.join(info, "RECORD")) or "").splitlines())
-            listed = [
-                [os.path.normpath(os.path.join(folder, row[0])), row[1]] for row in rows if len(row) == 3
-            ]
+            listed = [[_below(folder, row[0]), row[1]] for row in rows if len(row) == 3]
             yield normal(os.path.basename(info).partition("-")[0]), info, listed
 
 
 def conda_records(environment: str) -> Iterator[tuple[str, list[list[str]]]]:
     """For each of conda's packages: its name and version, and if a channel has it, its files with their hashes."""
     for path in sorted(glob.glob(os.path.join(glob.escape(environment), "conda-meta", "*.json"))):
-        with contextlib.suppress(
-            ValueError, KeyError, TypeError, AttributeError
-        ):  # Then its files are archived.
+        # The files of a record that cannot be read are archived.
+        with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
             record = files.read_json(path)
-            listed = (
-                record["paths_data"]["paths"] if record["url"].startswith(("https://", "http://")) else []
-            )
+            in_a_channel = record["url"].startswith(("https://", "http://"))
             rows = [
-                [
-                    os.path.normpath(os.path.join(environment, one["_path"])),
-                    one.get("sha256_in_prefix") or one["sha256"],
-                ]
-                for one in listed
+                [_below(environment, one["_path"]), one.get("sha256_in_prefix") or one["sha256"]]
+                for one in (record["paths_data"]["paths"] if in_a_channel else [])
                 if one["path_type"] == "hardlink"
             ]
             yield f"{record['name']}=={record['version']}", rows
+
+
+def _below(folder: str, path: str) -> str:
+    return os.path.normpath(os.path.join(folder, path))
 
 
 def _library(folder: str, entry: str, name: str) -> Library:
@@ -138,9 +132,8 @@ def _library(folder: str, entry: str, name: str) -> Library:
     module = name.replace("-", "_")
     if not has_module(folder, module):
         module = _top_module(info) or module
-    own = re.search(
-        r"""^__version__ = ['"]([^'"]+)""", files.read_text(f"{folder}/{module}/version.py", 2000) or "", re.M
-    )
+    source = files.read_text(f"{folder}/{module}/version.py", 2000) or ""
+    own = re.search(r"""^__version__ = ['"]([^'"]+)""", source, re.M)
     build = own[1] if own and public(own[1]) == version else version
     return Library(version=version, build=build, module=module)
 

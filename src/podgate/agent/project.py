@@ -10,9 +10,8 @@ from podgate.agent.uv import Uv
 
 
 def watched(site: Site) -> list[str]:
-    return list(
-        dict.fromkeys(map(packages.normal, site["policy"]["watch"] + site["policy"]["watch_if_installed"]))
-    )
+    names = site["policy"]["watch"] + site["policy"]["watch_if_installed"]
+    return list(dict.fromkeys(map(packages.normal, names)))
 
 
 def wanted_versions(

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 import struct
-from typing import Any
 
 REQUEST = b"Q"
 HAVE_AGENT = b"H"
@@ -30,5 +29,5 @@ def frame(kind: bytes, payload: bytes = b"") -> bytes:
     return HEADER.pack(kind, len(payload)) + payload
 
 
-def json_frame(kind: bytes, value: Any) -> bytes:
+def json_frame(kind: bytes, value: object) -> bytes:
     return frame(kind, json.dumps(value, separators=(",", ":")).encode())

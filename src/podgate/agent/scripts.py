@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import itertools
 import os
 import re
 from typing import Iterable, TypedDict
@@ -52,9 +53,7 @@ def loose_mentions(site: Site) -> list[Mention]:
 
 
 def tracked(site: Site, git: Git | None) -> Tracked:
-    held = (
-        [os.path.join(git.folder, name) for name in git("ls-files", "-z").split("\0") if name] if git else []
-    )
+    held = [os.path.join(git.folder, name) for name in git.tracked()] if git else []
     scripts = [path for path in held if _is_shell_script(path)]
     launchers = {os.path.realpath(path): path for path in _matching(site["policy"]["launchers"])}
     real_folder = os.path.realpath(git.folder) if git else ""
@@ -75,10 +74,8 @@ def login_venvs(site: Site) -> list[venvs.Stray]:
     for profile in _matching(PROFILES):
         for number, line in enumerate(_lines(profile), 1):
             for folder in BIN_FOLDER.findall("" if line.lstrip().startswith(("#", "alias ")) else line):
-                owner = venvs.venv_of(
-                    os.path.join(os.path.expandvars(os.path.expanduser(folder)), "bin", "python")
-                )
-                owners[owner] = f"{profile}:{number}"
+                expanded = os.path.expandvars(os.path.expanduser(folder))
+                owners[venvs.venv_of(os.path.join(expanded, "bin", "python"))] = f"{profile}:{number}"
     return venvs.foreign(site["venv"], [(what, owner) for owner, what in owners.items() if owner])
 
 
@@ -126,12 +123,8 @@ def _compare(launcher: str, scripts: dict[str, list[str]]) -> Untracked:
 
 
 def _matching(patterns: Iterable[str]) -> list[str]:
-    found = (
-        path
-        for pattern in patterns
-        for path in sorted(glob.glob(os.path.expanduser(pattern), recursive=True))
-    )
-    return [path for path in dict.fromkeys(found) if os.path.isfile(path)]
+    found = (sorted(glob.glob(os.path.expanduser(pattern), recursive=True)) for pattern in patterns)
+    return [path for path in dict.fromkeys(itertools.chain(*found)) if os.path.isfile(path)]
 
 
 def _is_shell_script(path: str) -> bool:

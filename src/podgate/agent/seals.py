@@ -6,10 +6,10 @@ leaves either a folder without a seal or a whole one.
 
 from __future__ import annotations
 
+import fnmatch
 import hashlib
 import os
 import re
-from fnmatch import fnmatch
 from typing import Literal, TypedDict, cast
 
 from podgate.agent.files import read_json, sha256_of, sync, sync_folder, write_json
@@ -144,25 +144,22 @@ def _hash(path: str) -> str:
 def _kind(names: list[str]) -> Kind:
     if "adapter_config.json" in names:
         return "adapter"
-    weights = any(fnmatch(name, "*.safetensors") or fnmatch(name, "pytorch_model*.bin") for name in names)
+    weights = fnmatch.filter(names, "*.safetensors") or fnmatch.filter(names, "pytorch_model*.bin")
     return "model" if weights and "config.json" in names else "files"
 
 
 def _count_tensors(folder: str, names: list[str], kind: Kind) -> int:
     for name in names:
         shard = re.fullmatch(r"(.+)-[0-9]{5}-of-([0-9]{5})(\.safetensors|\.bin)", name)
-        if shard and sum(fnmatch(other, f"{shard[1]}-*-of-{shard[2]}{shard[3]}") for other in names) < int(
-            shard[2]
-        ):
+        if shard and len(fnmatch.filter(names, f"{shard[1]}-*-of-{shard[2]}{shard[3]}")) < int(shard[2]):
             raise AgentError(f"{folder} lacks some of the {int(shard[2])} shards of its weights.")
     pattern = "adapter_model*.safetensors" if kind == "adapter" else "*.safetensors"
-    files = [os.path.join(folder, name) for name in names if fnmatch(name, pattern)]
+    files = [os.path.join(folder, name) for name in fnmatch.filter(names, pattern)]
     if not files and kind == "model":
         return 0
     if not files and "adapter_model.bin" in names:
-        raise AgentError(
-            f"The adapter in {folder} is a .bin file, which cannot be checked. Save it as safetensors."
-        )
+        advice = "Save it as safetensors."
+        raise AgentError(f"The adapter in {folder} is a .bin file, which cannot be checked. {advice}")
     tensors = sum(count_sound(path) for path in files if os.path.isfile(path))
     if not tensors:
         raise AgentError(f"The {kind} in {folder} holds no tensors.")

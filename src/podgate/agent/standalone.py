@@ -13,9 +13,8 @@ from podgate.agent.findings import by_severity
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description="Judge this pod, and the interpreter and variables that call this."
-    )
+    description = "Judge this pod, and the interpreter and variables that call this."
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--json", action="store_true", help="print {ok, errors, warnings}")
     parser.add_argument(
         "--allow", action="append", default=[], metavar="CODE", help="only warn of this finding"
@@ -36,11 +35,8 @@ def main() -> int:
     errors = rules.blocking(site, found, findings, needs_gpu=site["gpus"] != 0)
     if arguments.json:
         warnings = [finding.as_json() for finding in findings if finding not in errors]
-        print(
-            json.dumps(
-                {"ok": not errors, "errors": [error.as_json() for error in errors], "warnings": warnings}
-            )
-        )
+        answer = {"ok": not errors, "errors": [error.as_json() for error in errors], "warnings": warnings}
+        print(json.dumps(answer))
     else:
         for finding in findings:
             text = f"{finding.severity} [{finding.code}] {finding.message}\n  fix: {finding.fix}"

@@ -118,11 +118,8 @@ def _supervise(folder: str, work: Work, release: list[int]) -> None:
         os.close(descriptor)
     # A script may answer SIGTERM with 0, half done. podgate's own work says 0 only when it is whole.
     cancelled = family.cancelled and (status != 0 or bool(work.watchdog and work.watchdog.command))
-    stop = (
-        work.watchdog.end(status, family.stop, cancelled, os.path.join(folder, LOG))
-        if work.watchdog
-        else None
-    )
+    log = os.path.join(folder, LOG)
+    stop = work.watchdog.end(status, family.stop, cancelled, log) if work.watchdog else None
     record_exit(folder, status, cancelled, stop)
 
 

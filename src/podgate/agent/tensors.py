@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
-from typing import IO, Any
+from typing import IO
 
 from podgate.agent.protocol import AgentError
 
@@ -27,19 +27,12 @@ def count_sound(path: str) -> int:
     """How many tensors the file holds. Raises AgentError unless all are sound."""
     with open(path, "rb") as source:
         size = os.fstat(source.fileno()).st_size
-        length = int.from_bytes(source.read(8), "little")
-        if 8 + length > size or length > LONGEST_HEADER:
-            raise AgentError(f"{path} is truncated, or is not a safetensors file.")
-        try:
-            tensors = _layout(json.loads(source.read(length)))
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-            raise AgentError(f"{path} is not a safetensors file: its header is damaged.") from None
+        length, tensors = _header(source, path)
         position = 0
         for start, end, name, dtype, values in tensors:
             if not values or start == end:
-                raise AgentError(
-                    f"The tensor {name} in {path} is empty. Gather sharded weights before saving."
-                )
+                advice = "Gather sharded weights before saving."
+                raise AgentError(f"The tensor {name} in {path} is empty. {advice}")
             if 8 + length + end > size:
                 raise AgentError(f"{path} is truncated: it ends before the tensor {name} does.")
             if start != position or (dtype in FLOATS and end - start != values * FLOATS[dtype][0]):
@@ -53,13 +46,28 @@ def count_sound(path: str) -> int:
     return len(tensors)
 
 
-def _layout(header: Any) -> list[tuple[int, int, str, str, int]]:
-    tensors = []
-    for name, entry in header.items():
-        if name != "__metadata__":
-            start, end = map(int, entry["data_offsets"])
-            tensors.append((start, end, name, str(entry["dtype"]), math.prod(map(int, entry["shape"]))))
-    return sorted(tensors)
+def is_whole(source: IO[bytes], path: str) -> bool:
+    """Whether the file is as long as its header says. No tensor is read."""
+    try:
+        length, tensors = _header(source, path)
+    except AgentError:
+        return False
+    return 8 + length + max((end for _, end, *_ in tensors), default=0) == os.fstat(source.fileno()).st_size
+
+
+def _header(source: IO[bytes], path: str) -> tuple[int, list[tuple[int, int, str, str, int]]]:
+    """Its length, and each tensor's start, end, name, type and count of values."""
+    length, tensors = int.from_bytes(source.read(8), "little"), []
+    if 8 + length > os.fstat(source.fileno()).st_size or length > LONGEST_HEADER:
+        raise AgentError(f"{path} is truncated, or is not a safetensors file.")
+    try:
+        for name, entry in json.loads(source.read(length)).items():
+            if name != "__metadata__":
+                start, end = map(int, entry["data_offsets"])
+                tensors.append((start, end, name, str(entry["dtype"]), math.prod(map(int, entry["shape"]))))
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        raise AgentError(f"{path} is not a safetensors file: its header is damaged.") from None
+    return length, sorted(tensors)
 
 
 def _finite(source: IO[bytes], size: int, width: int, last_mask: int, next_mask: int) -> bool:

@@ -30,15 +30,8 @@ def provide_uv(site: Site, version: str) -> str | None:
     if program and uv.is_recent(program, env):
         return None
     target = os.path.dirname(os.path.dirname(uv.own_uv()))
-    pip = [
-        *(sys.executable, "-m", "pip", "install", "--quiet"),
-        "--retries=0",
-        "--only-binary=:all:",
-        "--upgrade",
-        "--target",
-        target,
-        f"uv=={version}",
-    ]
+    flags = ["--quiet", "--retries=0", "--only-binary=:all:", "--upgrade", "--target", target]
+    pip = [sys.executable, "-m", "pip", "install", *flags, f"uv=={version}"]
     return None if commands.run(pip, env, 600).status == 0 else uv.own_uv()
 
 
@@ -51,10 +44,7 @@ def uploader_folder(version: str) -> str:
 
 
 def has_uploader(version: str) -> bool:
-    folder = uploader_folder(version)
-    return os.path.exists(os.path.join(folder, "ready")) and os.path.exists(
-        os.path.join(folder, "bin", "python")
-    )
+    return all(os.path.exists(f"{uploader_folder(version)}/{name}") for name in ("ready", "bin/python"))
 
 
 def provide_uploader(site: Site, version: str) -> None:
@@ -66,10 +56,6 @@ def provide_uploader(site: Site, version: str) -> None:
     python, wanted = os.path.join(folder, "bin", "python"), f"huggingface_hub=={version}"
     tool = uv.Uv(site, indexes.for_uv(env), 900)
     own = os.path.realpath(sys.executable) if sys.version_info >= (3, 10) else ">=3.10"
-    made = tool.attempt("/", "venv", "--clear", "--no-project", "--python", own, folder)
-    if made.status:
-        raise uv.failure(made)
-    installed = tool.attempt("/", "pip", "install", "--python", python, wanted)
-    if installed.status:
-        raise uv.failure(installed)
+    tool("/", "venv", "--clear", "--no-project", "--python", own, folder)
+    tool("/", "pip", "install", "--python", python, wanted)
     open(os.path.join(folder, "ready"), "w").close()

@@ -88,11 +88,8 @@ class Process:
     def _activated(self) -> Iterator[str]:
         """A launcher between two steps has nothing open. An idle prompt, or the image's own PATH, is no use."""
         names = [os.path.basename(word).lstrip("-") for word in self.argv]
-        if (
-            (names[0] in WAITING and all(word.startswith("-") for word in self.argv[1:]))
-            or names[0].startswith("tmux")
-            or "podgate" in names
-        ):
+        is_idle = names[0] in WAITING and all(word.startswith("-") for word in self.argv[1:])
+        if is_idle or names[0].startswith("tmux") or "podgate" in names:
             return
         yield from map(os.path.realpath, self._search_paths() - _inherited_by_all())
 
@@ -152,9 +149,8 @@ def holds_a_gpu(process: Process) -> bool:
 
 def activity(site: Site, controller: str | None) -> Activity:
     """The provider's own services are left out: a process counts if it is in the workspace or on a GPU."""
-    canonical = {
-        os.path.realpath(venv) for venv in (site["venv"], site["trainer_venv"]) if venv and venv != MANAGED
-    }
+    named = (site["venv"], site["trainer_venv"])
+    canonical = {os.path.realpath(venv) for venv in named if venv and venv != MANAGED}
     own = os.path.realpath(own_path(site))
     ours = [os.path.realpath(path) for path in (site["workspace"], *venvs.stale_paths(site))]
     found = Activity(foreign=[], working=False)

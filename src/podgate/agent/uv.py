@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import os
 import re
-import subprocess
-from typing import Any, Mapping, TypedDict
+from subprocess import DEVNULL, PIPE, STDOUT, Popen
+from typing import Mapping, TypedDict
 
 from podgate.agent import commands
 from podgate.agent.protocol import AgentError
@@ -43,25 +43,24 @@ class Uv:
             raise AgentError("uv is not installed; `podgate sync` installs it")
         self._program, self._extras, self._seconds = program, site["extras"], seconds
         # uv ignores VIRTUAL_ENV, and these three would override the flags that are given here.
-        self._env = {
-            name: value for name, value in env.items() if name not in ("UV_FROZEN", "UV_LOCKED", "UV_NO_SYNC")
-        }
+        overriding = ("UV_FROZEN", "UV_LOCKED", "UV_NO_SYNC")
+        self._env = {name: value for name, value in env.items() if name not in overriding}
         self._env.update(UV_PROJECT_ENVIRONMENT=site["venv"], NO_COLOR="1", UV_NO_PROGRESS="1")
 
     def attempt(self, project: str, *arguments: str) -> commands.Output:
         return commands.run([self._program, *arguments], self._env, self._seconds, project)
 
-    def start(self, *arguments: str) -> subprocess.Popen[str]:
+    def __call__(self, project: str, *arguments: str) -> str:
+        output = self.attempt(project, *arguments)
+        if output.status:
+            raise failure(output)
+        return output.out
+
+    def start(self, *arguments: str) -> Popen[str]:
         """For a job that follows what uv says. It stays in the job's process group, and so ends with it."""
         env = {name: value for name, value in self._env.items() if name != "UV_NO_PROGRESS"}
-        pipes: dict[str, Any] = {
-            "stdin": subprocess.DEVNULL,
-            "stdout": subprocess.PIPE,
-            "stderr": subprocess.STDOUT,
-        }
-        return subprocess.Popen(
-            [self._program, *arguments], env=env, cwd="/", text=True, errors="replace", **pipes
-        )
+        argv = [self._program, *arguments]
+        return Popen(argv, env=env, cwd="/", errors="replace", stdin=DEVNULL, stdout=PIPE, stderr=STDOUT)
 
     def lock_is_stale(self, project: str) -> bool:
         """Offline: a current lock needs no index, so needing one shows that it is not current."""
@@ -71,10 +70,7 @@ class Uv:
         return bool(output.status)
 
     def sync(self, project: str, *flags: str) -> str:
-        output = self.attempt(project, "sync", *(f"--extra={extra}" for extra in self._extras), *flags)
-        if output.status:
-            raise failure(output)
-        return output.out
+        return self(project, "sync", *(f"--extra={extra}" for extra in self._extras), *flags)
 
     def dry_run(self, project: str, *flags: str) -> DryRun:
         """The exit status of a dry run is 0 on drift too, so only its report tells."""
@@ -86,22 +82,15 @@ class Uv:
                 changes[change["action"]][change["name"]] = change.get("version") or ""
             replaces = {"check": False, "create": False, "update": False, "replace": True}[report["action"]]
         except (ValueError, KeyError, TypeError):
-            raise AgentError(
-                f"{self._program} reports in a form that podgate does not know; `podgate sync` installs a newer uv"
-            ) from None
-        again = changes["reinstalled"]
-        return DryRun(
-            replaces=replaces,
-            installs={**again, **changes["installed"]},
-            uninstalls={**again, **changes["uninstalled"]},
-        )
+            message = f"{self._program} reports in a form that podgate does not know"
+            raise AgentError(f"{message}; `podgate sync` installs a newer uv") from None
+        installs = {**changes["reinstalled"], **changes["installed"]}
+        uninstalls = {**changes["reinstalled"], **changes["uninstalled"]}
+        return DryRun(replaces=replaces, installs=installs, uninstalls=uninstalls)
 
 
 def failure(output: commands.Output) -> AgentError:
     lines = [line.strip() for line in output.err.splitlines()]
-    start = next(
-        (n for n, line in enumerate(lines) if line.startswith(("error", "\xd7"))), max(0, len(lines) - 1)
-    )
-    return AgentError(
-        "uv: " + commands.without_passwords(" ".join(filter(None, lines[start : start + 4]))[:500])
-    )
+    start = next((n for n, line in enumerate(lines) if line.startswith(("error", "\xd7"))), None)
+    said = lines[-1:] if start is None else lines[start : start + 4]
+    return AgentError("uv: " + commands.without_passwords(" ".join(filter(None, said))[:500]))

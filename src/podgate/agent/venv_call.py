@@ -12,7 +12,7 @@ from podgate.agent.protocol import AgentError
 from podgate.agent.site import Site
 
 
-def ask(site: Site, arguments: list[str], request: Any, seconds: float) -> Any:
+def ask(site: Site, arguments: list[str], request: object, seconds: float) -> Any:
     """The program's last two arguments name the JSON files of request and answer."""
     with tempfile.TemporaryDirectory(prefix="podgate-") as folder:
         asked, answered = os.path.join(folder, "request.json"), os.path.join(folder, "answer.json")

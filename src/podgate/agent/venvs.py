@@ -11,7 +11,7 @@ from typing import Iterator, Mapping, TypedDict
 from podgate.agent import commands, files
 from podgate.agent.environment import interpreter
 from podgate.agent.packages import Library, installed
-from podgate.agent.site import Site
+from podgate.agent.site import Site, has_only_managed_venv
 
 # Importing json for this, or a tidy exit, would each take about as long as starting the interpreter.
 ASK = (
@@ -43,40 +43,36 @@ class StaleFolder(TypedDict):
     has_venv: bool
 
 
-def none() -> Venv:
-    return Venv(broken=None, python=None, strays=[], libraries={})
-
-
 def is_environment(folder: str) -> bool:
     """A venv, or one of conda's."""
-    return os.path.isfile(os.path.join(folder, "pyvenv.cfg")) or os.path.isdir(
-        os.path.join(folder, "conda-meta")
-    )
+    return os.path.isfile(f"{folder}/pyvenv.cfg") or os.path.isdir(f"{folder}/conda-meta")
+
+
+def canonical(site: Site, env: Mapping[str, str], seconds: float) -> Venv:
+    return _unread(None) if has_only_managed_venv(site) else inspect(site["venv"], env, seconds)
 
 
 def inspect(venv: str, env: Mapping[str, str], seconds: float) -> Venv:
-    found = none()
     python = interpreter(venv)
     if not os.path.exists(python):
-        found["broken"] = (
-            f"{python} points to nothing" if os.path.islink(python) else f"{python} does not exist"
-        )
-        return found
+        fault = "points to nothing" if os.path.islink(python) else "does not exist"
+        return _unread(f"{python} {fault}")
     try:
         output = commands.run([python, "-I", "-c", ASK], env, seconds)
     except OSError as error:
-        found["broken"] = f"{python} does not start: {error.strerror}"
-        return found
+        return _unread(f"{python} does not start: {error.strerror}")
     try:
         said = output.out.splitlines()[-1][1:-1].encode().decode("unicode_escape")
-        _, prefix, found["python"], *search_path = said.split("\0")
+        _, prefix, version, *search_path = said.split("\0")
     except (ValueError, IndexError, TypeError):
-        found["broken"] = f"{python} does not start: {output.complaint}"
-        return found
+        return _unread(f"{python} does not start: {output.complaint}")
     scripts = [(f"The shebang of `{os.path.basename(path)}`", owner) for path, owner in shebangs(venv)]
-    found["strays"] = foreign(venv, [(f"The interpreter {python}", prefix), *_on_path(env), *scripts])
-    found["libraries"] = installed(search_path)
-    return found
+    strays = foreign(venv, [(f"The interpreter {python}", prefix), *_on_path(env), *scripts])
+    return Venv(broken=None, python=version, strays=strays, libraries=installed(search_path))
+
+
+def _unread(broken: str | None) -> Venv:
+    return Venv(broken=broken, python=None, strays=[], libraries={})
 
 
 def caller(venv: str) -> list[Stray]:
@@ -86,8 +82,8 @@ def caller(venv: str) -> list[Stray]:
 
 
 def foreign(venv: str, owners: list[tuple[str, str]]) -> list[Stray]:
-    canonical = os.path.realpath(venv)
-    return [Stray(what=what, venv=owner) for what, owner in owners if os.path.realpath(owner) != canonical]
+    real = os.path.realpath(venv)
+    return [Stray(what=what, venv=owner) for what, owner in owners if os.path.realpath(owner) != real]
 
 
 def venv_of(program: str) -> str | None:

@@ -64,10 +64,8 @@ class Watchdog:
                 if self.command:
                     run_folder.note(self._folder, {"status": "saving"})
                     command.conclude(self._folder, self.command, log, time.monotonic() - self._began)
-                summary, last = (
-                    files.read_json(os.path.join(self._folder, run_folder.SUMMARY)),
-                    {"status": "done"},
-                )
+                summary = files.read_json(os.path.join(self._folder, run_folder.SUMMARY))
+                last = {"status": "done"}
             except (AgentError, OSError) as error:
                 stop = Stop(code="train.bad_output", message=f"its output was refused: {describe(error)}")
         if stop:

@@ -1,12 +1,13 @@
 """An archive that is a model repo on the Hugging Face Hub."""
 
 import contextlib
+import functools
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar
 
 import httpx2
-from huggingface_hub import CommitOperationAdd, HfApi, RepoFile, get_session, get_token, hf_hub_url
+from huggingface_hub import CommitOperationAdd, HfApi, ModelInfo, RepoFile, get_session, get_token, hf_hub_url
 from huggingface_hub.errors import (
     EntryNotFoundError,
     GatedRepoError,
@@ -19,6 +20,7 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type:
 from podgate.agent.archive.hashing import in_parallel
 from podgate.agent.archive.store import About, Item, Listed, Missing, Spec, Store
 from podgate.agent.files import CHUNK
+from podgate.agent.grouping import batches
 from podgate.agent.protocol import AgentError
 from podgate.agent.work import Meter
 
@@ -40,9 +42,8 @@ class HubStore(Store):
 
     def about(self) -> About:
         info = self._info()
-        if info is None and not (
-            self._spec.get("token") or get_token()
-        ):  # Or that would show after a training.
+        has_token = self._spec.get("token") or get_token()
+        if info is None and not has_token:  # Or that would show after a training.
             raise AgentError(
                 f"{self._repo} does not exist or is private, and there is no token. Set HF_TOKEN"
             )
@@ -59,7 +60,7 @@ class HubStore(Store):
         self.revision = info.sha if info else None
 
     def listing(self) -> dict[str, Listed]:
-        def tree() -> list[Any]:
+        def tree() -> list[object]:
             with contextlib.suppress(EntryNotFoundError):
                 return list(self._api.list_repo_tree(self._repo, recursive=True, revision=self.revision))
             return []
@@ -74,8 +75,8 @@ class HubStore(Store):
         }
 
     def put(self, items: Sequence[Item], meter: Meter) -> None:
-        for batch in _batches(items):
-            self._retrying(lambda batch=batch: self._commit(batch))  # type: ignore[misc]
+        for batch in batches(items, lambda item: item.size, COMMIT_BYTES, COMMIT_FILES):
+            self._retrying(functools.partial(self._commit, batch))
             meter.add(sum(item.size for item in batch))
 
     def read(self, name: str) -> Generator[bytes, None, None]:
@@ -104,38 +105,32 @@ class HubStore(Store):
             except httpx2.HTTPError as error:
                 waiting.after(error)
 
-    def _info(self) -> Any:
-        def ask() -> Any:
+    def _info(self) -> ModelInfo | None:
+        revision = self._spec.get("revision") or "main"
+
+        def ask() -> ModelInfo | None:
             try:
-                return self._api.model_info(
-                    self._repo, revision=self._spec.get("revision") or "main", timeout=120
-                )
+                return self._api.model_info(self._repo, revision=revision, timeout=120)
             except GatedRepoError:
                 raise
             except RepositoryNotFoundError:
                 return None
             except RevisionNotFoundError:
                 if not self._spec.get("or_latest"):
-                    raise AgentError(
-                        f"{self._repo} has no revision {self._spec.get('revision') or 'main'}"
-                    ) from None
+                    raise AgentError(f"{self._repo} has no revision {revision}") from None
                 return self._api.model_info(self._repo, revision="main", timeout=120)
 
         return self._retrying(ask)
 
     def _commit(self, batch: list[Item]) -> None:
+        def operation(item: Item) -> CommitOperationAdd:
+            source: Any = item.source if isinstance(item.source, str) else stack.enter_context(item.source())
+            return CommitOperationAdd(item.name, source)
+
+        message = f"Archive {len(batch)} files with podgate"
         with contextlib.ExitStack() as stack:
-
-            def operation(item: Item) -> CommitOperationAdd:
-                source: Any = (
-                    item.source if isinstance(item.source, str) else stack.enter_context(item.source())
-                )
-                return CommitOperationAdd(item.name, source)
-
             operations = in_parallel(operation, batch, lambda item: item.size)
-            self._api.create_commit(
-                self._repo, operations, commit_message=f"Archive {len(batch)} files with podgate"
-            )
+            self._api.create_commit(self._repo, operations, commit_message=message)
 
     def _retrying(self, call: Callable[[], R]) -> R:
         waiting = Waiting(self._repo)
@@ -154,35 +149,16 @@ class Waiting:
 
     def after(self, error: BaseException) -> None:
         """Wait before the next try, or raise if there should be none."""
-        cause = (
-            error.__cause__ if isinstance(error, RuntimeError) and error.__cause__ else error
-        )  # A failed upload.
+        # A failed upload comes wrapped.
+        cause = error.__cause__ if isinstance(error, RuntimeError) and error.__cause__ else error
         status = cause.response.status_code if isinstance(cause, HfHubHTTPError) else None
         passing = status == 429 or (status or 0) >= 500 or isinstance(cause, httpx2.TransportError)
-        if (
-            not passing
-            or time.monotonic() - self._began > PATIENCE_SECONDS["throttled" if status == 429 else "failing"]
-        ):
-            said = (
-                getattr(cause, "server_message", None)
-                or (str(cause).splitlines() or [type(cause).__name__])[0]
-            )
+        patience = PATIENCE_SECONDS["throttled" if status == 429 else "failing"]
+        if not passing or time.monotonic() - self._began > patience:
+            first_line = (str(cause).splitlines() or [type(cause).__name__])[0]
+            said = (getattr(cause, "server_message", None) or first_line).partition("?")[0]
             advice = ". Set HF_TOKEN to a token that may use it" if status in (401, 403) else ""
-            raise AgentError(
-                f"the Hub, for {self._repo}: {status or ''} {said.partition('?')[0]}{advice}"
-            ) from None
+            raise AgentError(f"the Hub, for {self._repo}: {status or ''} {said}{advice}") from None
         asked = cause.response.headers.get("Retry-After", "") if isinstance(cause, HfHubHTTPError) else ""
         time.sleep(min(int(asked), 600) if asked.isdigit() and int(asked) else self._pause)
         self._pause = min(2 * self._pause, 60)
-
-
-def _batches(items: Sequence[Item]) -> Iterator[list[Item]]:
-    batch: list[Item] = []
-    for item in items:
-        if len(batch) == COMMIT_FILES or (
-            batch and sum(sent.size for sent in batch) + item.size > COMMIT_BYTES
-        ):
-            yield batch
-            batch = []
-        batch.append(item)
-    yield from [batch] if batch else []

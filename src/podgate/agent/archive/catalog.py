@@ -8,9 +8,10 @@ from typing import Sequence, cast
 
 from podgate.agent.archive import hashing, packs
 from podgate.agent.archive.backends import open_store
-from podgate.agent.archive.entries import Entry
+from podgate.agent.archive.entries import Entry, total_size
 from podgate.agent.archive.folder import machine
 from podgate.agent.archive.store import About, Listed, Missing, Spec
+from podgate.agent.grouping import grouped
 from podgate.agent.protocol import AgentError
 from podgate.agent.work import Meter
 
@@ -35,9 +36,8 @@ class Catalog:
         self.listing = self.store.listing()
         self.held = {}
         for name, listed in self.listing.items():
-            if os.path.basename(os.path.dirname(name)) != packs.FOLDER or not name.endswith(
-                (".tar", ".json")
-            ):
+            among_packs = os.path.basename(os.path.dirname(name)) == packs.FOLDER
+            if not (among_packs and name.endswith((".tar", ".json"))):
                 self.held[name] = cast(Held, {"kind": "file", **listed})
         for index in self.listing:
             tar = index[: -len(".json")] + ".tar"
@@ -45,14 +45,28 @@ class Catalog:
                 for member in self._members(index):
                     self.held.setdefault(member["name"], {**member, "pack": tar})  # type: ignore[typeddict-item]
 
-    def claims(self, name: str, entry: Entry) -> bool:
-        """Whether the archive says that `name` is this entry. For a folder, that means reading it."""
+    def size_of(self, name: str) -> int:
+        return self.held[name]["size"]
+
+    def lists(self, name: str, entry: Entry) -> Held | None:
+        """What the archive has at `name`, if that is of the entry's kind and size.
+
+        A file is never its own proof, under whatever second name.
+        """
         held = self.held.get(name)
         if held is None or (held["kind"], held["size"]) != (entry["kind"], entry["size"]):
+            return None
+        is_itself = held.get("inode") == entry["inode"] and self.about["machine"] == _MACHINE
+        return None if is_itself else held
+
+    def claims(self, name: str, entry: Entry) -> bool:
+        """Whether the archive says that `name` is this entry. For a folder, that means reading it."""
+        held = self.lists(name, entry)
+        if held is None:
             return False
         if entry["kind"] != "file":
             return held.get("target") == entry.get("target")
-        if "sha256" not in entry or self.is_itself(held, entry):
+        if "sha256" not in entry:
             return False
         if "blob" in held:
             return held["blob"] == hashing.hash_entry(entry, as_git_blob=True)
@@ -63,28 +77,19 @@ class Catalog:
     def by_digest(self, names: list[str]) -> dict[str, list[str]]:
         """These files by their SHA-256, or by their git hash where the archive lists only that."""
         unknown = [name for name in names if not {"sha256", "blob"} & set(self.held[name])]
-        meter = Meter("hashing the archive", sum(self.held[name]["size"] for name in unknown))
-        hashed = hashing.in_parallel(
-            lambda n: self.store.digests(n, None, meter), unknown, lambda n: self.held[n]["size"]
-        )
+        meter = Meter("hashing the archive", sum(map(self.size_of, unknown)))
+        hashed = hashing.in_parallel(lambda n: self.store.digests(n, None, meter), unknown, self.size_of)
         for name, (digest,) in zip(unknown, hashed):
             self.held[name]["sha256"] = digest
-        found: dict[str, list[str]] = {}
-        for name in sorted(names):
-            found.setdefault(self.held[name].get("blob") or self.held[name]["sha256"], []).append(name)
-        return found
+        return grouped(sorted(names), lambda name: self.held[name].get("blob") or self.held[name]["sha256"])
 
     def unproven(self, entries: Sequence[Entry], by_listing: bool) -> list[Entry]:
         """The files whose bytes are not at their `name`. Each that is packed learns where."""
         failed = []
         by_file: dict[str, list[Entry]] = {}
         for entry in entries:
-            held = self.held.get(entry["name"])
-            if (
-                not held
-                or (held["kind"], held["size"]) != ("file", entry["size"])
-                or self.is_itself(held, entry)
-            ):
+            held = self.lists(entry["name"], entry)
+            if held is None or held["kind"] != "file":
                 failed.append(entry)
                 continue
             if "pack" in held:
@@ -94,12 +99,11 @@ class Catalog:
                 failed += [] if self.claims(entry["name"], entry) else [entry]
             else:
                 by_file.setdefault(held.get("pack", entry["name"]), []).append(entry)
-        sizes = {name: sum(entry["size"] for entry in group) for name, group in by_file.items()}
-        meter = Meter("reading back", sum(sizes.values()))
+        meter = Meter("reading back", sum(map(total_size, by_file.values())))
         wrong = hashing.in_parallel(
             lambda name: self._read_back(name, by_file[name], meter),
             list(by_file),
-            sizes.__getitem__,
+            lambda name: total_size(by_file[name]),
             self.store.readers,
         )
         return failed + [entry for group in wrong for entry in group]
@@ -118,10 +122,6 @@ class Catalog:
         except Missing:
             return entries
         return [entry for entry in entries if found[span_of(entry)] != entry["sha256"]]
-
-    def is_itself(self, held: Held, entry: Entry) -> bool:
-        """A file is never its own proof, under whatever second name."""
-        return held.get("inode") == entry["inode"] and self.about["machine"] == _MACHINE
 
     def _members(self, index: str) -> list[Held]:
         if index not in self._indexes:

@@ -1,17 +1,17 @@
-"""What a person should know before approving: secrets, broken models, and caches."""
+"""What a person should know before approving: secrets, broken models, links that lead out, and caches."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import json
 import os
 import re
-import struct
 from typing import Iterator
 
-from podgate.agent import credentials, files
-from podgate.agent.archive.entries import Entry, ancestors, stored
-from podgate.agent.archive.hashing import open_file
+from podgate.agent import credentials, files, tensors
+from podgate.agent.archive.entries import Entry, ancestors, stored, undecided
+from podgate.agent.archive.nofollow import open_file
 
 SECRET_NAME = re.compile(
     r".*/(?:\.env(?:rc|\.(?!example$|sample$|template$)[^/]+)?|[^/]+\.env|id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)?|\.netrc|\.pypirc"
@@ -38,11 +38,8 @@ def is_secret(entry: Entry, read: bool) -> bool:
         return True
     if not 16 <= entry["size"] <= SEARCHED_BYTES or not (read or entry["path"].endswith((".pem", ".key"))):
         return False
-    descriptor = open_file(entry["path"])
-    try:
-        content = os.read(descriptor, entry["size"])
-    finally:
-        os.close(descriptor)
+    with open_file(entry["path"]) as file:
+        content = file.read(entry["size"])
     return next(credentials.find(content.decode("latin-1")), None) is not None
 
 
@@ -66,8 +63,10 @@ def broken_models(entries: list[Entry]) -> Iterator[str]:
         path = entry["path"]
         if entry["kind"] != "file" or not path.endswith((*WEIGHTS, ".index.json")):
             continue
-        if path.endswith(".safetensors") and not _whole_safetensors(entry):
-            yield f"{path} is truncated, or is no safetensors file"
+        if path.endswith(".safetensors"):
+            with open_file(path) as file:
+                if not tensors.is_whole(file, path):
+                    yield f"{path} is truncated, or is no safetensors file"
         if shard := SHARD.fullmatch(path):
             missing.update(f"{shard[1]}{n:05}{shard[2]}" for n in range(1, int(shard[3]) + 1))
         if path.endswith(".index.json"):
@@ -79,25 +78,19 @@ def broken_models(entries: list[Entry]) -> Iterator[str]:
             yield f"{path} is missing, so its model cannot be loaded"
 
 
+def outward_links(entries: list[Entry]) -> Iterator[str]:
+    paths = {entry["path"] for entry in entries}
+    for link in (entry for entry in stored(entries) if entry["kind"] == "link"):
+        if os.path.normpath(os.path.join(os.path.dirname(link["path"]), link["target"])) not in paths:
+            yield f"{link['path']} -> {link['target']}"
+
+
 def caches(entries: list[Entry]) -> dict[str, int]:
     """The bytes to be archived under each name that usually marks a cache."""
     folders = {e["path"] for e in entries if e["kind"] == "dir" and os.path.basename(e["path"]) in CACHES}
-    sizes: dict[str, int] = {}
-    for entry in entries if folders else ():
-        if entry["fate"] == "archive" and entry["size"]:
-            for name in [
-                os.path.basename(folder) for folder in ancestors(entry["path"]) if folder in folders
-            ][-1:]:
-                sizes[name] = sizes.get(name, 0) + entry["size"]
+    sizes: dict[str, int] = collections.Counter()
+    for entry in undecided(entries) if folders else ():
+        around = [folder for folder in ancestors(entry["path"]) if folder in folders]
+        if around and entry["size"]:
+            sizes[os.path.basename(around[-1])] += entry["size"]
     return sizes
-
-
-def _whole_safetensors(entry: Entry) -> bool:
-    try:
-        with open(open_file(entry["path"]), "rb") as file:
-            (length,) = struct.unpack("<Q", file.read(8))
-            header = json.loads(file.read(length)) if length < min(entry["size"], 10**8) else None
-            ends = [tensor["data_offsets"][1] for name, tensor in header.items() if name != "__metadata__"]  # type: ignore[union-attr]
-            return bool(8 + length + max(ends, default=0) == entry["size"])
-    except (struct.error, ValueError, KeyError, TypeError, AttributeError, IndexError):
-        return False

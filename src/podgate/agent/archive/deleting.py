@@ -13,7 +13,7 @@ from typing import Iterator, TypedDict
 from podgate.agent import disk, files, locks
 from podgate.agent.archive import entries, hashing, nofollow, receipts
 from podgate.agent.archive.catalog import Catalog
-from podgate.agent.archive.entries import Entry
+from podgate.agent.archive.entries import Entry, size_of, total_size
 from podgate.agent.archive.receipts import Receipt, receipt_file, receipt_name
 from podgate.agent.archive.store import Missing, Spec
 from podgate.agent.protocol import AgentError
@@ -46,21 +46,18 @@ def delete(site: Site, specs: dict[str, Spec], folder: str, receipt_sha256: str)
             raise AgentError(f"{point} has been mounted since the plan")
 
     going = [entry for entry in everything if entry["fate"] != "keep"]
-    leaves, folders = (
-        [entry for entry in going if (entry["kind"] == "dir") == wanted] for wanted in (False, True)
-    )
-    meter = Meter("checking and deleting", sum(entry["size"] for entry in leaves if "sha256" in entry))
+    leaves = [entry for entry in going if entry["kind"] != "dir"]
+    folders = [entry for entry in going if entry["kind"] == "dir"]
+    meter = Meter("checking and deleting", total_size(entry for entry in leaves if "sha256" in entry))
     with _writable(folders):
-        reasons = hashing.in_parallel(
-            lambda entry: _unlink(entry, meter), leaves, lambda entry: entry["size"]
-        )
+        reasons = hashing.in_parallel(lambda entry: _unlink(entry, meter), leaves, size_of)
         stayed = {entry["path"]: reason for entry, reason in zip(leaves, reasons) if reason}
         known = {entry["path"] for entry in everything}
         for entry in reversed(folders):
             stayed.update(_remove_folder(entry["path"], known))
     gone = [entry for entry in leaves if entry["path"] not in stayed]
     stayed.update({e["path"]: "changed since the plan" for e in everything if e.get("why") == "changed"})
-    return Deleted(files=len(gone), bytes=sum(entry["size"] for entry in gone), stayed=stayed)
+    return Deleted(files=len(gone), bytes=total_size(gone), stayed=stayed)
 
 
 def _still_there(catalog: Catalog, name: str, receipt: Receipt, sha256: str) -> None:
@@ -72,19 +69,16 @@ def _still_there(catalog: Catalog, name: str, receipt: Receipt, sha256: str) -> 
     if lost:
         raise AgentError(f"the archive {name} no longer has {lost[0]['name']}")
     if name == receipt["to"]:
+        copy = receipt_name(catalog.store.prefix, receipt["run"], receipt["pod"])
         with contextlib.suppress(Missing):
-            if catalog.store.digests(
-                receipt_name(catalog.store.prefix, receipt["run"], receipt["pod"]), None
-            ) == [sha256]:
+            if catalog.store.digests(copy, None) == [sha256]:
                 return
         raise AgentError(f"the archive {name} no longer has the receipt")
 
 
 def _is_listed(catalog: Catalog, entry: Entry) -> bool:
-    held = catalog.held.get(entry["name"])
-    if not held or catalog.is_itself(held, entry):
-        return False
-    return (held["size"], held.get("sha256", entry["sha256"])) == (entry["size"], entry["sha256"])
+    held = catalog.lists(entry["name"], entry)
+    return held is not None and held.get("sha256", entry["sha256"]) == entry["sha256"]
 
 
 def _unlink(entry: Entry, meter: Meter) -> str | None:
@@ -111,14 +105,11 @@ def _as_planned(entry: Entry, folder: int, name: str, meter: Meter) -> bool:
         return False
     if "sha256" not in entry:
         return entry["fate"] == "discard"
-    descriptor = hashing.open_file(name, folder)
-    try:
-        if hashing.hash_open(descriptor, meter) != entry["sha256"]:
+    with nofollow.open_file(name, folder) as file:
+        if hashing.hash_open(file.fileno(), meter) != entry["sha256"]:
             return False
         status = os.lstat(name, dir_fd=folder)
-        return entries.unchanged(entry, status) and os.path.samestat(status, os.fstat(descriptor))
-    finally:
-        os.close(descriptor)
+        return entries.unchanged(entry, status) and os.path.samestat(status, os.fstat(file.fileno()))
 
 
 def _remove_folder(path: str, known: set[str]) -> dict[str, str]:

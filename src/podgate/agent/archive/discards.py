@@ -39,21 +39,19 @@ def named(entries: list[Entry], globs: list[str]) -> dict[str, list[str]]:
         # From a slash it is a whole path. Otherwise it is the last names of one, from the root's own on.
         parts = [re.compile(fnmatch.translate(part)) for part in _plain(glob).split("/") if part != "."]
         # `checkpoint*` means the checkpoints in checkpoints_2024, and never all of that folder.
-        spares_root = (
-            root["kind"] == "dir" and re.search(r"[*?\[]", _plain(glob)) and not glob.startswith("/")
-        )
+        is_whole, is_wild = glob.startswith("/"), re.search(r"[*?\[]", _plain(glob))
+        spares_root = root["kind"] == "dir" and is_wild and not is_whole
         below = None
         for entry in entries[1 if spares_root else 0 :] if glob.strip("./") else ():
             path = entry["path"]
             if below is None or not files.within(path, below):
-                names = (
-                    path.split("/") if glob.startswith("/") else path[start + 1 :].split("/")[-len(parts) :]
-                )
+                names = path.split("/") if is_whole else path[start + 1 :].split("/")[-len(parts) :]
                 below = path if len(names) == len(parts) and all(map(re.match, parts, names)) else None
-                matches.setdefault(glob, []).extend([path] if below else [])
+                if below:
+                    matches.setdefault(glob, []).append(path)
             if below and entry["fate"] == "archive":
                 decide(entry, "discard", "named")
-    return {glob: paths for glob, paths in matches.items() if paths}
+    return matches
 
 
 def bytecode(entries: list[Entry]) -> None:
@@ -61,9 +59,8 @@ def bytecode(entries: list[Entry]) -> None:
     paths = {entry["path"] for entry in entries}
     for entry in undecided(entries):
         path = entry["path"]
-        if path.endswith((".pyc", ".pyo")) and (
-            os.path.dirname(path).endswith("/__pycache__") or path[:-1] in paths
-        ):
+        is_compiled = path.endswith((".pyc", ".pyo"))
+        if is_compiled and (os.path.dirname(path).endswith("/__pycache__") or path[:-1] in paths):
             decide(entry, "discard", "bytecode")
 
 
@@ -78,38 +75,28 @@ def venvs(entries: list[Entry]) -> dict[str, list[str]]:
         found, of_conda = list(packages.records(venv)), list(packages.conda_records(venv))
         if not packages.site_packages(venv) and not of_conda:
             continue
-        named = [
-            "==".join(os.path.basename(info)[: -len(".dist-info")].split("-", 1)) for _, info, _ in found
-        ]
-        lists[venv] = list(dict.fromkeys([*named, *(name for name, _ in of_conda)]))
-        installed = [
-            *(rows for _, info, rows in found if _from_an_index(info)),
-            *(rows for _, rows in of_conda),
-        ]
-        candidates = [
-            [
-                (by_path[path], digest)
-                for path, digest in rows
-                if path in by_path and by_path[path]["fate"] == "archive"
-            ]
-            for rows in installed
-        ]
-        hash_entries(
-            [entry for rows in candidates for entry, _ in rows if entry["kind"] == "file"],
-            "checking packages",
-        )
-        for rows in candidates:
-            if all(_as_installed(entry, digest) for entry, digest in rows):
-                for entry, _ in rows:
-                    if files.within(entry["path"], venv):
-                        decide(entry, "discard", "venv")
+        stems = [os.path.basename(info)[: -len(".dist-info")].replace("-", "==", 1) for _, info, _ in found]
+        lists[venv] = list(dict.fromkeys([*stems, *(name for name, _ in of_conda)]))
+        wheels = [rows for _, info, rows in found if _from_an_index(info)]
+        _packages(venv, [*wheels, *(rows for _, rows in of_conda)], by_path)
         for entry in entries if not is_conda else ():
-            is_scaffolding = entry["path"].startswith(venv + "/") and SCAFFOLDING.fullmatch(
-                entry["path"], len(venv) + 1
-            )
+            path = entry["path"]
+            is_scaffolding = path.startswith(venv + "/") and SCAFFOLDING.fullmatch(path, len(venv) + 1)
             if is_scaffolding and entry["fate"] == "archive" and _as_made(entry, marker):
                 decide(entry, "discard", "venv")
     return lists
+
+
+def _packages(venv: str, installed: list[list[list[str]]], by_path: dict[str, Entry]) -> None:
+    """`installed` has, for each package, the path and the listed hash of each of its files."""
+    left = {path for path, entry in by_path.items() if entry["fate"] == "archive"}
+    candidates = [[(by_path[path], digest) for path, digest in rows if path in left] for rows in installed]
+    hash_entries([e for rows in candidates for e, _ in rows if e["kind"] == "file"], "checking packages")
+    for rows in candidates:
+        if all(_as_installed(entry, digest) for entry, digest in rows):
+            for entry, _ in rows:
+                if files.within(entry["path"], venv):
+                    decide(entry, "discard", "venv")
 
 
 def _as_made(entry: Entry, config: Entry) -> bool:

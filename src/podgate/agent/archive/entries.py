@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import stat
-from typing import Iterator, Literal, TypedDict
+from typing import Iterable, Iterator, Literal, TypedDict
 
 from podgate.agent import disk
 from podgate.agent.protocol import AgentError
@@ -15,6 +15,7 @@ from podgate.agent.serve import describe
 Kind = Literal["file", "dir", "link", "other"]
 Fate = Literal["archive", "already", "discard", "keep"]
 FATES: tuple[Fate, ...] = ("archive", "already", "discard", "keep")
+ACCESS = {"file": os.R_OK, "dir": os.R_OK | os.X_OK}
 # What an approval is an approval of. Inode numbers are left out: some volumes change them at a restart.
 APPROVED = ("path", "kind", "mode", "size", "mtime", "ctime", "target", "fate", "store", "name")
 
@@ -84,9 +85,7 @@ def walk(root: str) -> list[Entry]:
             decide(entry, "keep", "a mount")
         elif entry["kind"] == "other":
             decide(entry, "keep", "a socket, pipe or device")
-        elif entry["kind"] != "link" and not os.access(
-            path, os.R_OK | (os.X_OK if entry["kind"] == "dir" else 0)
-        ):
+        elif entry["kind"] != "link" and not os.access(path, ACCESS[entry["kind"]]):
             decide(entry, "keep", "unreadable")
         elif entry["kind"] == "dir":
             waiting += (f"{path}/{name}" for name in sorted(os.listdir(path), reverse=True))
@@ -104,6 +103,14 @@ def undecided(entries: list[Entry], kind: Kind = "file") -> list[Entry]:
 def stored(entries: list[Entry]) -> list[Entry]:
     """The entries that an archive has or gets."""
     return [entry for entry in entries if entry["fate"] in ("archive", "already")]
+
+
+def size_of(entry: Entry) -> int:
+    return entry["size"]
+
+
+def total_size(entries: Iterable[Entry]) -> int:
+    return sum(map(size_of, entries))
 
 
 def unchanged(entry: Entry, status: os.stat_result) -> bool:

@@ -9,7 +9,7 @@ from typing import IO, Generator, Iterable, Sequence
 
 from podgate.agent import disk, files
 from podgate.agent.archive import nofollow
-from podgate.agent.archive.hashing import in_parallel, open_file
+from podgate.agent.archive.hashing import in_parallel
 from podgate.agent.archive.store import About, Item, Listed, Missing, Spec, Store
 from podgate.agent.protocol import AgentError
 from podgate.agent.work import Meter
@@ -82,7 +82,7 @@ class FolderStore(Store):
         folder, file = os.path.split(self._path(name))
         try:
             with nofollow.folder_at(folder) as descriptor:
-                return open(open_file(file, descriptor), "rb")
+                return nofollow.open_file(file, descriptor)
         except OSError:
             raise Missing(name) from None
 
@@ -93,7 +93,7 @@ class FolderStore(Store):
 
 
 def open_item(item: Item) -> IO[bytes]:
-    return open(open_file(item.source), "rb") if isinstance(item.source, str) else item.source()
+    return nofollow.open_file(item.source) if isinstance(item.source, str) else item.source()
 
 
 def machine() -> str:

@@ -6,12 +6,14 @@ import contextlib
 import errno
 import os
 import uuid
-from typing import Callable, Iterable, Iterator
+from typing import IO, Callable, Iterable, Iterator
 
 from podgate.agent import files
 
 # With O_PATH a folder needs no read permission to be passed through.
 PASSING = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
+# Never through a link, and without waiting if a pipe has taken the file's place.
+READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 @contextlib.contextmanager
@@ -36,6 +38,10 @@ def folder_at(path: str, create: bool = False) -> Iterator[int]:
         os.close(descriptor)
 
 
+def open_file(path: str, folder: int | None = None) -> IO[bytes]:
+    return open(path, "rb", opener=lambda name, _: os.open(name, READING, dir_fd=folder))
+
+
 def add_file(
     path: str, chunks: Iterable[bytes | memoryview], mode: int, finish: Callable[[int], None] | None = None
 ) -> bool:
@@ -43,9 +49,8 @@ def add_file(
     name, temporary = os.path.basename(path), f".podgate-{uuid.uuid4().hex}.tmp"
     with folder_at(os.path.dirname(path), create=True) as folder:
         try:
-            with open(
-                os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb"
-            ) as file:
+            descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
+            with open(descriptor, "wb") as file:
                 for chunk in chunks:
                     file.write(chunk)
                 file.flush()
@@ -60,9 +65,7 @@ def add_file(
 
 
 def sync(folder: int) -> None:
-    with contextlib.suppress(
-        OSError
-    ):  # A folder that can only be passed through cannot be opened to sync it.
+    with contextlib.suppress(OSError):  # One that can only be passed through cannot be opened for this.
         files.sync_folder(".", folder)
 
 

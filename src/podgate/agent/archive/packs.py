@@ -9,29 +9,17 @@ import itertools
 import json
 import os
 import tarfile
-from typing import IO, Any, Iterator
+from typing import IO, Any
 
 from podgate.agent import files
 from podgate.agent.archive.entries import Entry
-from podgate.agent.archive.hashing import open_file
+from podgate.agent.archive.nofollow import open_file
 from podgate.agent.archive.store import Item
 
 FOLDER = "podgate-packs"
 PACK_BYTES = 512 << 20
 PACK_MEMBERS = 20_000
 TYPES = {"file": tarfile.REGTYPE, "dir": tarfile.DIRTYPE, "link": tarfile.SYMTYPE}
-
-
-def groups(entries: list[Entry]) -> Iterator[list[Entry]]:
-    group: list[Entry] = []
-    size = 0
-    for entry in entries:
-        if group and (size + entry["size"] > PACK_BYTES or len(group) == PACK_MEMBERS):
-            yield group
-            group, size = [], 0
-        group.append(entry)
-        size += entry["size"]
-    yield from [group] if group else []
 
 
 def pack(members: list[Entry], prefix: str) -> list[Item]:
@@ -45,12 +33,8 @@ def pack(members: list[Entry], prefix: str) -> list[Item]:
         header, padding = info.tobuf(tarfile.PAX_FORMAT), bytes(-entry["size"] % tarfile.BLOCKSIZE)
         parts += [header, entry, padding]
         position += len(header)
-        index.append(
-            {
-                "offset": position,
-                **{key: entry.get(key) for key in ("name", "kind", "size", "sha256", "target")},
-            }
-        )
+        described = {key: entry.get(key) for key in ("name", "kind", "size", "sha256", "target")}
+        index.append({"offset": position, **described})
         position += entry["size"] + len(padding)
     parts.append(bytes(2 * tarfile.BLOCKSIZE))
     listed = json.dumps({"format": 1, "members": index}).encode()
@@ -97,7 +81,7 @@ class Joined(io.RawIOBase):
 def _read(entry: Entry, start: int, size: int) -> bytes:
     """A file that has shrunk or gone is padded, so that it fails its own proof and moves no other member."""
     try:
-        with open(open_file(entry["path"]), "rb") as file:
+        with open_file(entry["path"]) as file:
             file.seek(start)
             return file.read(size).ljust(size, b"\0")
     except OSError:

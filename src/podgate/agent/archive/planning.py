@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import collections
 import gzip
 import json
 import os
-from typing import Iterator, TypedDict, cast
+from collections import Counter
+from typing import Iterable, Iterator, TypedDict, cast
 
 from podgate.agent.archive import cautions, discards, entries, placing, targets
 from podgate.agent.archive.catalog import Catalog
-from podgate.agent.archive.entries import Entry, decide, stored, undecided
+from podgate.agent.archive.entries import Entry, decide, stored, total_size, undecided
 from podgate.agent.archive.folder import MARKER, machine
 from podgate.agent.archive.store import About, Spec
 from podgate.agent.files import within, write_atomically
@@ -61,15 +61,10 @@ def plan(site: Site, wish: Wish, specs: dict[str, Spec], folder: str, earlier: s
     """The inventory stays on the pod, in `folder` under its digest. `earlier` is that of a plan to compare with."""
     Meter("taking the inventory")
     before = {e["path"]: e for e in load_inventory(folder, earlier)["entries"]} if earlier else {}
-    paths = [
-        p
-        for p in targets.expand(site, wish["patterns"])
-        if not any(within(p, other) for other in wish["others"])
-    ]
-    findings = [
-        f for path in paths if wish["retire"] for f in targets.refusals(site, path, wish["protected"])
-    ]
-    resolve = targets.real if wish["retire"] else os.path.realpath
+    retire, matches = wish["retire"], targets.expand(site, wish["patterns"])
+    paths = [path for path in matches if not any(within(path, other) for other in wish["others"])]
+    findings = [f for path in paths if retire for f in targets.refusals(site, path, wish["protected"])]
+    resolve = targets.real if retire else os.path.realpath
     trees = [] if findings else [entries.walk(resolve(path)) for path in paths]
     everything = [entry for tree in trees for entry in tree]
     for entry in everything:
@@ -81,51 +76,42 @@ def plan(site: Site, wish: Wish, specs: dict[str, Spec], folder: str, earlier: s
             entry["sha256"] = old["sha256"]
 
     catalogs = {name: Catalog(spec) for name, spec in specs.items()} if trees and not findings else {}
-    inventory = Inventory(
-        workspace=os.path.realpath(site["workspace"]), roots=[], packages={}, entries=everything
-    )
+    roots: list[Root] = []
+    packages: dict[str, list[str]] = {}
     named: dict[str, list[str]] = {}
     try:
         for tree in trees if catalogs else ():
-            if wish["retire"]:
+            if retire:
                 for glob, matches in discards.named(tree, wish["discard"]).items():
                     named.setdefault(glob, []).extend(matches)
                 discards.bytecode(tree)
-                inventory["packages"].update(discards.venvs(tree))
-            inventory["roots"].append(_settle(tree, site, wish, catalogs))
+                packages.update(discards.venvs(tree))
+            roots.append(_settle(tree, site, wish, catalogs))
     except Refusal as refusal:
         findings.append(refusal.finding)
-    if wish["retire"]:
-        for name, catalog in catalogs.items():
-            placing.find_elsewhere([entry for entry in everything if entry.get("store") == name], catalog)
-    for root, tree in zip(inventory["roots"], trees):
+    bound_for = {name: [entry for entry in everything if entry.get("store") == name] for name in catalogs}
+    for name, catalog in catalogs.items() if retire else ():
+        placing.find_elsewhere(bound_for[name], catalog)
+    for root, tree in zip(roots, trees):
         root["fates"] = _fates(tree)
 
-    tracked = (
-        list(targets.tracked_files(site, [root["path"] for root in inventory["roots"]]))
-        if wish["retire"]
-        else []
-    )
-    digest = entries.digest(everything)
+    tracked = list(targets.tracked_files(site, [root["path"] for root in roots])) if retire else []
+    digest, workspace = entries.digest(everything), os.path.realpath(site["workspace"])
+    inventory = Inventory(workspace=workspace, roots=roots, packages=packages, entries=everything)
     save_inventory(folder, digest, inventory)
-    device = os.lstat(everything[0]["path"]).st_dev if everything else None
+    volume = machine(), os.lstat(everything[0]["path"]).st_dev if everything else None
+    archives = {name: catalog.about for name, catalog in catalogs.items()}
     return Summary(
         digest=digest,
-        roots=inventory["roots"],
-        discarded=collections.Counter(
-            e["why"] for e in everything if e["fate"] == "discard" and e["kind"] != "dir"
-        ),
+        roots=roots,
+        discarded=Counter(e["why"] for e in everything if e["fate"] == "discard" and e["kind"] != "dir"),
         freed=_freed(everything),
-        sends={
-            name: sum(e["size"] for e in undecided(everything) if e.get("store") == name) for name in catalogs
-        },
-        archives={name: catalog.about for name, catalog in catalogs.items()},
-        same_volume=[
-            n for n, c in catalogs.items() if (c.about["machine"], c.about["device"]) == (machine(), device)
-        ],
+        sends={name: total_size(undecided(bound_for[name])) for name in catalogs},
+        archives=archives,
+        same_volume=[name for name, one in archives.items() if (one["machine"], one["device"]) == volume],
         matched=[pattern for pattern in wish["patterns"] if targets.expand(site, [pattern])],
         named={glob: examples("", matches, 3).split("\n")[1:] for glob, matches in named.items()},
-        changed=_changes(before, everything)[:1000] if earlier and earlier != digest else [],
+        changed=_changes(before.values(), everything)[:1000] if earlier and earlier != digest else [],
         findings=[finding.as_json() for finding in findings or [*_warnings(everything, wish), *tracked]],
     )
 
@@ -192,66 +178,36 @@ def _fates(tree: list[Entry]) -> dict[str, list[int]]:
 def _freed(everything: list[Entry]) -> int:
     """A file frees its blocks only when its last link goes."""
     going = [entry for entry in everything if entry["fate"] != "keep" and entry["kind"] == "file"]
-    names = collections.Counter(entry["inode"] for entry in going)
+    names = Counter(entry["inode"] for entry in going)
     return sum({e["inode"]: 512 * e["blocks"] for e in going if names[e["inode"]] >= e["links"]}.values())
 
 
-def _changes(before: dict[str, Entry], everything: list[Entry]) -> list[str]:
-    now = {entry["path"]: entry for entry in everything}
-    return [
-        path
-        for path in sorted({*before, *now})
-        if path not in before
-        or path not in now
-        or entries.approved_part(before[path]) != entries.approved_part(now[path])
-    ]
+def _changes(before: Iterable[Entry], after: Iterable[Entry]) -> list[str]:
+    old, new = ({entry["path"]: entries.approved_part(entry) for entry in side} for side in (before, after))
+    return [path for path in sorted({*old, *new}) if old.get(path) != new.get(path)]
 
 
 def _warnings(everything: list[Entry], wish: Wish) -> Iterator[Finding]:
-    def warn(code: str, lines: list[str], heading: str, fix: str) -> Iterator[Finding]:
-        if lines:
-            yield Finding(code, "warning", examples(heading, lines), fix)
-
     secrets = [entry for entry in everything if entry.get("why") == "secret"]
-    kept = [entry["path"] for entry in secrets if entry["fate"] == "keep"]
-    fix = (
-        "To move them, name a folder archive with --secrets-to."
-        + " To drop them, use --discard." * wish["retire"]
-    )
-    yield from warn(
-        "archive.secrets", kept, "These look like secrets. They stay on the pod, and never go to the Hub", fix
-    )
-    moved = [entry["path"] for entry in secrets if entry["fate"] != "keep"]
-    heading = f"These look like secrets, and go to the folder archive {wish['secrets_to'] or wish['to']}"
-    yield from warn("archive.secrets", moved, heading, "Check who can read it.")
+    if kept := [entry["path"] for entry in secrets if entry["fate"] == "keep"]:
+        message = examples("These look like secrets. They stay on the pod, and never go to the Hub", kept)
+        or_drop = " To drop them, use --discard." * wish["retire"]
+        fix = f"To move them, name a folder archive with --secrets-to.{or_drop}"
+        yield Finding("archive.secrets", "warning", message, fix)
+    if moved := [entry["path"] for entry in secrets if entry["fate"] != "keep"]:
+        heading = f"These look like secrets, and go to the folder archive {wish['secrets_to'] or wish['to']}"
+        yield Finding("archive.secrets", "warning", examples(heading, moved), "Check who can read it.")
     others = [f"{e['path']} ({e['why']})" for e in everything if e["fate"] == "keep" and e["why"] != "secret"]
-    yield from warn(
-        "archive.kept",
-        others,
-        "These cannot be archived, and stay with their folders",
-        "Deal with them by hand.",
-    )
-    broken = list(cautions.broken_models(everything))
-    yield from warn(
-        "model.broken",
-        broken,
-        "A model is incomplete, and is archived as it is",
-        "Look for a whole copy first.",
-    )
-    paths = {entry["path"] for entry in everything}
-    outward = [
-        f"{e['path']} -> {e['target']}"
-        for e in stored(everything)
-        if e["kind"] == "link"
-        and os.path.normpath(os.path.join(os.path.dirname(e["path"]), e["target"])) not in paths
-    ]
-    heading = "These links point outside. The link is archived, and what it points to is not"
-    yield from warn(
-        "archive.links",
-        outward,
-        heading,
-        "To archive that too, name it as well, or work on a copy made by `cp -rL`.",
-    )
+    if others:
+        message = examples("These cannot be archived, and stay with their folders", others)
+        yield Finding("archive.kept", "warning", message, "Deal with them by hand.")
+    if broken := list(cautions.broken_models(everything)):
+        message = examples("A model is incomplete, and is archived as it is", broken)
+        yield Finding("model.broken", "warning", message, "Look for a whole copy first.")
+    if outward := list(cautions.outward_links(everything)):
+        heading = "These links point outside. The link is archived, and what it points to is not"
+        fix = "To archive that too, name it as well, or work on a copy made by `cp -rL`."
+        yield Finding("archive.links", "warning", examples(heading, outward), fix)
     for name, size in cautions.caches(everything).items() if wish["retire"] else ():
         message = f"{size / 1e6:,.1f} MB to be archived are in folders named {name}, which is usually a cache"
         yield Finding("archive.cache", "warning", message, f"If it is one, add --discard {name}")

@@ -11,7 +11,6 @@ from podgate.agent.archive.entries import Entry, Seen, stored
 from podgate.agent.archive.planning import Inventory
 from podgate.agent.protocol import AgentError
 
-FOLDER = "podgate-receipts"
 FORMAT = 1
 # An archive's keys in podgate.yaml, passed through for people to read, and the `revision` that was proven.
 ArchiveSettings = Dict[str, Any]
@@ -47,9 +46,8 @@ def parse(text: bytes) -> Receipt:
         found = json.loads(text)
         if found["format"] != FORMAT:
             raise TooNew("the receipt is of a newer format")
-        is_whole = found.keys() >= Receipt.__annotations__.keys() and all(
-            entry.keys() >= Seen.__annotations__.keys() for entry in found["entries"]
-        )
+        parts = [(found, Receipt), *((entry, Seen) for entry in found["entries"])]
+        is_whole = all(part.keys() >= schema.__annotations__.keys() for part, schema in parts)
     except (ValueError, KeyError, TypeError, AttributeError):
         is_whole = False
     if not is_whole:
@@ -70,7 +68,7 @@ def files_in(receipt: Receipt, archive: str) -> list[Entry]:
 
 def receipt_name(prefix: str, run: str, pod: str) -> str:
     """In the archive."""
-    return os.path.join(prefix, FOLDER, run, f"{pod}.json")
+    return os.path.join(prefix, "podgate-receipts", run, f"{pod}.json")
 
 
 def receipt_file(folder: str) -> str:

@@ -13,7 +13,7 @@ import os
 import socket
 import threading
 import time
-from typing import Any, Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any, Callable, Generator, Iterable, Iterator, Sequence, cast
 
 from podgate.agent import files, protocol
 from podgate.agent.archive.folder import FolderStore, open_item
@@ -45,7 +45,7 @@ class RelayStore(Store):
         self._turn = threading.Lock()
 
     def about(self) -> About:
-        return About(**self._ask("about"))  # type: ignore[typeddict-item, no-any-return]
+        return cast(About, self._ask("about"))
 
     def prepare(self) -> None:
         self._ask("prepare")
@@ -143,10 +143,9 @@ def _answer(store: FolderStore, method: str, arguments: list[Any], content: Iter
         return frame(protocol.DATA, store.piece(*arguments))
     if method == "add":
         arguments = [*arguments, content]
-    methods: dict[str, Any] = {
-        m.__name__: m for m in (store.about, store.prepare, store.listing, store.digests, store.add)
-    }
-    return json_frame(protocol.RESULT, methods[method](*arguments))
+    if method not in ("about", "prepare", "listing", "digests", "add"):
+        raise AgentError(f"an archive cannot be asked to {method}")
+    return json_frame(protocol.RESULT, getattr(store, method)(*arguments))
 
 
 def _content(stream: Stream) -> Iterator[bytes]:

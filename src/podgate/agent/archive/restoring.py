@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import os
 from typing import Iterable, Iterator, TypedDict
 
@@ -12,8 +11,9 @@ from podgate.agent import files
 from podgate.agent.archive import entries, hashing, nofollow, receipts
 from podgate.agent.archive.backends import open_store
 from podgate.agent.archive.catalog import span_of
-from podgate.agent.archive.entries import Entry, stored
+from podgate.agent.archive.entries import Entry, size_of, stored, total_size
 from podgate.agent.archive.store import Missing, Spec, Store, Stream
+from podgate.agent.grouping import grouped
 from podgate.agent.protocol import AgentError
 from podgate.agent.site import Site
 from podgate.agent.work import Meter
@@ -38,10 +38,8 @@ def fetch_receipts(spec: Spec, run: str, folder: str) -> dict[str, str]:
     store.pin()
     found = {}
     for name in store.listing():
-        if os.path.dirname(name) == os.path.join(store.prefix, receipts.FOLDER, run) and name.endswith(
-            ".json"
-        ):
-            pod = os.path.basename(name)[: -len(".json")]
+        pod = os.path.splitext(os.path.basename(name))[0]
+        if name == receipts.receipt_name(store.prefix, run, pod):
             found[pod] = os.path.join(folder, f"fetched-{pod}.json")
             files.write_atomically(found[pod], store.read(name), mode=0o600)
     return found
@@ -54,10 +52,8 @@ def restore(site: Site, specs: dict[str, Spec], folder: str, into: str | None) -
     folders = [entry for entry in wanted if entry["kind"] == "dir"]
     # Only folders that are made here get their old mode and time. The list outlives an attempt that dies.
     journal = os.path.join(folder, "made.json")
-    made = {
-        *(files.read_json(journal) or ()),
-        *(e["path"] for e in folders if not os.path.lexists(e["path"])),
-    }
+    made = {entry["path"] for entry in folders if not os.path.lexists(entry["path"])}
+    made.update(files.read_json(journal) or ())
     files.write_json(journal, sorted(made))
 
     failed: dict[str, str] = {}
@@ -65,18 +61,17 @@ def restore(site: Site, specs: dict[str, Spec], folder: str, into: str | None) -
         with _noting(entry, failed), nofollow.folder_at(entry["path"], create=True) as descriptor:
             if entry["path"] in made:
                 os.chmod(".", entry["mode"] | 0o700, dir_fd=descriptor)
-    content = [entry for entry in wanted if entry["kind"] == "file"]
-    firsts = {(entry["inode"], entry["sha256"]): entry for entry in reversed(content)}
-    _fetch([entry for entry in content if firsts[entry["inode"], entry["sha256"]] is entry], specs, failed)
-    others = [entry for entry in content if firsts[entry["inode"], entry["sha256"]] is not entry]
-    for entry in others:
-        first = firsts[entry["inode"], entry["sha256"]]
-        with contextlib.suppress(OSError), nofollow.folder_at(os.path.dirname(entry["path"])) as parent:
-            if first["path"] not in failed:
-                os.link(
-                    first["path"], os.path.basename(entry["path"]), dst_dir_fd=parent, follow_symlinks=False
-                )
-    _fetch(others, specs, failed)  # Those that could not be linked, and a check of those that were.
+    content = (entry for entry in wanted if entry["kind"] == "file")
+    linked = grouped(content, lambda entry: (entry["inode"], entry["sha256"])).values()
+    _fetch([first for first, *_ in linked], specs, failed)
+    others = [(first["path"], entry) for first, *rest in linked for entry in rest]
+    for source, entry in others:
+        above, name = os.path.split(entry["path"])
+        with contextlib.suppress(OSError), nofollow.folder_at(above) as parent:
+            if source not in failed:
+                os.link(source, name, dst_dir_fd=parent, follow_symlinks=False)
+    # Those that could not be linked, and a check of those that were.
+    _fetch([entry for _, entry in others], specs, failed)
     for entry in wanted:
         if entry["kind"] == "link":
             with _noting(entry, failed):
@@ -84,13 +79,13 @@ def restore(site: Site, specs: dict[str, Spec], folder: str, into: str | None) -
     for entry in reversed(folders):
         if entry["path"] in made and entry["path"] not in failed:
             with _noting(entry, failed), nofollow.folder_at(os.path.dirname(entry["path"])) as parent:
-                descriptor = hashing.open_file(os.path.basename(entry["path"]), parent)
+                descriptor = os.open(os.path.basename(entry["path"]), nofollow.READING, dir_fd=parent)
                 _finish(entry, descriptor)
                 os.close(descriptor)
     back = [entry for entry in wanted if entry["kind"] != "dir" and entry["path"] not in failed]
     paths = {entry["path"] for entry in wanted}
     roots = [entry["path"] for entry in wanted if os.path.dirname(entry["path"]) not in paths]
-    return Restored(roots=roots, files=len(back), bytes=sum(entry["size"] for entry in back), failed=failed)
+    return Restored(roots=roots, files=len(back), bytes=total_size(back), failed=failed)
 
 
 def _relocated(receipt: receipts.Receipt, workspace: str, into: str | None) -> list[Entry]:
@@ -108,9 +103,8 @@ def _relocated(receipt: receipts.Receipt, workspace: str, into: str | None) -> l
             elif into:
                 parent = into + parent
             parents[root] = os.path.realpath(parent)
-        moved.append(
-            {**entry, "path": os.path.join(parents[root], os.path.relpath(path, os.path.dirname(root)))}
-        )
+        below = os.path.relpath(path, os.path.dirname(root))
+        moved.append({**entry, "path": os.path.join(parents[root], below)})
     return moved
 
 
@@ -120,16 +114,12 @@ def _is_plain(path: str) -> bool:
 
 def _fetch(content: list[Entry], specs: dict[str, Spec], failed: dict[str, str]) -> None:
     present = [entry for entry in content if os.path.lexists(entry["path"])]
-    for entry, same in zip(
-        present, hashing.in_parallel(_has_its_bytes, present, lambda entry: entry["size"])
-    ):
+    for entry, same in zip(present, hashing.in_parallel(_has_its_bytes, present, size_of)):
         if not same:
             failed[entry["path"]] = TAKEN
-    by_file: dict[tuple[str, str], list[Entry]] = {}
-    for entry in content:
-        if not os.path.lexists(entry["path"]):
-            by_file.setdefault((entry["store"], entry.get("pack", entry["name"])), []).append(entry)
-    sizes = {key: sum(entry["size"] for entry in group) for key, group in by_file.items()}
+    absent = (entry for entry in content if not os.path.lexists(entry["path"]))
+    by_file = grouped(absent, lambda entry: (entry["store"], entry.get("pack", entry["name"])))
+    sizes = {key: total_size(group) for key, group in by_file.items()}
     meter = Meter("restoring", sum(sizes.values()))
     stores = {name: open_store(specs[name]) for name in {name for name, _ in by_file} if name in specs}
     for store in stores.values():
@@ -139,9 +129,8 @@ def _fetch(content: list[Entry], specs: dict[str, Spec], failed: dict[str, str])
         if key[0] in stores:
             _unpack(stores[key[0]], key[1], by_file[key], meter, failed)
         else:
-            failed.update(
-                {entry["path"]: f"the archive {key[0]} is not in podgate.yaml" for entry in by_file[key]}
-            )
+            for entry in by_file[key]:
+                failed[entry["path"]] = f"the archive {key[0]} is not in podgate.yaml"
 
     hashing.in_parallel(fetch, list(by_file), sizes.__getitem__, least=4)
 
@@ -151,34 +140,22 @@ def _unpack(store: Store, name: str, group: list[Entry], meter: Meter, failed: d
     stream, last = Stream(store.read(name), meter), None
     for entry in sorted(group, key=span_of):
         with _noting(entry, failed), contextlib.ExitStack() as stack:
+            chunks: Iterable[bytes | memoryview]
             if last and span_of(last) == span_of(entry):
-                chunks: Iterable[bytes | memoryview] = files.chunks_of(
-                    stack.enter_context(open(last["path"], "rb"))
-                )
+                chunks = files.chunks_of(stack.enter_context(open(last["path"], "rb")))
             else:
                 chunks = stream.span(*span_of(entry))
-            if not nofollow.add_file(
-                entry["path"], _checked(chunks, entry), 0o600, functools.partial(_finish, entry)
-            ):
+            checked = files.checked(chunks, entry["sha256"], WrongBytes())
+            if not nofollow.add_file(entry["path"], checked, 0o600, functools.partial(_finish, entry)):
                 raise FileExistsError
             last = entry
     stream.close()
 
 
-def _checked(chunks: Iterable[bytes | memoryview], entry: Entry) -> Iterator[bytes | memoryview]:
-    digest = hashlib.sha256()
-    for chunk in chunks:
-        digest.update(chunk)
-        yield chunk
-    if digest.hexdigest() != entry["sha256"]:
-        raise WrongBytes
-
-
 def _has_its_bytes(entry: Entry) -> bool:
     found = entries.entry_of(entry["path"], os.lstat(entry["path"]))
-    return (found["kind"], found["size"]) == ("file", entry["size"]) and hashing.hash_entry(found) == entry[
-        "sha256"
-    ]
+    is_alike = (found["kind"], found["size"]) == ("file", entry["size"])
+    return is_alike and hashing.hash_entry(found) == entry["sha256"]
 
 
 def _link(entry: Entry) -> None:
@@ -205,7 +182,7 @@ def _noting(entry: Entry, failed: dict[str, str]) -> Iterator[None]:
         failed[entry["path"]] = "the archive does not have it"
     except WrongBytes:
         failed[entry["path"]] = "the archive's bytes are not those in the receipt"
+    except (FileExistsError, NotADirectoryError):
+        failed[entry["path"]] = TAKEN
     except OSError as error:
-        failed[entry["path"]] = (
-            TAKEN if isinstance(error, (FileExistsError, NotADirectoryError)) else str(error.strerror)
-        )
+        failed[entry["path"]] = str(error.strerror)

@@ -13,12 +13,13 @@ from typing import TypedDict
 from podgate.agent import files, locks
 from podgate.agent.archive import cautions, entries, hashing, packs, placing, receipts
 from podgate.agent.archive.catalog import Catalog
-from podgate.agent.archive.entries import Entry, decide, stored
+from podgate.agent.archive.entries import Entry, decide, size_of, stored, total_size
 from podgate.agent.archive.planning import load_inventory
 from podgate.agent.archive.receipts import Heading as Heading
 from podgate.agent.archive.receipts import Receipt, receipt_name
 from podgate.agent.archive.receipts import receipt_file as receipt_file
 from podgate.agent.archive.store import Item, Missing, Spec, Store
+from podgate.agent.grouping import batches
 from podgate.agent.protocol import AgentError
 from podgate.agent.site import Site
 from podgate.agent.work import Meter
@@ -57,15 +58,12 @@ def send(site: Site, specs: dict[str, Spec], folder: str, digest: str, heading: 
         mine = [entry for entry in stored(everything) if entry["store"] == name and "name" in entry]
         catalog.store.prepare()
         sent += _put(mine, catalog, cautions.model_folders(everything))
-        failed = catalog.unproven(
-            [entry for entry in mine if entry["kind"] == "file"], heading["proof"] == "listing"
-        )
+        failed = catalog.unproven([e for e in mine if e["kind"] == "file"], heading["proof"] == "listing")
         changed += _set_aside(failed)
         if failed := stored(failed):
             names = ", ".join(f"{entry['path']} (as {entry['name']})" for entry in failed[:3])
-            raise AgentError(
-                f"the archive {name} does not have the bytes of {len(failed)} of the files: {names}"
-            )
+            lacking = f"the archive {name} does not have the bytes of {len(failed)} of the files"
+            raise AgentError(f"{lacking}: {names}")
         heading["archives"][name]["revision"] = catalog.store.revision
 
     store = catalogs[heading["to"]].store
@@ -103,19 +101,19 @@ def _put(mine: list[Entry], catalog: Catalog, models: set[str]) -> int:
     """Send what the archive lacks. Returns the bytes of that."""
     missing = [entry for entry in mine if entry["fate"] == "archive" and entry["name"] not in catalog.held]
     loose = _loose(missing, catalog, models)
-    _put_items(catalog, [Item(e["name"], e["size"], e["mode"], e["path"]) for e in loose], missing, loose)
+    names = {entry["name"] for entry in loose}
+    _put_items(catalog, loose, [entry for entry in missing if entry["name"] not in names])
     if catalog.store.choosy and ".gitignore" in catalog.listing:
         # The Hub leaves out what that file matches, and reports success.
-        _put_items(catalog, [], [entry for entry in loose if entry["name"] not in catalog.held], [])
-    return sum(entry["size"] for entry in missing)
+        _put_items(catalog, [], [entry for entry in loose if entry["name"] not in catalog.held])
+    return total_size(missing)
 
 
-def _put_items(catalog: Catalog, items: list[Item], wanted: list[Entry], loose: list[Entry]) -> None:
-    names = {entry["name"] for entry in loose}
-    for group in packs.groups([entry for entry in wanted if entry["name"] not in names]):
-        items += [
-            item for item in packs.pack(group, catalog.store.prefix) if item.name not in catalog.listing
-        ]
+def _put_items(catalog: Catalog, loose: list[Entry], packed: list[Entry]) -> None:
+    items = [Item(entry["name"], entry["size"], entry["mode"], entry["path"]) for entry in loose]
+    for group in batches(packed, size_of, packs.PACK_BYTES, packs.PACK_MEMBERS):
+        pair = packs.pack(group, catalog.store.prefix)
+        items += [item for item in pair if item.name not in catalog.listing]
     catalog.store.put(items, Meter("sending", sum(item.size for item in items)))
     catalog.refresh()
 

@@ -52,9 +52,7 @@ def tracked_files(site: Site, roots: list[str]) -> Iterator[Finding]:
     if project and inside and is_checkout(project):
         git = Git(project, job_environment(site), site["policy"]["probe_seconds"])
         try:
-            names = list(
-                filter(None, git("--literal-pathspecs", "ls-files", "-z", "--", *inside).split("\0"))
-            )
+            names = git.tracked(*inside)
         except AgentError as error:
             names = [f"(not known: {error})"]
         if names:
@@ -70,19 +68,14 @@ def _reasons(site: Site, path: str, protected: dict[str, str]) -> Iterator[str]:
         del sealed[own_path(site)]
     if site["trainer_venv"] and site["trainer_venv"] != MANAGED:
         sealed[site["trainer_venv"]] = "the trainer's venv"
-    held = {
-        "/": "the root",
-        site["workspace"]: "the workspace",
-        **dict.fromkeys(_homes(), "a home"),
-        **protected,
-    }
+    held = {"/": "the root", site["workspace"]: "the workspace"}
+    held.update({**dict.fromkeys(_homes(), "a home"), **protected})
     if site["project"]:
         held[site["project"]] = "the project"
         sealed[os.path.join(site["project"], ".git")] = "the project's history"
     held[os.path.realpath(interpreter(site["venv"]))] = "the canonical venv's interpreter"
-    held.update(
-        dict.fromkeys(packages.imported_from(site["venv"]), "a folder that the canonical venv imports from")
-    )
+    for folder in packages.imported_from(site["venv"]):
+        held[folder] = "a folder that the canonical venv imports from"
     for other, what in {**held, **sealed}.items():
         forms = {other, real(other), os.path.realpath(other)}
         if forms & {path, root}:
@@ -95,17 +88,17 @@ def _reasons(site: Site, path: str, protected: dict[str, str]) -> Iterator[str]:
         if os.path.exists(os.path.join(folder, MARKER)):
             yield f"is inside the archive {folder}, as its {MARKER} file says"
     # The workspace may itself be reached through a link. Nothing below it may.
-    areas = {
-        site["workspace"]: os.path.realpath(site["workspace"]),
-        **{s: real(s) for s in venvs.stale_paths(site)},
-    }
+    areas = {site["workspace"]: os.path.realpath(site["workspace"])}
+    areas.update({stale: real(stale) for stale in venvs.stale_paths(site)})
     areas.update({resolved: resolved for resolved in list(areas.values())})
-    inside = {area: resolved for area, resolved in areas.items() if within(path, area)}
-    if not inside:
+    meant = {
+        os.path.normpath(os.path.join(resolved, os.path.relpath(path, area)))
+        for area, resolved in areas.items()
+        if within(path, area)
+    }
+    if not meant:
         yield "is outside the workspace and policy.stale"
-    elif not any(
-        os.path.normpath(os.path.join(r, os.path.relpath(path, a))) == root for a, r in inside.items()
-    ):
+    elif root not in meant:
         yield f"is reached through a link, and is really {root}"
 
 

@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from podgate.agent.archive import discards, entries, hashing, placing
 from podgate.agent.archive.catalog import Catalog
-from podgate.agent.archive.entries import Entry
+from podgate.agent.archive.entries import Entry, total_size
 from podgate.agent.archive.store import Spec
 from podgate.agent.files import within
 from podgate.agent.protocol import AgentError
@@ -62,23 +62,19 @@ def verify(
     placing.find_elsewhere(list(absent.values()) if anywhere else [], catalog)
     elsewhere = [entry for entry in absent.values() if entry["fate"] == "already"]
     shared = [_through_link(entry, catalog) for name, entry in compared.items() if name in there] + elsewhere
-    outward = [
-        e
-        for e in shared
-        if e["kind"] == "link" and os.path.isfile(e["path"]) and not within(os.path.realpath(e["path"]), root)
-    ]
+    links = [entry for entry in shared if entry["kind"] == "link" and os.path.isfile(entry["path"])]
+    outward = [entry for entry in links if not within(os.path.realpath(entry["path"]), root)]
     content = [entry for entry in shared if entry["kind"] == "file"]
     hashing.hash_entries(content)
-    wrong = [
-        e for e in shared if ("sha256" not in e if e["kind"] == "file" else not catalog.claims(e["name"], e))
-    ]
+    wrong = [entry for entry in content if "sha256" not in entry]
+    wrong += [e for e in shared if e["kind"] != "file" and not catalog.claims(e["name"], e)]
     wrong += catalog.unproven([entry for entry in content if "sha256" in entry], by_listing)
     return Compared(
         base=base,
         revision=catalog.store.revision,
         held=len(there) + len(elsewhere),
         same=len(shared) - len(wrong),
-        bytes=sum(entry["size"] for entry in shared) - sum(entry["size"] for entry in wrong),
+        bytes=total_size(shared) - total_size(wrong),
         missing=sorted(relative(name) for name, entry in absent.items() if entry["fate"] != "already"),
         different=sorted(relative(entry["name"]) for entry in wrong),
         links=sorted(relative(entry["name"]) for entry in outward),
@@ -92,11 +88,8 @@ def resolve(site: Site, path: str) -> str:
 
 def _through_link(entry: Entry, catalog: Catalog) -> Entry:
     """A snapshot in the Hugging Face cache is all links, so one that the archive has as a file is read through."""
-    if (
-        entry["kind"] != "link"
-        or catalog.held[entry["name"]]["kind"] != "file"
-        or not os.path.isfile(entry["path"])
-    ):
+    stands_for_a_file = entry["kind"] == "link" and catalog.held[entry["name"]]["kind"] == "file"
+    if not (stands_for_a_file and os.path.isfile(entry["path"])):
         return entry
     target = os.path.realpath(entry["path"])
     return {**entries.entry_of(target, os.lstat(target)), "name": entry["name"]}

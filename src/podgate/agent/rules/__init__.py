@@ -6,7 +6,8 @@ import dataclasses
 from typing import Iterator
 
 from podgate.agent.facts import Facts
-from podgate.agent.findings import Finding, demote
+from podgate.agent.findings import Finding, demote, faults
+from podgate.agent.grouping import grouped
 from podgate.agent.rules import code, machine, venv
 from podgate.agent.site import Site
 
@@ -42,9 +43,7 @@ def judge(site: Site, facts: Facts) -> list[Finding]:
 
 def venv_canonical(site: Site, facts: Facts) -> bool:
     """Whether the venv rules ran and passed. Allowing a finding does not make them pass."""
-    return "venv" in facts and not any(
-        f.code in VENV_CODES and f.severity != "warning" for f in _raw(site, facts)
-    )
+    return "venv" in facts and not any(f.code in VENV_CODES for f in faults(_raw(site, facts)))
 
 
 def blocking(site: Site, facts: Facts | None, findings: list[Finding], needs_gpu: bool) -> list[Finding]:
@@ -56,25 +55,17 @@ def blocking(site: Site, facts: Facts | None, findings: list[Finding], needs_gpu
         harmless.add("lib.unknown")
     if not needs_gpu:
         harmless.add("gpu.unknown")
-    return [
-        f for f in findings if f.severity == "error" or (f.severity == "unknown" and f.code not in harmless)
-    ]
+    return [f for f in faults(findings) if f.severity == "error" or f.code not in harmless]
 
 
 def _raw(site: Site, facts: Facts) -> list[Finding]:
-    return [
-        finding
-        for rule in (_unanswered, *venv.RULES, *code.RULES, *machine.RULES)
-        for finding in rule(site, facts)
-    ]
+    rules = (_unanswered, *venv.RULES, *code.RULES, *machine.RULES)
+    return [finding for rule in rules for finding in rule(site, facts)]
 
 
 def _unanswered(site: Site, facts: Facts) -> Iterator[Finding]:
     """One finding for each code, however many probes one hanging program has cost."""
-    by_code: dict[str, list[str]] = {}
-    for probe in facts["unknown"]:
-        by_code.setdefault(UNKNOWN[probe][0], []).append(probe)
-    for name, probes in by_code.items():
+    for name, probes in grouped(facts["unknown"], lambda probe: UNKNOWN[probe][0]).items():
         subjects = ", ".join(UNKNOWN[probe][1] for probe in probes)
         fix = "Look at it on the pod. If the pod is only slow, raise policy.probe_seconds."
         yield Finding(name, "unknown", f"Could not check {subjects}: {facts['unknown'][probes[0]]}", fix)

@@ -19,18 +19,16 @@ def checkout(site: Site, facts: Facts) -> Iterator[Finding]:
         yield uncommitted(found["changed"], "warning")
     if found and found["branch"] is None:
         message = f"The checkout is at {found['commit'][:10]}, on no branch, so it follows no upstream"
-        yield Finding(
-            "git.detached", "warning", message, "If that is not meant, run `podgate sync --ref BRANCH`."
-        )
+        fix = "If that is not meant, run `podgate sync --ref BRANCH`."
+        yield Finding("git.detached", "warning", message, fix)
     if upstream and upstream["behind"]:
         yield Finding("git.behind", "error", f"The checkout is behind {upstream['name']}", f"Run {sync}.")
 
 
 def uncommitted(changed: list[str], severity: Severity) -> Finding:
     names = ", ".join(changed[:5]) + (f" and {len(changed) - 5} more" if len(changed) > 5 else "")
-    return Finding(
-        "git.dirty", severity, f"Uncommitted changes: {names}", "Commit and push them, or stash them."
-    )
+    fix = "Commit and push them, or stash them."
+    return Finding("git.dirty", severity, f"Uncommitted changes: {names}", fix)
 
 
 def lock(site: Site, facts: Facts) -> Iterator[Finding]:
@@ -38,9 +36,8 @@ def lock(site: Site, facts: Facts) -> Iterator[Finding]:
     if facts.get("lock_is_stale"):
         yield Finding("lock.stale", "warning", "uv.lock does not match pyproject.toml", fix)
     if facts.get("checkout") and facts.get("wanted", {}) is None:
-        yield Finding(
-            "lock.missing", "warning", "The project has no uv.lock to hold the libraries against", fix
-        )
+        message = "The project has no uv.lock to hold the libraries against"
+        yield Finding("lock.missing", "warning", message, fix)
 
 
 def untracked_launchers(site: Site, facts: Facts) -> Iterator[Finding]:
@@ -53,14 +50,11 @@ def untracked_launchers(site: Site, facts: Facts) -> Iterator[Finding]:
 
 
 def stale_paths(site: Site, facts: Facts) -> Iterator[Finding]:
-    for mention in [
-        *facts.get("loose_mentions", []),
-        *(facts["tracked"]["mentions"] if "tracked" in facts else []),
-    ]:
+    tracked = facts["tracked"]["mentions"] if "tracked" in facts else []
+    for mention in [*facts.get("loose_mentions", []), *tracked]:
         message = f"{mention['file']}:{mention['line']} names the stale folder {mention['folder']}\n{mention['text']}"
-        yield Finding(
-            "launcher.stale_path", "warning", message, f"Point that line at {site['venv']}, or remove it."
-        )
+        fix = f"Point that line at {site['venv']}, or remove it."
+        yield Finding("launcher.stale_path", "warning", message, fix)
 
 
 RULES = (checkout, lock, untracked_launchers, stale_paths)

@@ -8,6 +8,7 @@ from typing import Iterator
 from podgate.agent import packages, project
 from podgate.agent.facts import Facts
 from podgate.agent.findings import Finding
+from podgate.agent.grouping import grouped
 from podgate.agent.site import Site
 
 
@@ -20,19 +21,14 @@ def _rebuild(site: Site) -> str:
 def canonical(site: Site, facts: Facts) -> Iterator[Finding]:
     venv = facts.get("venv")
     if venv and venv["broken"]:
-        yield Finding(
-            "venv.missing", "error", f"The canonical venv is unusable: {venv['broken']}", _rebuild(site)
-        )
-    by_owner: dict[str, list[str]] = {}
-    for stray in [*facts.get("caller", []), *(venv["strays"] if venv else [])]:
-        by_owner.setdefault(stray["venv"], []).append(stray["what"])
-    for owner, (first, *others) in by_owner.items():
-        message = f"{first} belongs to {owner}, not to {site['venv']}"
-        rest = others[:4] + ([f"and {len(others) - 4} more"] if len(others) > 4 else [])
+        message = f"The canonical venv is unusable: {venv['broken']}"
+        yield Finding("venv.missing", "error", message, _rebuild(site))
+    strays = [*facts.get("caller", []), *(venv["strays"] if venv else [])]
+    for owner, (first, *others) in grouped(strays, lambda stray: stray["venv"]).items():
+        rest = [s["what"] for s in others[:4]] + ([f"and {len(others) - 4} more"] if len(others) > 4 else [])
+        message = "\nAlso: ".join([f"{first['what']} belongs to {owner}, not to {site['venv']}", *rest])
         fix = f"Activate {site['venv']}, and take the other off PATH. `podgate sync` mends shebangs."
-        yield Finding(
-            "venv.not_active", "error", "\n".join([message, *(f"Also: {what}" for what in rest)]), fix
-        )
+        yield Finding("venv.not_active", "error", message, fix)
 
 
 def login(site: Site, facts: Facts) -> Iterator[Finding]:
@@ -78,11 +74,9 @@ def importable(site: Site, facts: Facts) -> Iterator[Finding]:
 
 
 def foreign_processes(site: Site, facts: Facts) -> Iterator[Finding]:
-    by_venv: dict[str, list[str]] = {}
-    for user in facts["activity"]["foreign"] if "activity" in facts else ():
-        by_venv.setdefault(user["uses"], []).append(f"{user['program']} (pid {user['pid']})")
-    for venv, users in by_venv.items():
-        who = users[0] + (f" and {len(users) - 1} more" if len(users) > 1 else "")
+    foreign = facts["activity"]["foreign"] if "activity" in facts else []
+    for venv, (first, *others) in grouped(foreign, lambda user: user["uses"]).items():
+        who = f"{first['program']} (pid {first['pid']})" + (f" and {len(others)} more" if others else "")
         fix = f"Its results come from other libraries than those of {site['venv']}. Check that this is meant."
         yield Finding("process.foreign_venv", "warning", f"Running in {venv}: {who}", fix)
 

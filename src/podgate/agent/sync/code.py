@@ -29,18 +29,16 @@ def plan(project: str, repo: str | None, ref: str | None, env: Mapping[str, str]
     """Fetches, and leaves the working tree as it is. `seconds` is how long git may take to say its state."""
     if not is_checkout(project):
         git = _stage_clone(project, repo, env)
-        after, branch = _target(
-            git, ref or git("symbolic-ref", "--short", "refs/remotes/origin/HEAD").partition("/")[2]
-        )
+        ref = ref or git("symbolic-ref", "--short", "refs/remotes/origin/HEAD").partition("/")[2]
+        after, branch = _target(git, ref)
         _check_out(git, after, branch)
         return Move(action="clone", before=None, after=after, branch=branch)
     try:
         found = Git(project, env, seconds).checkout()
     except AgentError as error:
         fix = "Make `git status` work there, or raise policy.probe_seconds."
-        raise Refusal(
-            Finding("git.unknown", "unknown", f"Could not check the checkout: {error}", fix)
-        ) from None
+        message = f"Could not check the checkout: {error}"
+        raise Refusal(Finding("git.unknown", "unknown", message, fix)) from None
     if found["changed"]:
         raise Refusal(uncommitted(found["changed"], "error"))
     git, before = Git(project, env, SECONDS), found["commit"]
@@ -49,15 +47,11 @@ def plan(project: str, repo: str | None, ref: str | None, env: Mapping[str, str]
     after, branch = _target(git, ref or found["branch"] or before)
     if (after, branch) == (before, found["branch"]):
         return Move(action="none", before=before, after=after, branch=branch)
-    if (
-        found["branch"] is None
-        and not git.contains(after, before)
-        and not git("for-each-ref", "--count=1", "--contains", before)
-    ):
+    leaves_it = found["branch"] is None and not git.contains(after, before)
+    if leaves_it and not git("for-each-ref", "--count=1", "--contains", before):
         message = f"The commit {before[:10]} is on no branch or tag, and would be left behind"
-        raise Refusal(
-            Finding("git.detached", "error", message, "Run `git branch NAME` on the pod to keep it.")
-        )
+        fix = "Run `git branch NAME` on the pod to keep it."
+        raise Refusal(Finding("git.detached", "error", message, fix))
     forward = branch == found["branch"] and git.contains(after, before)
     action: Literal["fast-forward", "switch"] = "fast-forward" if forward else "switch"
     return Move(action=action, before=before, after=after, branch=branch)
@@ -97,11 +91,8 @@ def preview(project: str, move: Move, env: Mapping[str, str]) -> Iterator[str]:
                 with open(os.path.join(shadow, name), "wb") as file:
                     file.write(os.fsencode(shown.out))
         for folder in [os.path.relpath(parent, shadow) for parent, _, _ in os.walk(shadow)]:
-            for entry in (
-                os.listdir(os.path.join(project, folder))
-                if os.path.isdir(os.path.join(project, folder))
-                else ()
-            ):
+            real = os.path.join(project, folder)
+            for entry in os.listdir(real) if os.path.isdir(real) else ():
                 name = os.path.normpath(os.path.join(folder, entry))
                 if name not in changed and not os.path.lexists(os.path.join(shadow, name)):
                     os.symlink(os.path.join(project, name), os.path.join(shadow, name))
@@ -111,9 +102,8 @@ def preview(project: str, move: Move, env: Mapping[str, str]) -> Iterator[str]:
 def _target(git: Git, ref: str) -> tuple[str, str | None]:
     """The commit to go to, and the branch to be on. A branch only ever moves forward."""
     ours, tracking = git.commit(f"refs/heads/{ref}"), git.tracking(ref)
-    theirs = (
-        git.commit(tracking[2]) if tracking else None if ours else git.commit(f"refs/remotes/origin/{ref}")
-    )
+    upstream = tracking[2] if tracking else None if ours else f"refs/remotes/origin/{ref}"
+    theirs = upstream and git.commit(upstream)
     if ours and theirs and not git.contains(theirs, ours):
         if git.contains(ours, theirs):
             return ours, ref

@@ -9,7 +9,7 @@ from typing import Literal, Mapping
 from podgate.agent import dotenv, files
 from podgate.agent.environment import env_file
 from podgate.agent.findings import Finding, Refusal
-from podgate.agent.git import Git, is_checkout
+from podgate.agent.git import git_in
 from podgate.agent.protocol import AgentError
 from podgate.agent.site import Site
 
@@ -18,12 +18,10 @@ Edit = Literal["add", "change", "protect"]  # To protect is to make the file pri
 
 def plan(site: Site, values: dict[str, str], env: Mapping[str, str]) -> dict[str, Edit]:
     path = env_file(site)
-    git = _git(path, site, env)
+    git = git_in(os.path.dirname(path), env, site["policy"]["probe_seconds"])
     if values and git and git("ls-files", "--", ".env"):
-        fix = "Run `git rm --cached .env`, and commit."
-        raise Refusal(
-            Finding("env.tracked", "error", f"git tracks {path}, so a secret in it could be pushed", fix)
-        )
+        message = f"git tracks {path}, so a secret in it could be pushed"
+        raise Refusal(Finding("env.tracked", "error", message, "Run `git rm --cached .env`, and commit."))
     present = dotenv.parse(files.read_text(path) or "", {}) if values else {}
     edits: dict[str, Edit] = {}
     for name, value in values.items():
@@ -41,7 +39,7 @@ def apply(site: Site, approved: dict[str, Edit], values: dict[str, str], env: Ma
             raise AgentError(f"{name} in {path} has changed since the plan was made")
     if not edits:
         return
-    git = _git(path, site, env)
+    git = git_in(os.path.dirname(path), env, site["policy"]["probe_seconds"])
     if git and git.attempt("check-ignore", "--quiet", ".env").status:
         exclude = os.path.join(git.folder, git("rev-parse", "--git-path", "info/exclude"))
         files.write_atomically(exclude, [os.fsencode(files.read_text(exclude) or ""), b"\n.env\n"])
@@ -57,8 +55,3 @@ def is_open(site: Site) -> bool:
 def _keeps_modes(folder: str) -> bool:
     with tempfile.NamedTemporaryFile(dir=folder, prefix=".podgate-", suffix=".tmp") as private:
         return not os.stat(private.name).st_mode & 0o077
-
-
-def _git(path: str, site: Site, env: Mapping[str, str]) -> Git | None:
-    folder = os.path.dirname(path)
-    return Git(folder, env, site["policy"]["probe_seconds"]) if is_checkout(folder) else None

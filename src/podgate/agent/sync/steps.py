@@ -32,9 +32,8 @@ def plan(site: Site, repo: str | None, ref: str | None, exact: bool, values: dic
             move = code.plan(project, repo, ref, env, site["policy"]["probe_seconds"])
             with code.preview(project, move, env) as folder:
                 build = venv.plan(site, folder, exact, env)
-        return Planned(
-            plan=PodPlan(code=move, venv=build, secrets=secrets.plan(site, values, env)), refusal=None
-        )
+        edits = secrets.plan(site, values, env)
+        return Planned(plan=PodPlan(code=move, venv=build, secrets=edits), refusal=None)
     except Refusal as refusal:
         return Planned(plan=None, refusal=refusal.finding.as_json())
 

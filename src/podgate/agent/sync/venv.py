@@ -33,17 +33,16 @@ class Build(TypedDict):
 
 def plan(site: Site, folder: str, exact: bool, env: Mapping[str, str]) -> Build:
     lock = packages.locked(folder)
+    fix = "Run `uv lock`, and commit it."
     if lock is None:
-        raise Refusal(
-            Finding("lock.missing", "error", "The project has no uv.lock", "Run `uv lock`, and commit it.")
-        )
+        raise Refusal(Finding("lock.missing", "error", "The project has no uv.lock", fix))
     uv = Uv(site, env, SECONDS)
     try:
         dry = uv.dry_run(folder, "--locked")
     except AgentError:
         if uv.lock_is_stale(folder):
             message = "uv.lock does not match pyproject.toml"
-            raise Refusal(Finding("lock.stale", "error", message, "Run `uv lock`, and commit it.")) from None
+            raise Refusal(Finding("lock.stale", "error", message, fix)) from None
         raise
     exists = venvs.is_environment(site["venv"])
     if exists and not dry["replaces"] and venvs.inspect(site["venv"], env, imports.SECONDS)["broken"]:
@@ -52,26 +51,18 @@ def plan(site: Site, folder: str, exact: bool, env: Mapping[str, str]) -> Build:
         dry["replaces"] = True
     present = packages.installed(packages.site_packages(site["venv"]))
     # When uv replaces a venv it lists no removal, so those are read off the old venv.
-    before = (
-        {name: library["build"] for name, library in present.items()}
-        if dry["replaces"]
-        else dry["uninstalls"]
-    )
-    after = dry["installs"]
+    builds = {name: library["build"] for name, library in present.items()}
+    before, after = builds if dry["replaces"] else dry["uninstalls"], dry["installs"]
     changes, kept, flags = [], {}, [] if exact else ["--inexact"]
     for name in sorted({*before, *after}):
         source = lock[name]["source"] if name in lock else None
         same = name in present and name in after and packages.satisfies(present[name], after[name])
-        if (
-            not dry["replaces"]
-            and source in IN_THE_CHECKOUT
-            and name in before
-            and (same or after.get(name) == "")
-        ):
+        is_reinstalled = name in before and (same or after.get(name) == "")
+        if not dry["replaces"] and source in IN_THE_CHECKOUT and is_reinstalled:
             continue  # The project's own package follows its code.
         own_build = same and source == "registry"
         if not exact and not dry["replaces"] and (name not in after or own_build):
-            kept[name] = present[name]["build"] if name in present else before[name]
+            kept[name] = builds[name] if name in builds else before[name]
             flags += [f"--no-install-package={name}"] if own_build else []
         else:
             changes.append(Change(name=name, before=before.get(name), after=after.get(name)))
@@ -84,9 +75,8 @@ def plan(site: Site, folder: str, exact: bool, env: Mapping[str, str]) -> Build:
         flags.append(f"--reinstall-package={name}")
     if not exists:
         return Build(action="create", changes=changes, flags=flags, kept={}, keeps_old=False)
-    return Build(
-        action="update" if changes else "none", changes=changes, flags=flags, kept=kept, keeps_old=False
-    )
+    action: Literal["update", "none"] = "update" if changes else "none"
+    return Build(action=action, changes=changes, flags=flags, kept=kept, keeps_old=False)
 
 
 def apply(
@@ -100,9 +90,8 @@ def apply(
     fresh = plan(site, folder, exact, env)
     surprises = [change["name"] for change in fresh["changes"] if change not in approved["changes"]]
     if surprises or (fresh["action"] == "replace" and approved["action"] != "replace"):
-        raise AgentError(
-            f"uv would now also change {', '.join(surprises) or 'the interpreter'}, which was not planned"
-        )
+        what = ", ".join(surprises) or "the interpreter"
+        raise AgentError(f"uv would now also change {what}, which was not planned")
     if fresh["action"] != "replace":
         Uv(site, env, SECONDS).sync(folder, "--locked", *fresh["flags"])
         _check_imports(site, project.watched(site), env)
@@ -124,9 +113,8 @@ def apply(
 
 def _damaged(venv: str) -> set[str]:
     """The packages that have lost files, or whose scripts start another venv, as after a move."""
-    astray = {
-        path for path, owner in venvs.shebangs(venv) if os.path.realpath(owner) != os.path.realpath(venv)
-    }
+    real = os.path.realpath(venv)
+    astray = {path for path, owner in venvs.shebangs(venv) if os.path.realpath(owner) != real}
     return {
         name
         for name, _, rows in packages.records(venv)
@@ -145,10 +133,6 @@ def _check_imports(site: Site, names: list[str], env: Mapping[str, str]) -> None
     present = packages.installed(folders)
     modules = {name: present[name]["module"] for name in names if name in present}
     # Some packages are only programs or data.
-    importable = {
-        name: module
-        for name, module in modules.items()
-        if any(packages.has_module(f, module) for f in folders)
-    }
+    importable = {n: m for n, m in modules.items() if any(packages.has_module(f, m) for f in folders)}
     for name, failure in imports.attempt(site["venv"], importable, env)["failures"].items():
         raise AgentError(f"{name} does not import after the sync: {failure}")
