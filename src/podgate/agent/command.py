@@ -37,7 +37,7 @@ class Command(TypedDict):
     output: str
     named: bool  # The recipe names the output, so the script must write one.
     fingerprint: str
-    summary: dict[str, Any]
+    summary: Mapping[str, object]  # The keys of messages.Summary that are known before it runs.
 
 
 def inspect(site: Site, candidates: list[str], words: list[str], to_send: bool = False) -> Inspected:

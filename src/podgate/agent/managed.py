@@ -54,8 +54,8 @@ class Managed(TypedDict):
     packages: dict[str, str] | None  # All that it holds, or None until it is built.
 
 
-def needed_by(recipe: dict[str, Any]) -> dict[str, str]:
-    """The libraries that only some recipes need, each with the key that asks for it."""
+def needed_by(recipe: Mapping[str, Any]) -> dict[str, str]:
+    """The libraries that only some recipes need, each with the key that asks for it. See messages.Recipe."""
     needed = dict.fromkeys(recipe["report_to"], "report_to")
     if recipe["quantization"] == "4bit":
         needed["bitsandbytes"] = "quantization"

@@ -8,9 +8,10 @@ import os
 import shutil
 import socket
 import time
-from typing import Any
+from typing import Mapping, cast
 
 from podgate.agent import files
+from podgate.agent.messages import Progress
 
 MANIFEST = "run_manifest.json"
 LAUNCH = "launch.json"
@@ -33,9 +34,9 @@ def free_port() -> int:
         return int(free.getsockname()[1])
 
 
-def progress(folder: str) -> dict[str, Any]:
+def progress(folder: str) -> Progress:
     with contextlib.suppress(OSError, ValueError):
-        return files.read_json(os.path.join(folder, PROGRESS)) or {}
+        return cast(Progress, files.read_json(os.path.join(folder, PROGRESS)) or {})
     return {}
 
 
@@ -44,19 +45,20 @@ def begin(folder: str, track: str) -> None:
     with contextlib.suppress(FileNotFoundError):
         os.unlink(os.path.join(folder, SUMMARY))
     blank = dict.fromkeys(("pid", "max_steps", "epoch", "loss", "eval_loss", "lr"))
-    started = {"status": "starting", "updated": now(), "track": track, "step": 0, **blank}
+    started = {**Progress(status="starting", updated=now(), track=track, step=0), **blank}
     files.write_json(os.path.join(folder, PROGRESS), started)
 
 
-def note(folder: str, fields: dict[str, Any]) -> dict[str, Any]:
-    told = {**progress(folder), **fields, "updated": now()}
+def note(folder: str, fields: Mapping[str, object]) -> Progress:
+    """`fields` are some of the keys of Progress."""
+    told = cast(Progress, {**progress(folder), **fields, "updated": now()})
     with contextlib.suppress(OSError):  # The job's exit record says how it ended, also on a full disk.
         files.write_json(os.path.join(folder, PROGRESS), told)
     return told
 
 
-def mirror(folder: str, told: dict[str, Any], summary: dict[str, Any] | None) -> None:
-    """A summary that is not this run's is renamed, so that nobody takes it for this run's."""
+def mirror(folder: str, told: Mapping[str, object], summary: Mapping[str, object] | None) -> None:
+    """Copies both unread. A summary that is not this run's is renamed, so that nobody takes it for this run's."""
     path = os.path.join(folder, SUMMARY)
     with contextlib.suppress(FileNotFoundError):
         with contextlib.suppress(ValueError):

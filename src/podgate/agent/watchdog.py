@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from podgate.agent import command, disk, files, run_folder
+from podgate.agent.messages import Progress, Summary
 from podgate.agent.protocol import AgentError
 from podgate.agent.serve import describe
 
@@ -36,7 +37,7 @@ class Watchdog:
     def __init__(self, watch: Watch) -> None:
         self._watch, self._folder, self.command = watch, watch["folder"], watch["command"]
         self._began = self._moved = time.monotonic()
-        self._position: Any = None
+        self._position: object = None
         run_folder.begin(self._folder, watch["track"])
 
     def check(self, pid: int) -> Stop | None:
@@ -57,7 +58,7 @@ class Watchdog:
 
     def end(self, status: int | None, stop: Stop | None, cancelled: bool, log: str) -> Stop | None:
         """Once the last process is gone: seal a script's output, and leave a last status that is true."""
-        summary, last = None, {}
+        summary, last = None, Progress()
         if status == 0 and not (self.command and (stop or cancelled)):
             stop = None
             try:
@@ -77,7 +78,7 @@ class Watchdog:
         self._mirror(run_folder.note(self._folder, last), summary)
         return stop
 
-    def _stall(self, told: dict[str, Any]) -> Stop | None:
+    def _stall(self, told: Progress) -> Stop | None:
         position = [told.get(key) for key in ("status", "step", "beat")]
         if position != self._position:
             self._position, self._moved = position, time.monotonic()
@@ -87,7 +88,7 @@ class Watchdog:
         message = f"it made no progress for {allowed / 60:g} minutes, at step {told.get('step')}"
         return Stop(code="train.stalled", message=message)
 
-    def _mirror(self, told: dict[str, Any], summary: dict[str, Any] | None) -> None:
+    def _mirror(self, told: Progress, summary: Summary | None) -> None:
         if self._watch["mirror"] and told:
             with contextlib.suppress(OSError):
                 run_folder.mirror(self._watch["mirror"], told, summary)
