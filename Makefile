@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
 
-.PHONY: bench demo faults lint test test-slow test-all docs
+.PHONY: bench demo faults lint test test-flows test-slow test-all docs
 
 demo: $(VENV)/.demo
 	$(BIN)/podgate demo
@@ -18,12 +18,16 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 test: lint
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not served"
+
+# In one process, so that they share one server.
+test-flows: $(VENV)/.dev
+	$(BIN)/pytest -m "served and not slow"
 
 test-slow: $(VENV)/.dev
 	$(PYTEST) -m slow
 
-test-all: test test-slow
+test-all: test test-flows test-slow
 
 faults: $(VENV)/.dev
 	PYTHONPATH=tests $(BIN)/python -m faults.sweep $(FAULTS)

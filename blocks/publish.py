@@ -19,7 +19,8 @@ from podgate.blocks.ssh_credentials import SshCredentials
 from podgate.errors import PodLost, UsageError
 from podgate.fleet.addresses import resolve
 from podgate.fleet.keys import key_from_file
-from podgate.fleet.pods import Fleet, load_fleet, this_machine
+from podgate.fleet.machine import this_machine
+from podgate.fleet.pods import Fleet, load_fleet
 from podgate.ledger.ledger import ledger_url
 from podgate.workspace.config import Archive
 from podgate.workspace.folder import find_config, state_folder

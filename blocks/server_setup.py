@@ -12,11 +12,11 @@ from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.events.schemas.automations import AutomationCore
-from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
+from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound, ObjectUnsupported
 
-from podgate.server.embedded import POOL
+from podgate.errors import PodgateError
 
-CUDA_POOL = "cuda"
+POOL, CUDA_POOL = "control", "cuda"
 SCHEDULED = "auto-scheduled"  # Prefect's tag.
 # The next of these is never far off. A late recheck still runs.
 FREQUENT = ("audit", "reconcile")
@@ -29,8 +29,7 @@ def set_up_server(machines: Iterable[str] = ()) -> None:
     """Not by concurrency limits: a restart of the server can leak their slots, and end a schedule for good."""
     with get_client(sync_client=True) as client:
         for pool in (POOL, CUDA_POOL):
-            with contextlib.suppress(ObjectAlreadyExists):
-                client.create_work_pool(WorkPoolCreate(name=pool, type="process"))
+            _provide_pool(client, pool)
         for machine in machines:
             if queue_status(client, machine) is None:
                 client.request(
@@ -50,6 +49,16 @@ def queue_status(client: SyncPrefectClient, machine: str) -> str | None:
             raise
         return None
     return str(queue.json()["status"])
+
+
+def _provide_pool(client: SyncPrefectClient, name: str) -> None:
+    try:
+        with contextlib.suppress(ObjectAlreadyExists):
+            client.create_work_pool(WorkPoolCreate(name=name, type="process"))
+    except ObjectUnsupported:
+        message = "This Prefect account's plan has no process work pools, and podgate's workers need them"
+        fix = "Change the plan, or use a server of your own: with no PREFECT_API_URL, podgate starts one."
+        raise PodgateError("server.refused", message, fix) from None
 
 
 def _skip_late_runs() -> AutomationCore:

@@ -1,1 +1,1 @@
-"""One Prefect flow a file. Each reads as its steps and its gate."""
+"""One Prefect flow a file. Its body is its procedure, from top to bottom."""

@@ -1,27 +1,26 @@
 """The audit flow."""
 
-from typing import Any
+from podgate.fleet import history
+from podgate.fleet.tables import health_report, version_report
+from podgate.flows.parameters import AllowedCodes, FleetName, PodNames, pods_named
+from podgate.report.document import count
+from podgate.report.outcome import Outcome
+from podgate.runtime import events
+from podgate.runtime.flow import podgate_flow, this_run
+from podgate.runtime.routing import audit_elsewhere
+from podgate.tasks.pods import examine
 
-from prefect import flow
-from prefect.client.schemas.objects import State
 
-from podgate.fleet.tables import version_matrix
-from podgate.flows.parameters import AllowedCodes, FleetName, PodNames
-from podgate.tasks.active import ActiveRun
-from podgate.tasks.pods import audit_elsewhere, audit_pods, merge_audits, report_changes
-from podgate.tasks.recording import recorded
-
-
-@flow(name="audit", persist_result=False)
-def audit(pods: PodNames = (), allow: AllowedCodes = (), fleet: FleetName = "") -> State[Any]:
+@podgate_flow(subject=pods_named)
+def audit(pods: PodNames = (), allow: AllowedCodes = (), fleet: FleetName = "") -> Outcome:
     """Judge every pod by the policy, and say what changed. Changes nothing. Fails if any pod is not healthy."""
-
-    def steps(run: ActiveRun) -> None:
-        here, answered = audit_elsewhere(run, run.lab.fleet.select(pods))
-        examined = audit_pods(run, here)
-        run.sections.append(version_matrix(examined, run.lab.fleet.policy))
-        report_changes(run, examined)
-        merge_audits(run, answered)
-        run.fail_on_findings()
-
-    return recorded(", ".join(pods or ["all pods"]), fleet, steps, allow)
+    run = this_run()
+    selected = run.fleet.select(pods)
+    elsewhere = audit_elsewhere(run, selected)
+    here = [pod for pod in selected if pod.name not in elsewhere.data["pods"]]
+    run.report(f"examining {count(len(here), 'pod')}")
+    examined = examine.map(run, here, owners=True)
+    for turn in history.turns(run, examined):
+        events.pod_turned(run, turn)
+    found = health_report(examined) + version_report(examined, run.fleet.policy)
+    return (found + history.record_audit(run, examined) + elsewhere).judged()

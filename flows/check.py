@@ -1,20 +1,19 @@
 """The check flow."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from prefect import flow
-from prefect.client.schemas.objects import State
 from pydantic import Field
 
 from podgate.data.settings import DataGates
 from podgate.flows.parameters import AllowedCodes, Benchmarks, ColumnNames, FleetName, ToolsFile
 from podgate.recipes.recipe import Data
-from podgate.tasks.active import ActiveRun
+from podgate.report.outcome import Outcome
+from podgate.runtime.flow import podgate_flow, this_run
 from podgate.tasks.data import check_rows, check_tokens
-from podgate.tasks.recording import recorded
+from podgate.training.inputs import report_of
 
 
-@flow(name="check", persist_result=False)
+@podgate_flow(subject="data")
 def check(
     data: Annotated[
         str, Field(description="A file from the workspace's folder, POD:PATH, or a dataset's NAME@VERSION.")
@@ -28,16 +27,11 @@ def check(
     allow: AllowedCodes = (),
     fleet: FleetName = "",
     columns: ColumnNames = (),
-) -> State[Any]:
+) -> Outcome:
     """Put data through the gates that training would. Changes nothing."""
-
-    def steps(run: ActiveRun) -> None:
-        rules = DataGates(benchmarks=list(benchmarks), tool_schema_path=tools or None)
-        report = check_rows(
-            run, Data.named(data, eval_file or None, run.lab.fleet.root, columns), rules, freeze=bool(model)
-        )
-        if model:
-            check_tokens(run, report, model, pod, max_length)
-        run.fail_on_findings()
-
-    return recorded(data, fleet, steps, allow)
+    run, rules = this_run(), DataGates(benchmarks=list(benchmarks), tool_schema_path=tools or None)
+    named = Data.named(data, eval_file or None, run.fleet.root, columns)
+    run.report("checking the rows")
+    report = check_rows(run, named, rules, run.fleet.config, freeze=bool(model))
+    tokens = check_tokens(run, run.fleet.pod_or_first(pod), report, model, max_length) if model else Outcome()
+    return (report_of(report) + tokens).judged()

@@ -1,9 +1,7 @@
 """The export flow."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from prefect import flow
-from prefect.client.schemas.objects import State
 from pydantic import Field
 
 from podgate.data.rollouts import Method
@@ -11,14 +9,14 @@ from podgate.data.settings import SIMILARITY, DataGates
 from podgate.data.sources import Sources
 from podgate.flows.parameters import AllowedCodes, Benchmarks, ColumnNames, FleetName, ToolsFile
 from podgate.recipes.recipe import columns_of
-from podgate.tasks.active import ActiveRun
-from podgate.tasks.data import export_version, write_job_manifest
-from podgate.tasks.recording import recorded
+from podgate.report.outcome import Outcome
+from podgate.runtime.flow import podgate_flow, this_run
+from podgate.tasks.data import export_version
 from podgate.workspace.config import Name
 from podgate.workspace.folder import resolve
 
 
-@flow(name="export", persist_result=False)
+@podgate_flow(subject="name")
 def export(
     sources: Annotated[
         list[str],
@@ -41,26 +39,12 @@ def export(
     allow: AllowedCodes = (),
     fleet: FleetName = "",
     columns: ColumnNames = (),
-) -> State[Any]:
+) -> Outcome:
     """Make a checked, split and versioned dataset from captures, rollouts and files."""
-
-    def steps(run: ActiveRun) -> None:
-        config = run.lab.fleet.config
-        inventory, template = (resolve(path, config) if path else None for path in (tools, system_template))
-        gathered = Sources(
-            [resolve(path, config) for path in sources],
-            method,
-            inventory,
-            template,
-            attested,
-            redact,
-            columns_of(columns),
-        )
-        rules = DataGates(
-            similarity=similarity, benchmarks=[str(resolve(path, config)) for path in benchmarks]
-        )
-        version = export_version(run, name, gathered, rules, eval_share)
-        if job_base_model:
-            write_job_manifest(run, version, job_base_model)
-
-    return recorded(name, fleet, steps, allow)
+    run = this_run()
+    config = run.fleet.config
+    tool_list, template = (resolve(path, config) if path else None for path in (tools, system_template))
+    paths = [resolve(path, config) for path in sources]
+    gathered = Sources(paths, method, tool_list, template, attested, redact, columns_of(columns))
+    rules = DataGates(similarity=similarity, benchmarks=[str(resolve(path, config)) for path in benchmarks])
+    return export_version(run, name, gathered, rules, eval_share, job_base_model)

@@ -3,7 +3,7 @@
 What is optional defaults to empty, since the form shows a type that allows None as a switch with no field.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 from pydantic import Field
@@ -27,3 +27,7 @@ Overrides = Annotated[Sequence[str], Field(description="Changes to the recipe: t
 ColumnNames = Annotated[
     Sequence[str], Field(description="Columns to read as podgate's keys, as in prompt=question.")
 ]
+
+
+def pods_named(given: Mapping[str, Sequence[str]]) -> str:
+    return ", ".join(given["pods"]) or "all pods"

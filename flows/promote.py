@@ -1,27 +1,26 @@
 """The promote flow."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from prefect import flow
-from prefect.client.schemas.objects import State
 from pydantic import Field
 
 from podgate.flows.parameters import FleetName
-from podgate.tasks.active import ActiveRun
-from podgate.tasks.gate import gate
-from podgate.tasks.promoting import check_evidence, crown, publish_model
-from podgate.tasks.recording import on_cancellation, recorded
+from podgate.report.outcome import Outcome
+from podgate.runtime import events
+from podgate.runtime.flow import podgate_flow, this_run
+from podgate.runtime.gates import Gate
+from podgate.tasks.evaluation import check_evidence, crown, publish_model
 
 
-@flow(name="promote", persist_result=False, on_cancellation=[on_cancellation])
+@podgate_flow(subject="model")
 def promote(
     model: Annotated[str, Field(description="A training run or a model that `eval` has measured.")],
     fleet: FleetName = "",
-) -> State[Any]:
+) -> Outcome:
     """Check that a model has won by its frozen rules, wait for approval, publish it, and make it champion."""
-
-    def steps(run: ActiveRun) -> None:
-        operation = gate(run, lambda shown: check_evidence(run, model, shown))
-        crown(run, operation, publish_model(run, operation))
-
-    return recorded(model, fleet, steps)
+    run = this_run()
+    gate = Gate(run)
+    operation = gate.operation or gate.ask(check_evidence(run, model, gate.shown))
+    outcome = crown(run, operation, publish_model(run, operation))
+    events.champion_moved(run)
+    return outcome

@@ -1,27 +1,23 @@
 """The recheck flow."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from prefect import flow
-from prefect.client.schemas.objects import State
 from pydantic import Field
 
+from podgate.archive import rechecking
 from podgate.flows.parameters import FleetName, ProofKind
-from podgate.tasks.active import ActiveRun
-from podgate.tasks.rechecking import recheck_all
-from podgate.tasks.recording import on_cancellation, recorded
+from podgate.report.outcome import Outcome
+from podgate.runtime.flow import podgate_flow, this_run
+from podgate.tasks.archive import recheck_batch
 
 
-@flow(name="recheck", persist_result=False, on_cancellation=[on_cancellation])
+@podgate_flow(subject=lambda given: given["archive"] or "all archives")
 def recheck(
     archive: Annotated[str, Field(description="One of the archives. If empty, all of them.")] = "",
     proof: ProofKind = "listing",
     fleet: FleetName = "",
-) -> State[Any]:
+) -> Outcome:
     """Check that the archives still hold every file that the receipts list. Changes nothing."""
-
-    def steps(run: ActiveRun) -> None:
-        recheck_all(run, archive or None, proof)
-        run.fail_on_findings()
-
-    return recorded(archive or "all archives", fleet, steps)
+    run = this_run()
+    checked = recheck_batch.map(run, rechecking.batches(run, archive), proof)
+    return rechecking.report(run, checked, proof).judged()

@@ -1,19 +1,18 @@
 """The restore flow."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
-from prefect import flow
-from prefect.client.schemas.objects import State
 from pydantic import Field
 
+from podgate.archive import restoring
 from podgate.flows.parameters import FleetName
-from podgate.tasks.active import ActiveRun
-from podgate.tasks.recording import on_cancellation, recorded
-from podgate.tasks.restoring import find_receipts, restore_all
+from podgate.report.outcome import Outcome
+from podgate.runtime.flow import podgate_flow, this_run
+from podgate.tasks.archive import restore_pod
 
 
-@flow(name="restore", persist_result=False, on_cancellation=[on_cancellation])
+@podgate_flow(subject="retired")
 def restore(
     retired: Annotated[str, Field(description="The run to bring back, such as retire-3f9a2c1b07.")],
     source: Annotated[
@@ -23,11 +22,9 @@ def restore(
     onto: Annotated[str, Field(description="Another pod to put them on.")] = "",
     into: Annotated[str, Field(description="A folder to put them below, in place of the workspace.")] = "",
     fleet: FleetName = "",
-) -> State[Any]:
+) -> Outcome:
     """Bring back what a retirement or an upload archived. Nothing is overwritten."""
-
-    def steps(run: ActiveRun) -> None:
-        restore_all(run, find_receipts(run, retired, source or None, pods, onto), onto, into or None)
-        run.fail_on_findings()
-
-    return recorded(retired, fleet, steps)
+    run = this_run()
+    found = restoring.find_receipts(run, retired, source or None, pods, onto)
+    restored = restore_pod.map(run, restoring.restorations(run.fleet, found, onto, into))
+    return Outcome.total([Outcome(findings=found.findings), *restored]).judged()

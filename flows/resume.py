@@ -1,32 +1,28 @@
 """The resume flow."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from prefect import flow
-from prefect.client.schemas.objects import State
+from prefect import get_client
 from pydantic import Field
 
 from podgate.flows.parameters import AllowedCodes, FleetName
-from podgate.report.document import Section
-from podgate.tasks.active import ActiveRun
-from podgate.tasks.reconciling import hand_to_worker
-from podgate.tasks.recording import recorded
+from podgate.report.outcome import Outcome
+from podgate.runtime.flow import podgate_flow, this_run
+from podgate.runtime.supervisor import Supervisor
 from podgate.training import resuming
 
 
-@flow(name="resume", persist_result=False)
+@podgate_flow(subject="training")
 def resume(
     training: Annotated[str, Field(description="The interrupted run, such as train-3f9a2c1b07.")],
     pod: Annotated[str, Field(description="Another pod to go on with. It needs an archive.")] = "",
     allow: AllowedCodes = (),
     fleet: FleetName = "",
-) -> State[Any]:
+) -> Outcome:
     """Have an interrupted training go on from its newest whole checkpoint, under the approval that it has."""
-
-    def steps(run: ActiveRun) -> None:
-        interrupted = run.lab.ledger.runs.get(training)
-        run.findings += resuming.resume(run.lab, resuming.training_of(run.lab, interrupted), pod or None)
-        hand_to_worker(interrupted)
-        run.sections.append(Section(lines=[f"{training} goes on in its own flow run."]))
-
-    return recorded(training, fleet, steps, allow)
+    run = this_run()
+    interrupted = run.ledger.runs.get(training)
+    warnings = resuming.resume(run, resuming.training_of(run, interrupted), pod or None)
+    with get_client(sync_client=True) as client:
+        Supervisor.of(client, run, interrupted).hand_to_worker()
+    return Outcome.saying(f"{training} goes on in its own flow run.") + Outcome(findings=warnings)

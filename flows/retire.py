@@ -1,22 +1,21 @@
 """The retire flow."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
-from prefect import flow
-from prefect.client.schemas.objects import State
 from pydantic import Field
 
-from podgate.archive.planning import DELETE, Request
-from podgate.errors import Blocked, PodgateError
+from podgate.archive.planning import DELETE, Request, plan_archiving, scope_of
+from podgate.archive.sending import pods_of, proven
+from podgate.fleet.volumes import Volumes
 from podgate.flows.parameters import AllowedCodes, ArchiveName, FleetName, PodNames, ProofKind, SecretsArchive
-from podgate.tasks.active import ActiveRun
-from podgate.tasks.archiving import archive_all, delete_all, plan_archiving
-from podgate.tasks.gate import gate
-from podgate.tasks.recording import on_cancellation, recorded
+from podgate.report.outcome import Outcome
+from podgate.runtime.flow import podgate_flow, this_run
+from podgate.runtime.gates import Gate
+from podgate.tasks.archive import delete_proven, send_and_prove, take_inventory
 
 
-@flow(name="retire", persist_result=False, on_cancellation=[on_cancellation])
+@podgate_flow(subject=lambda given: " ".join(given["patterns"]))
 def retire(
     patterns: Annotated[list[str], Field(description="Paths or globs, whole or from the workspace.")],
     to: ArchiveName,
@@ -26,10 +25,11 @@ def retire(
     proof: ProofKind = "read",
     allow: AllowedCodes = (),
     fleet: FleetName = "",
-) -> State[Any]:
+) -> Outcome:
     """Archive files, prove the copy, store a receipt, and only then delete them from the pods."""
-
-    def steps(run: ActiveRun) -> None:
+    run = this_run()
+    gate = Gate(run)
+    if not (operation := gate.operation):
         request = Request(
             retire=True,
             patterns=patterns,
@@ -38,17 +38,9 @@ def retire(
             secrets_to=secrets_to or None,
             proof=proof,
         )
-        try:
-            operation = gate(
-                run, lambda shown: plan_archiving(run, request, run.lab.fleet.select(pods), shown)
-            )
-        except Blocked as blocked:
-            # A changed file fails the run, whether that is seen at the gate or just before its unlink.
-            changed = any(finding.code == "retire.changed" for finding in blocked.findings)
-            raise (PodgateError.by(blocked.findings) if changed else blocked) from None
-        receipts = archive_all(run, operation)
-        if operation.decision.choice == DELETE and receipts:
-            delete_all(run, operation, receipts)
-        run.fail_on_findings()
-
-    return recorded(" ".join(patterns), fleet, steps, allow)
+        scope = scope_of(run, request, run.fleet.select(pods), gate.shown)
+        operation = gate.ask(plan_archiving(run, scope, take_inventory.map(run, scope.planned, scope)))
+    outcomes = send_and_prove.map(run, pods_of(run, operation), operation)
+    if operation.decision.choice == DELETE and (proofs := proven(outcomes)):
+        outcomes += delete_proven.map(run, proofs, operation, Volumes(run))
+    return Outcome.total([operation.outcome, *outcomes]).judged()

@@ -1,51 +1,38 @@
 """The sync flow."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from prefect import flow
-from prefect.client.schemas.objects import State
 from pydantic import Field
 
-from podgate.agent.findings import faults
-from podgate.flows.parameters import AllowedCodes, FleetName, PodNames
-from podgate.ledger.plan import Plan
-from podgate.tasks.active import ActiveRun, Ended
-from podgate.tasks.gate import gate
-from podgate.tasks.pods import audit_pods
-from podgate.tasks.recording import on_cancellation, recorded
-from podgate.tasks.syncing import apply_sync, plan_sync
-
-# What a sync is there to mend. A pod's other findings are reported, and do not fail it.
-MENDED = ("pod.unreachable", "venv.missing", "venv.not_active", "git.behind")
+from podgate.fleet.sync import by_volume, closing_audit, fleet_plan, still_planned, turns
+from podgate.fleet.volumes import Volumes
+from podgate.flows.parameters import AllowedCodes, FleetName, PodNames, pods_named
+from podgate.report.outcome import Outcome
+from podgate.runtime.flow import podgate_flow, this_run
+from podgate.runtime.gates import Gate
+from podgate.tasks.pods import examine, plan_sync, sync_pod
 
 
-@flow(name="sync", persist_result=False, on_cancellation=[on_cancellation])
+@podgate_flow(subject=pods_named)
 def sync(
     pods: PodNames = (),
     ref: Annotated[str, Field(description="A branch, tag or commit. If empty, fast-forward.")] = "",
     exact: Annotated[bool, Field(description="Also remove what the lock does not ask for.")] = False,
     allow: AllowedCodes = (),
     fleet: FleetName = "",
-) -> State[Any]:
+) -> Outcome:
     """Bring code, venv and secrets to the pods. A plan that removes or replaces anything waits for approval."""
-
-    def steps(run: ActiveRun) -> None:
-        selected = run.lab.fleet.select(pods)
-
-        def make_plan(shown: Plan | None) -> Plan:
-            return plan_sync(
-                run,
-                [pod for pod in selected if not shown or pod.name in shown.inputs["pods"]],
-                ref or None,
-                exact,
-            )
-
-        operation = gate(run, make_plan)
-        run.sections += operation.plan.sections
-        run.findings += apply_sync(run, operation)
-        failed = faults(run.findings)
-        after = [finding for health in audit_pods(run, selected) for finding in health.findings]
-        if failed or any(finding.code in MENDED and finding.severity == "error" for finding in after):
-            raise Ended("failed")
-
-    return recorded(", ".join(pods or ["all pods"]), fleet, steps, allow)
+    run = this_run()
+    gate, selected = Gate(run), run.fleet.select(pods)
+    if not (operation := gate.operation):
+        volumes = Volumes(run)
+        groups = plan_sync.map(
+            run, by_volume(volumes, still_planned(selected, gate.shown)), volumes, ref or None, exact
+        )
+        operation = gate.ask(
+            fleet_plan(run, [part for group in groups for part in group], exact, run.id, gate.shown)
+        )
+    locks = turns(run, operation)
+    synced = Outcome.total([operation.outcome, *sync_pod.map(run, locks, operation, locks)]).judged()
+    run.report("examining the pods")
+    return synced + closing_audit(run, examine.map(run, selected))

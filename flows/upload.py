@@ -1,21 +1,19 @@
 """The upload flow."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from prefect import flow
-from prefect.client.schemas.objects import State
 from pydantic import Field
 
 from podgate.archive.places import pod_and_path
-from podgate.archive.planning import Request
+from podgate.archive.planning import Request, plan_archiving, scope_of
 from podgate.flows.parameters import ArchiveName, FleetName, PodPath, ProofKind, SecretsArchive
-from podgate.tasks.active import ActiveRun
-from podgate.tasks.archiving import archive_all, plan_archiving
-from podgate.tasks.gate import gate
-from podgate.tasks.recording import on_cancellation, recorded
+from podgate.report.outcome import Outcome
+from podgate.runtime.flow import podgate_flow, this_run
+from podgate.runtime.gates import Gate
+from podgate.tasks.archive import send_and_prove, take_inventory
 
 
-@flow(name="upload", persist_result=False, on_cancellation=[on_cancellation])
+@podgate_flow(subject="source")
 def upload(
     source: PodPath,
     to: ArchiveName,
@@ -23,16 +21,15 @@ def upload(
     secrets_to: SecretsArchive = "",
     proof: ProofKind = "read",
     fleet: FleetName = "",
-) -> State[Any]:
+) -> Outcome:
     """Copy a file or folder to an archive, and prove the copy. Nothing is replaced or deleted."""
-
-    def steps(run: ActiveRun) -> None:
-        pod, path = pod_and_path(run.lab.fleet, source)
+    run = this_run()
+    gate, (pod, path) = Gate(run), pod_and_path(run.fleet, source)
+    if not (operation := gate.operation):
         base = as_path.rstrip("/") if as_path else None
         request = Request(
             retire=False, patterns=[path], to=to, base=base, secrets_to=secrets_to or None, proof=proof
         )
-        archive_all(run, gate(run, lambda shown: plan_archiving(run, request, [pod], shown)))
-        run.fail_on_findings()
-
-    return recorded(source, fleet, steps)
+        scope = scope_of(run, request, [pod], gate.shown)
+        operation = gate.ask(plan_archiving(run, scope, [take_inventory(run, pod, scope)]))
+    return (operation.outcome + send_and_prove(run, pod, operation)).judged()

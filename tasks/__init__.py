@@ -1,1 +1,1 @@
-"""Thin Prefect tasks around the plain packages, and the gate."""
+"""The procedures that are Prefect tasks, each with its name in the UI and its timeout."""

@@ -34,6 +34,13 @@ def pytest_configure():
     )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "server" in item.fixturenames:
+            item.add_marker(pytest.mark.served)
+
+
 @pytest.fixture(scope="session")
 def model(tmp_path_factory):
     return tiny_model.build(tmp_path_factory.mktemp("model") / "tiny")
@@ -58,6 +65,14 @@ def workspace(tmp_path):
     yield made
     if (made.root / ".podgate" / "server" / "state.json").exists():
         made("down")
+
+
+@pytest.fixture
+def direct(workspace):
+    """The same workspace, with flows that run without a server."""
+    from support.direct import Direct
+
+    return Direct(workspace.root)
 
 
 @pytest.fixture

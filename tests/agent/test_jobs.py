@@ -10,7 +10,8 @@ import psutil
 import pytest
 
 from podgate.agent import claims, facts, jobs, processes, rules, supervisor
-from podgate.fleet.jobs import Job, how_it_ended, run_job
+from podgate.fleet import jobs as watching
+from podgate.fleet.jobs import Job, follow, how_it_ended
 from support.workspace import script, until
 
 WAIT_FOR_GO = "while [ ! -e go ]; do sleep 0.05; done"
@@ -42,6 +43,11 @@ def scripted_gpus(pod, *used_mib, with_process=()):
     apps = "".join(f"{uuids[n]}, 4242\n" for n in with_process)
     script(pod.bin / "nvidia-smi", f"case $1 in --query-gpu*) printf '{devices}';; *) printf '{apps}';; esac")
     return uuids
+
+
+def run_job(link, job):
+    until(lambda: watching.start(link, job)["state"] != "queued")
+    return list(follow(link, job.folder))[-1]
 
 
 def ended(link, folder):

@@ -63,27 +63,27 @@ def test_the_pins_install_on_the_oldest_python_that_is_used():
     ] == []
 
 
-def test_it_is_built_once_for_each_set_of_pins_from_the_index_that_pip_has(lab, link, pod):
+def test_it_is_built_once_for_each_set_of_pins_from_the_index_that_pip_has(lab, link, pod, caplog):
     assert examine(lab, link.pod, "launch").findings == []
-    told = []
+    caplog.set_level("INFO", "podgate")
     with ThreadPoolExecutor(2) as pool:
-        (path, record), other = pool.map(lambda _: trainer_venv(link, tell=told.append), range(2))
-    assert (path, record) == other == trainer_venv(link)
+        (path, record), other = pool.map(lambda _: trainer_venv(lab, link.pod), range(2))
+    assert (path, record) == other == trainer_venv(lab, link.pod)
     assert record["packages"]["trl"] == managed.PINS["trl"]
-    assert told[0].doing.startswith("building the trainer's venv on stock")
+    assert caplog.messages[0].startswith("building the trainer's venv on stock")
     assert (
         len(list(pod.workspace.glob(".podgate/venvs/*/pyvenv.cfg"))) == 2
     )  # The folder, and the link to it.
     built = builds(pod)
-    assert trainer_venv(link)[0] == path
+    assert trainer_venv(lab, link.pod)[0] == path
     assert builds(pod) == built
-    larger, record = trainer_venv(link, ["deepspeed"])
+    larger, record = trainer_venv(lab, link.pod, ["deepspeed"])
     assert larger != path
     assert "deepspeed" in record["packages"]
     assert not (pod.workspace / ".venv").exists()
 
 
-def test_an_interrupted_build_is_never_used(link, pod):
+def test_an_interrupted_build_is_never_used(lab, link, pod):
     real, hold = os.path.realpath(pod.bin / "uv"), pod.home / "hold"
     (pod.bin / "uv").unlink()
     script(
@@ -92,7 +92,7 @@ def test_an_interrupted_build_is_never_used(link, pod):
     )
     hold.touch()
     with ThreadPoolExecutor(1) as pool:
-        first = pool.submit(trainer_venv, link)
+        first = pool.submit(trainer_venv, lab, link.pod)
         until(hold.read_text)
         watcher, work = json.loads((builds(pod)[0] / "started.json").read_text())["processes"]
         os.kill(watcher["pid"], signal.SIGKILL)
@@ -101,18 +101,18 @@ def test_an_interrupted_build_is_never_used(link, pod):
             first.result()
     assert link.remote(managed.look)(link.site, [])["packages"] is None
     hold.unlink()
-    path, _ = trainer_venv(link)
+    path, _ = trainer_venv(lab, link.pod)
     subprocess.run([f"{path}/bin/python", "-c", "import trl"], check=True)
 
     os.unlink(f"{path}/bin/python")  # As after a change of image.
     os.unlink(f"{path}/bin/python3")
-    assert trainer_venv(link)[0] == path
+    assert trainer_venv(lab, link.pod)[0] == path
     subprocess.run([f"{path}/bin/python", "-c", "import trl"], check=True)
 
 
-def test_a_failed_build_names_the_cause_and_leaves_no_venv(link, pod):
+def test_a_failed_build_names_the_cause_and_leaves_no_venv(lab, link, pod):
     with pytest.raises(PodgateError, match="bitsandbytes") as failure:
-        trainer_venv(link, ["bitsandbytes"])
+        trainer_venv(lab, link.pod, ["bitsandbytes"])
     assert failure.value.findings[0].code == "venv.build_failed"
     assert not list(pod.workspace.glob(".podgate/venvs/*/pyvenv.cfg"))
 
@@ -133,17 +133,17 @@ def test_torch_suits_the_driver(link, pod, driver, capability, torch):
     assert link.remote(managed.look)(link.site, [])["pins"][0] == f"torch=={torch}"
 
 
-def test_a_driver_that_no_torch_runs_on_is_refused(link, pod):
+def test_a_driver_that_no_torch_runs_on_is_refused(lab, link, pod):
     script(pod.bin / "nvidia-smi", "echo 470.57.02")
     with pytest.raises(PodgateError, match="driver is 470, and torch needs 525"):
-        trainer_venv(link)
+        trainer_venv(lab, link.pod)
 
 
 @pytest.mark.slow
-def test_an_old_uv_is_passed_over(link, pod):
+def test_an_old_uv_is_passed_over(lab, link, pod):
     (pod.bin / "uv").unlink()
     script(pod.bin / "uv", "echo 'uv 0.9.0 --output-format'")
-    assert trainer_venv(link)[1]["packages"]
+    assert trainer_venv(lab, link.pod)[1]["packages"]
     assert (pod.home / ".cache/podgate/tools/bin/uv").exists()
 
 

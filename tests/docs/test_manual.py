@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from cyclopts import CycloptsError, MissingArgumentError
 from markdown_it import MarkdownIt
 
-from podgate.cli.parser import build_parser
-from podgate.errors import UsageError
+from podgate.cli.main import app
 from podgate.recipes.pipeline import load_pipeline
 from podgate.workspace.config import Config
 from podgate.workspace.documents import dump_yaml, parse_yaml, validate
@@ -50,13 +50,15 @@ def test_the_reference_is_up_to_date():
 
 
 def test_every_command_parses():
-    parser, wrong = build_parser(), []
+    wrong = []
     found = [(page.name, *command) for page in PAGES for command in commands(page)]
     for name, words, whole in found:
         try:
-            parser.parse_args([word for word in words if word != "--help"] or ["runs"])
-        except UsageError as error:
-            if whole or "arguments are required" not in str(error):
+            app.parse_args(
+                app.meta.parse_args([word for word in words if word != "--help"] or ["runs"])[1].args
+            )
+        except CycloptsError as error:
+            if whole or not isinstance(error, MissingArgumentError):
                 wrong.append((name, words, str(error)))
     assert len(found) > 50
     assert wrong == []

@@ -11,13 +11,11 @@ import socket
 import subprocess
 import sys
 import tempfile
-import traceback
 import uuid
-import warnings
 from pathlib import Path
 
 import psutil
-from faults import controller, engine
+from faults import controller
 from faults.switch import Switch
 from uv import find_uv_bin
 
@@ -25,6 +23,7 @@ from podgate.errors import PodgateError
 from podgate.fleet.bundles import bundle
 from podgate.fleet.lab import Lab
 from podgate.ledger.runs import run_id
+from support import direct
 from support.hub import TOKEN, Handler, StandInHub
 from support.workspace import Workspace, until
 
@@ -55,7 +54,6 @@ class Bench(contextlib.ExitStack):
         self.hub = self.enter_context(StandInHub())
         self.hub.RequestHandlerClass, self.hub.bench = FailingHandler, self
         self._start_pod()
-        engine.load()
         importlib.import_module("scipy.stats")  # Or each promotion would, which takes longer than the rest.
         bundle()
         return self
@@ -144,26 +142,21 @@ class Bench(contextlib.ExitStack):
     def run(self, flow, parameters, flow_run=None, on_operation=lambda name: None):
         """One process's work on a flow run, new or old. Returns its record, if it got one, and its id."""
         flow_run = flow_run or str(uuid.uuid4())
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            pid = os.fork()
-        if pid == 0:
-            status = 1
-            try:
-                signal.signal(signal.SIGALRM, signal.SIG_DFL)
-                signal.alarm(180)
-                engine.current.folder, engine.current.open_lab = self.folder, self._open_lab
-                controller.install(self.switch, str(self.folder / "socket"), on_operation)
-                with contextlib.suppress(PodgateError):  # Prefect fails the flow run with its message.
-                    engine.run_flow(flow, flow_run, parameters)
-                status = 0
-            except BaseException:
-                traceback.print_exc(file=sys.__stderr__)
-            finally:
-                os._exit(status)
-        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+        def work():
+            direct.without_prefect(self._open_lab)
+            controller.install(self.switch, str(self.folder / "socket"), on_operation)
+            with contextlib.suppress(PodgateError):  # Prefect fails the flow run with its message.
+                if direct.one_pass(flow, flow_run, parameters):
+                    gate = self.ledger.gates.get(run_id(flow, flow_run))
+                    direct.answers[gate.id] = {"decision": gate.label(gate.choices[0]), "approver": "ada"}
+                    direct.one_pass(flow, flow_run, parameters)
+            return 0
+
+        status = os.waitstatus_to_exitcode(os.waitpid(direct.in_a_fork(work), 0)[1])
         assert status in (0, -signal.SIGKILL), f"the flow's process crashed or hung: {status}"
         return self.ledger.runs.find(run_id(flow, flow_run)), flow_run
 
-    def _open_lab(self):
+    def _open_lab(self, allow):
         lab = self.workspace.lab()
         return Lab(lab.fleet, lab.ledger, secrets={"LAB_KEY": "new"}, hub_tokens={"hub": TOKEN})

@@ -19,8 +19,8 @@ from podgate.fleet.deadline import deadline
 from podgate.fleet.link import Link
 from podgate.ledger.database import Database
 
-# They repeat by the clock on threads of their own, and ignore every failure.
-BACKGROUND = {"recording.beat", "recording.keep_board", "recording.obey_the_ui", "live.refresh"}
+# It repeats by the clock on threads of its own, and only logs a failure.
+BACKGROUND = "supervisor.repeat"
 
 
 class ForkedChannel:
@@ -43,14 +43,21 @@ def install(switch, address, on_operation):
     exchange, reading = Link._exchange, Database.reading
 
     def meet(seam, what):
-        frames = [one for one in callers() if not one[0].startswith(("database.", "link."))]
+        frames = [
+            one
+            for one in callers()
+            if not one[0].startswith(("database.", "link.", "jobs.patiently", "outcome.call"))
+        ]
         names = [name for name, _ in frames]
-        if BACKGROUND & set(names):
+        if BACKGROUND in names or names == [
+            "gates._select",
+            "gates.get",
+        ]:  # The second is the test's own answer.
             return None
         poll = None
-        if (loop := dict(frames).get("jobs.run_job")) and "jobs._start" not in names:
-            poll = f"{loop.f_locals['job'].folder} {'status' in loop.f_locals}"
-        elif "jobs._start" in names and "claims." in what:
+        if loop := dict(frames).get("jobs.follow"):
+            poll = f"{loop.f_locals['folder']} {'status' in loop.f_locals}"
+        elif "nodes._start_if_free" in names and "claims." in what:
             poll = "queue"
         name = f"{what} in {' < '.join(names[:3]) or threading.current_thread().name.partition('-')[0]}"
         on_operation(name)

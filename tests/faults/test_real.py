@@ -35,7 +35,7 @@ def while_watching(script):
     """Takes the generator one step on before each look at a job."""
 
     def on_operation(name):
-        if name.startswith("jobs.status in jobs.") and "jobs.run_job" in name:
+        if name.startswith("jobs.status in jobs.") and "jobs.follow" in name:
             next(script, None)
 
     return on_operation

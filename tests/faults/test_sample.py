@@ -7,8 +7,12 @@ from faults.cases import by_kind, cases_of, check_safe, spread, try_case
 
 pytestmark = pytest.mark.xdist_group("faults")
 FOUND = [
-    ("train", ("ledger", "write in attempts.spent < attempts.see < active.see", 1, "error"), "attach"),
-    ("train", ("pod", "jobs.status in jobs.look_at < jobs.run_job < active.job", 2, "error"), "nothing"),
+    (
+        "train",
+        ("ledger", "write in attempts.spent < attempts.run_attempt < cells._train_stage", 1, "error"),
+        "attach",
+    ),
+    ("train", ("pod", "jobs.status in jobs.look_at < jobs.follow < context.follow", 1, "error"), "nothing"),
     ("retire-hub", ("pod", "disk.volume in volumes._marker", 3, "lost"), "attach"),
     ("promote", ("hub", "GET info", 9, "error"), "a retry"),
 ]
@@ -31,7 +35,7 @@ def test_an_unlink_before_the_receipt_is_caught(bench, scenarios):
     bench.reset(retire)
     bench.impose(unlink_early=True)
     bench.switch.arm(
-        ("ledger", "write in receipts.store < archiving.send_and_prove < archiving.archive_all", 1, "death")
+        ("ledger", "write in receipts.store < sending.send_and_prove < steps.judged", 1, "death")
     )
     record, _ = bench.run(retire.flow, retire.parameters)
     with pytest.raises(AssertionError, match="went without a receipt"):
@@ -42,7 +46,7 @@ def test_a_second_start_is_caught_where_the_pod_has_lost_its_records(bench, scen
     train = scenarios["train"]
     bench.reset(train)
     bench.switch.arm(
-        ("ledger", "write in attempts.end < attempts.run_attempt < training._train_stage", 1, "death")
+        ("ledger", "write in attempts.end < attempts.run_attempt < cells._train_stage", 1, "death")
     )
     _, flow_run = bench.run(train.flow, train.parameters)
     assert bench.switch.fired

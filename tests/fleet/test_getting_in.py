@@ -141,6 +141,17 @@ def test_an_encrypted_key_by_passphrase_or_agent(workspace, ssh_pod, home):
             workspace("health")
             workspace.env.update(PODGATE_SSH_PASSPHRASE="wrong", SSH_AUTH_SOCK=f"{short}/agent")
             workspace("health")
+
+            workspace.configure(
+                {"pod1": {"ssh": "lab-pod", "workspace": str(pod.workspace), "venv": str(pod.venv)}}
+            )
+            login = f"Host lab-pod\n HostName 127.0.0.1\n Port {pod.port}\n User {getpass.getuser()}\n"
+            (home / ".ssh/config").write_text(f"{login} IdentityAgent none\n")
+            assert workspace("health", expect=1).codes == ["pod.unreachable"]
+            del workspace.env["SSH_AUTH_SOCK"]
+            (home / "vault agent").symlink_to(f"{short}/agent")
+            (home / ".ssh/config").write_text(f'{login} IdentityAgent "%d/vault agent"\n')
+            workspace("health")
         finally:
             agent.terminate()
 

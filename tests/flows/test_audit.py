@@ -12,12 +12,19 @@ def test_one_task_a_pod_and_a_dead_pod_stops_no_other(served, ssh_pod, server):
     assert reply.codes == ["pod.unreachable"]
     assert reply["pods"] == served("health", expect=1)["pods"]
     assert reply["pods"]["alive"]["healthy"]
-    of_run = {"id": {"any_": [flow_run_of(reply)]}}
-    until(lambda: len(server.post("/task_runs/filter", flow_runs=of_run)) == 2)
-    assert {task["name"] for task in server.post("/task_runs/filter", flow_runs=of_run)} == {
-        "examine alive",
-        "examine dead",
-    }
+    flow_run = flow_run_of(reply)
+    assert server.tasks(flow_run, "", 2) == {"examine alive": "Completed", "examine dead": "Failed"}
+    log = until(
+        lambda: "Finished in state Failed('pod.unreachable" in (log := server.logs(flow_run)) and log, 60
+    )
+    assert ("examining 2 pods" in log, log.count("Retry "), "Traceback" in log, "Timeout" in log) == (
+        True,
+        2,
+        False,
+        False,
+    )
+    assert server.events("pod.dead", 1)["podgate.pod.unhealthy"]["codes"] == ["pod.unreachable"]
+    assert server.events(f"run.{reply['run']}", 1)["podgate.run.failed"]["url"] == reply["url"]
     assert "| dead | unreachable |" in server.artifacts(flow_run_of(reply))["audit-report"]
     assert list(served("audit", "--pods", "h200")["pods"]) == ["alive"]
 

@@ -12,9 +12,9 @@ GO = ("train", "recipe.yaml", "--confirm-experiment")
 
 
 @pytest.fixture
-def lab(served):
-    commit_script(served.root)
-    return served
+def lab(direct):
+    commit_script(direct.root)
+    return direct
 
 
 def test_a_script_gets_its_values_as_single_arguments_and_its_output_is_sealed(lab):
@@ -70,7 +70,6 @@ def test_a_script_must_be_tracked_unmodified_and_free_of_stale_paths(lab):
     assert read(Path(allowed["dir"], "run_manifest.json"))["allowed"] == ["command.untracked"]
 
 
-@pytest.mark.slow
 def test_a_change_to_what_a_script_imports_voids_the_approval_and_runs_the_stage_again(lab):
     commit_script(lab.root, "WORD = 'old'\n", "wording.py")
     commit_script(lab.root, "import sys, wording\nopen(sys.argv[2] + '/word', 'w').write(wording.WORD)\n")
@@ -103,7 +102,6 @@ def test_the_limit_of_cost_stops_a_script(lab):
     assert list(lab("train", "--resume", stopped["run"], expect=1).errors) == ["limit.cost"]
 
 
-@pytest.mark.slow
 def test_stages_chain_and_prune_and_a_rerun_skips_what_is_sealed(lab):
     (pod,) = lab.lab().fleet.pods
     lab.configure({pod: {"local": True, "gpus": 0}}, archives={"shelf": {"folder": "shelf"}})
@@ -137,7 +135,6 @@ def test_stages_chain_and_prune_and_a_rerun_skips_what_is_sealed(lab):
     assert [stage["status"] for stage in lab(*GO, "--fresh")["stages"]] == ["done", "done"]
 
 
-@pytest.mark.slow
 def test_a_failed_cell_stops_no_other_and_resume_runs_only_that(lab):
     script_recipe(lab, "{size}", "--fail", 2, sweep={"seeds": [1, 2, 3], "size": ["s"]})
     failed = lab(*GO, expect=1)

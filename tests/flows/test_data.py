@@ -1,7 +1,5 @@
 import json
 
-import pytest
-
 from podgate.ledger.runs import run_id
 from podgate.practice import captures, toolcalls
 from support.data import capture, jsonl, row
@@ -9,7 +7,6 @@ from support.hub import REPO
 from support.workspace import Workspace, flow_run_of
 
 
-@pytest.mark.slow
 def test_from_captures_to_the_training_gate(served, model, server):
     pod = next(iter(served.lab().fleet.pods))
     served.configure({pod: {"local": True, "gpus": 0}}, archives={"shelf": {"folder": "shelf"}})

@@ -43,14 +43,14 @@ def test_if_nothing_fits_only_what_would_help_is_named():
 
 
 @pytest.mark.slow
-def test_the_plan_shows_what_was_chosen_and_the_run_uses_it(served, ssh_pod, model):
+def test_the_plan_shows_what_was_chosen_and_the_run_uses_it(direct, ssh_pod, model):
     pod = ssh_pod("small-gpu")
     (packages,) = pod.venv.glob("lib/*/site-packages")
     (packages / "small_gpu.py").write_text(SMALL_GPU)
     (packages / "small_gpu.pth").write_text("import small_gpu\n")
-    served.configure({pod.name: pod.entry()}).recipe(model, train={"max_steps": 2, "batch_size": 2})
+    direct.configure({pod.name: pod.entry()}).recipe(model, train={"max_steps": 2, "batch_size": 2})
 
-    done = served("train", "recipe.yaml", "--confirm-experiment")
+    done = direct("train", "recipe.yaml", "--confirm-experiment")
 
     assert "micro-batches of 1 and gradient checkpointing" in " ".join(done.err.split())
     assert "recipe.fitted" in done.codes
@@ -61,5 +61,5 @@ def test_the_plan_shows_what_was_chosen_and_the_run_uses_it(served, ssh_pod, mod
     assert read(Path(done["dir"], "training_summary.json"))["micro_batch_size"] == 1
 
     (packages / "small_gpu.py").write_text(SMALL_GPU.replace("not part.is_activation_checkpointing", "True"))
-    refused = served("train", "recipe.yaml", "--dry-run", "--set", "train.batch_size=1", expect=1)
+    refused = direct("train", "recipe.yaml", "--dry-run", "--set", "train.batch_size=1", expect=1)
     assert "also with micro-batches of 1 and gradient checkpointing" in refused.errors["train.out_of_memory"]

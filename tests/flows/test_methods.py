@@ -22,9 +22,9 @@ def write_pairs(workspace):
 
 
 @pytest.mark.slow
-def test_four_methods_chain_each_from_the_last_ones_policy(served, model):
-    write_pairs(served)
-    commit_script(served.root, REWARD, "score.py")
+def test_four_methods_chain_each_from_the_last_ones_policy(direct, model):
+    write_pairs(direct)
+    commit_script(direct.root, REWARD, "score.py")
     stages = [
         "sft",
         {"method": "dpo", "data": {"train": "pairs.jsonl"}, "train": {"beta": 0.2}},
@@ -32,45 +32,45 @@ def test_four_methods_chain_each_from_the_last_ones_policy(served, model):
         "grpo",
     ]
     train = {"learning_rate": 0.003, "max_steps": 3, "batch_size": 4, "max_length": 256, "max_new_tokens": 6}
-    served.recipe(model, stages=stages, train=train, reward={"function": "score.py:short"})
+    direct.recipe(model, stages=stages, train=train, reward={"function": "score.py:short"})
 
-    sft, dpo, ppo, grpo = served(*GO, "--no-rehearsal")["stages"]
+    sft, dpo, ppo, grpo = direct(*GO, "--no-rehearsal")["stages"]
 
     assert [len(stage["losses"]) for stage in (sft, dpo, ppo, grpo)] == [3] * 4
     assert dpo["losses"][0] == pytest.approx(math.log(2), abs=1e-4)
     assert ppo["metrics"]["kl"][0] == pytest.approx(0, abs=1e-4)
     assert len(grpo["metrics"]["reward"]) == 3
-    assert [one["kind"] for one in served("models")["models"]] == ["adapter", "adapter", "model", "adapter"]
+    assert [one["kind"] for one in direct("models")["models"]] == ["adapter", "adapter", "model", "adapter"]
 
 
 @pytest.mark.slow
-def test_a_reward_model_trains_and_the_labs_own_function_scores_the_sealed_rows(served, ssh_pod, model):
+def test_a_reward_model_trains_and_the_labs_own_function_scores_the_sealed_rows(direct, ssh_pod, model):
     pod = ssh_pod(f"pod-{uuid.uuid4().hex[:6]}")
-    served.configure({pod.name: pod.entry()})
+    direct.configure({pod.name: pod.entry()})
     commit_script(pod.workspace, SCORE, "asking.py")
     commit_script(pod.workspace, "from asking import asks\n", "score.py")
     judge = tiny_model.judge(model, pod.workspace / "judge")
     train = {"learning_rate": 0.003, "max_steps": 2, "batch_size": 4, "max_length": 256, "max_new_tokens": 6}
     rules = {"metric": "score", "function": "score.py:asks", "margin": 0, "floors": {}, "max_family_drop": 1}
-    write_track(served, model, method="ppo", reward={"model": str(judge)}, train=train, promotion=rules)
+    write_track(direct, model, method="ppo", reward={"model": str(judge)}, train=train, promotion=rules)
 
-    trained = served(*GO, "--no-rehearsal")
-    measured = served("eval", trained["run"])
+    trained = direct(*GO, "--no-rehearsal")
+    measured = direct("eval", trained["run"])
 
     assert all(trained["metrics"]["reward"]) and len(trained["metrics"]["reward"]) == 2
     assert [one["metrics"]["score"] for one in measured["models"].values()] == [0.5, 0.5]
     assert measured["verdict"] == "loses"
     commit_script(pod.workspace, SCORE.replace("?", "."), "asking.py")
-    assert served("eval", trained["run"], expect=1).errors["command.modified"].startswith("asking.py changed")
+    assert direct("eval", trained["run"], expect=1).errors["command.modified"].startswith("asking.py changed")
 
 
-def test_what_a_method_cannot_use_is_refused_before_the_gate(served, model):
-    served.recipe(model)
-    (served.root / "loose.py").write_text(REWARD)
+def test_what_a_method_cannot_use_is_refused_before_the_gate(direct, model):
+    direct.recipe(model)
+    (direct.root / "loose.py").write_text(REWARD)
     for changes, code, exit_status in [
         (["method=dpo"], "data.wrong_kind", 1),
         (["method=ppo", "reward.function=loose.py:short"], "command.untracked", 1),
         (["train.max_grad_nrom=1"], "config.unknown_key", 2),
     ]:
         words = [word for change in changes for word in ("--set", change)]
-        assert list(served(*GO, *words, expect=exit_status).errors) == [code]
+        assert list(direct(*GO, *words, expect=exit_status).errors) == [code]

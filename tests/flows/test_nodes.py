@@ -22,32 +22,32 @@ def owners(workspace):
         return [link.remote(claims.slots)(link.site, False)[0]["taken_by"] for link in links]
 
 
-def test_two_pods_start_together_end_together_and_match_one_process(served, ssh_pod, model):
+def test_two_pods_start_together_end_together_and_match_one_process(direct, ssh_pod, model):
     first, second = (ssh_pod(f"node-{uuid.uuid4().hex[:6]}") for _ in range(2))
-    served.configure({pod.name: pod.entry() for pod in (first, second)})
+    direct.configure({pod.name: pod.entry() for pod in (first, second)})
     commit_script(second.workspace)
-    script_recipe(served, "--wait", served.root / "go")
-    (served.root / "recipe.yaml").rename(served.root / "other.yaml")
+    script_recipe(direct, "--wait", direct.root / "go")
+    (direct.root / "recipe.yaml").rename(direct.root / "other.yaml")
     train = {"learning_rate": 0.001, "max_steps": 150, "batch_size": 4, "max_length": 256, "save_steps": 10}
-    served.recipe(model, rows=10, train=train, adapter={"dropout": 0})
-    alone = served(*GO, "--pod", second.name)["losses"]
-    assert list(served(*GO, "--set", "nodes=4", expect=1).errors) == ["nodes.too_few"]
+    direct.recipe(model, rows=10, train=train, adapter={"dropout": 0})
+    alone = direct(*GO, "--pod", second.name)["losses"]
+    assert list(direct(*GO, "--set", "nodes=4", expect=1).errors) == ["nodes.too_few"]
 
-    other = served.spawn("train", "other.yaml", "--confirm-experiment", "--pod", second.name)
+    other = direct.spawn("train", "other.yaml", "--confirm-experiment", "--pod", second.name)
     ((holder, _),) = started(second.workspace)
-    cli = served.spawn(*GO, "--set", "nodes=2", "--json")
-    runs = served.lab().ledger.runs
+    cli = direct.spawn(*GO, "--set", "nodes=2", "--json")
+    runs = direct.lab().ledger.runs
     until(lambda: any(run.progress and f"taken by {holder}" in run.progress.doing for run in runs.open()))
-    assert owners(served) == [None, holder]
-    (served.root / "go").touch()
+    assert owners(direct) == [None, holder]
+    (direct.root / "go").touch()
     finish(other)
 
     run, pid = stepping(first.workspace, checkpoint=True)
     os.kill(read(second.workspace / f".podgate/runs/{run}/nodes/1/progress.json")["pid"], signal.SIGKILL)
     assert f"on {second.name}" in finish(cli).errors["rank.died"]
-    assert (psutil.pid_exists(pid), owners(served)) == (False, [None, None])
+    assert (psutil.pid_exists(pid), owners(direct)) == (False, [None, None])
 
-    resumed = served("train", "--resume", run)
+    resumed = direct("train", "--resume", run)
     assert resumed["resumed_from"] >= 10
     assert resumed["losses"] == pytest.approx(alone, abs=1e-3)
     assert list(Path(resumed["dir"]).glob("checkpoints/checkpoint-150/rng_state_1.pth"))

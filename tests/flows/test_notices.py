@@ -6,9 +6,8 @@ from support.promoting import webhook
 from support.runs import commit_script, script_recipe
 from support.workspace import flow_run_of, script, until
 
-pytestmark = pytest.mark.slow
 
-
+@pytest.mark.slow
 def test_a_pods_turn_and_a_failure_are_told_once_and_wait_for_their_block(served, server, ssh_pod):
     name = f"lab-{uuid.uuid4().hex[:6]}"
     pod = ssh_pod(name)

@@ -8,7 +8,6 @@ from support.hub import TOKEN
 from support.promoting import RULES, write_track
 
 GO = ("train", "recipe.yaml", "--confirm-experiment", "--no-rehearsal")
-pytestmark = pytest.mark.slow
 
 
 def test_from_a_baseline_to_a_champion_and_back(served, server, model, hub):
@@ -61,6 +60,12 @@ def test_from_a_baseline_to_a_champion_and_back(served, server, model, hub):
 
     assert served("rollback", "tiny", "--by", "cy")["previous"] == first["checkpoint"]
     assert served("tracks")["tracks"][0]["champion"] is None
+    assert {
+        name: (told["champion"], told["by"]) for name, told in server.events("track.tiny", 2).items()
+    } == {
+        "podgate.track.promoted": (first["checkpoint"], "ada"),
+        "podgate.track.rolled-back": (None, "cy"),
+    }
     assert list(served("rollback", "tiny", expect=1).errors) == ["rollback.nothing"]
 
     retiring = served("retire", second["dir"], first["dir"], "--to", "shelf", expect=3)
@@ -81,14 +86,15 @@ def test_from_a_baseline_to_a_champion_and_back(served, server, model, hub):
     assert copy.name in served("recheck", "shelf", expect=1).errors["archive.lost"]
 
 
-def test_what_was_allowed_for_the_training_is_not_for_the_promotion(served, model):
-    write_track(served, model, promotion={"metric": "decision_accuracy"}, train={"max_steps": 1})
-    with (served.root / "train.jsonl").open("a") as rows:
-        rows.write((served.root / "eval.jsonl").read_text().splitlines()[0] + "\n")
-    run = served(*GO, "--allow", "leakage.exact")["run"]
-    lenient = (served.root / "recipe.yaml").read_text().replace("metric:", "margin: -1\n  metric:")
-    (served.root / "recipe.yaml").write_text(lenient)
-    served("eval", run)
-    refused = served("promote", run, expect=1).errors
+@pytest.mark.slow
+def test_what_was_allowed_for_the_training_is_not_for_the_promotion(direct, model):
+    write_track(direct, model, promotion={"metric": "decision_accuracy"}, train={"max_steps": 1})
+    with (direct.root / "train.jsonl").open("a") as rows:
+        rows.write((direct.root / "eval.jsonl").read_text().splitlines()[0] + "\n")
+    run = direct(*GO, "--allow", "leakage.exact")["run"]
+    lenient = (direct.root / "recipe.yaml").read_text().replace("metric:", "margin: -1\n  metric:")
+    (direct.root / "recipe.yaml").write_text(lenient)
+    direct("eval", run)
+    refused = direct("promote", run, expect=1).errors
     assert list(refused) == ["leakage.exact", "promotion.no_rule"]
     assert "promotion.margin" in refused["promotion.no_rule"]

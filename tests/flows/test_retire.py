@@ -19,7 +19,6 @@ def approve(lab, waiting, *more, expect=0):
     return lab("approve", waiting["gate"]["id"], "--by", "ada", *more, expect=expect)
 
 
-@pytest.mark.slow
 def test_retire_to_the_hub_and_restore_elsewhere_from_the_archive_alone(
     served, ssh_pod, hub, server, tmp_path
 ):
@@ -61,43 +60,43 @@ def test_retire_to_the_hub_and_restore_elsewhere_from_the_archive_alone(
     assert fingerprints(pods[2].workspace / "old") == before
 
 
-def test_retire_to_a_folder_on_the_controller(served, ssh_pod):
+def test_retire_to_a_folder_on_the_controller(direct, ssh_pod):
     pod = ssh_pod()
     old = awkward(pod.workspace / "old")
     before = fingerprints(old)
-    served.configure(
+    direct.configure(
         {"pod1": pod.entry(), "here": {"local": True}}, archives={"shelf": {"folder": "shelf", "pod": "here"}}
     )
 
-    copied = approve(served, served("retire", old, "--to", "shelf", expect=3), "--choice", "archive-only")
+    copied = approve(direct, direct("retire", old, "--to", "shelf", expect=3), "--choice", "archive-only")
     assert fingerprints(old) == before
-    assert (served.root / f"shelf/pod1{old}/big.bin").read_bytes() == before["big.bin"][2]
+    assert (direct.root / f"shelf/pod1{old}/big.bin").read_bytes() == before["big.bin"][2]
     assert copied["pods"]["pod1"]["sent_bytes"] > 6_000_000
 
-    waiting = served("retire", old, "--to", "shelf", expect=3)
+    waiting = direct("retire", old, "--to", "shelf", expect=3)
     (old / "odd/late").touch()
-    void = approve(served, waiting, expect=1)
+    void = approve(direct, waiting, expect=1)
     assert (void["status"], void.codes) == ("failed", ["retire.changed", "gate.void"])
     assert str(old / "odd/late") in void["findings"][0]["message"]
     (old / "odd/late").unlink()
 
     before = fingerprints(old)
-    done = approve(served, served("retire", old, "--to", "shelf", expect=3))
+    done = approve(direct, direct("retire", old, "--to", "shelf", expect=3))
     assert (old.exists(), done["pods"]["pod1"]["sent_bytes"]) == (False, 0)
-    served("restore", done["run"])
+    direct("restore", done["run"])
     assert fingerprints(old) == before
 
 
-def test_a_failed_proof_deletes_nothing_on_that_pod_and_a_late_file_stays(served, ssh_pod, hub):
+def test_a_failed_proof_deletes_nothing_on_that_pod_and_a_late_file_stays(direct, ssh_pod, hub):
     bad, good = (with_uploader(ssh_pod(name)) for name in ("bad", "good"))
     write(bad.workspace, {"old/fine": "1", "old/damaged.bin": bytes(20_000), "old/__pycache__/a.pyc": "2"})
     write(good.workspace, {"old/a/fine": "3", "old/b/fine": "4"})
     hub.corrupts, hub.before_commit = ["damaged.bin"], (good.workspace / "old/b/late").touch
-    served.configure({"bad": bad.entry(), "good": good.entry()}, archives={"hub": hub.archive()})
-    served.env["HF_TOKEN"] = TOKEN
+    direct.configure({"bad": bad.entry(), "good": good.entry()}, archives={"hub": hub.archive()})
+    direct.env["HF_TOKEN"] = TOKEN
     before = fingerprints(bad.workspace / "old")
 
-    reply = approve(served, served("retire", "old", "--to", "hub", expect=3), expect=1)
+    reply = approve(direct, direct("retire", "old", "--to", "hub", expect=3), expect=1)
 
     assert (reply["status"], [(f["pod"], f["code"]) for f in reply["findings"]]) == (
         "failed",
@@ -109,22 +108,22 @@ def test_a_failed_proof_deletes_nothing_on_that_pod_and_a_late_file_stays(served
 
 
 @pytest.mark.slow
-def test_a_shared_volume_is_planned_once_and_what_is_in_use_is_refused(served, ssh_pod):
+def test_a_shared_volume_is_planned_once_and_what_is_in_use_is_refused(direct, ssh_pod):
     first, second = ssh_pod("first"), ssh_pod("second")
     old = write(first.workspace / "old", {"a": "1"})
     pods = {"first": first.entry(), "second": {**second.entry(), "workspace": str(first.workspace)}}
-    served.configure(pods, archives={"shelf": {"folder": "{workspace}/shelf"}})
+    direct.configure(pods, archives={"shelf": {"folder": "{workspace}/shelf"}})
     with (old / "a").open() as held, subprocess.Popen(["sleep", "600"], stdin=held) as process:
-        refused = served("retire", "old", "--to", "shelf", expect=1)
+        refused = direct("retire", "old", "--to", "shelf", expect=1)
         process.kill()
     assert (refused["status"], set(refused.codes)) == ("blocked", {"retire.in_use"})
-    assert served("retire", "*", "--to", "shelf", expect=1).codes == ["retire.refused"] * 2
-    waiting = served("retire", "old", "--to", "shelf", expect=3)
+    assert direct("retire", "*", "--to", "shelf", expect=1).codes == ["retire.refused"] * 2
+    waiting = direct("retire", "old", "--to", "shelf", expect=3)
     assert (list(waiting["plan"]["inputs"]["inventories"]), waiting.codes) == (
         ["first"],
         ["archive.same_disk"],
     )
-    assert served("retire", "nothing", "--to", "shelf").codes == ["retire.no_match"]
+    assert direct("retire", "nothing", "--to", "shelf").codes == ["retire.no_match"]
 
 
 def test_upload_and_verify(served, hub):
@@ -182,36 +181,36 @@ def test_work_on_the_hub_outlives_the_command_and_sshd(served, ssh_pod, hub):
 
 
 @pytest.mark.slow
-def test_a_copy_between_pods_survives_a_restart_of_either(served, ssh_pod):
+def test_a_copy_between_pods_survives_a_restart_of_either(direct, ssh_pod):
     source, holder = ssh_pod("source"), ssh_pod("holder")
     old = write(source.workspace / "old", {f"{n}.bin": os.urandom(40_000_000) for n in range(4)})
     before = fingerprints(old)
     archives = {"shelf": {"folder": "{workspace}/shelf", "pod": "holder"}}
-    served.configure({"source": source.entry(), "holder": holder.entry()}, archives=archives)
-    waiting = served("retire", "old", "--to", "shelf", "--pods", "source", expect=3)
-    cli = served.spawn("approve", waiting["gate"]["id"], "--by", "ada", "--json")
+    direct.configure({"source": source.entry(), "holder": holder.entry()}, archives=archives)
+    waiting = direct("retire", "old", "--to", "shelf", "--pods", "source", expect=3)
+    cli = direct.spawn("approve", waiting["gate"]["id"], "--by", "ada", "--json")
     for number, pod in enumerate((source, holder)):
         until((holder.workspace / f"shelf/source{old}/{number}.bin").exists)
         pod.start()
     assert finish(cli)["status"] == "done"
-    served("restore", waiting["run"])
+    direct("restore", waiting["run"])
     assert fingerprints(old) == before
 
 
 @pytest.mark.slow
-def test_verify_against_a_real_model_on_the_hub(served):
-    served.configure().env.pop("HF_HUB_OFFLINE")
+def test_verify_against_a_real_model_on_the_hub(direct):
+    direct.configure().env.pop("HF_HUB_OFFLINE")
     name = "distilbert/distilgpt2"
     wanted = ["config.json", "vocab.json", "merges.txt", "model.safetensors"]
     download = f"import huggingface_hub as h; print(h.snapshot_download({name!r}, allow_patterns={wanted}))"
-    snapshot = subprocess.check_output([sys.executable, "-c", download], env=served.env, text=True).strip()
-    copy = shutil.copytree(snapshot, served.root / "model")
-    assert served("verify", "here:model", "--against", f"hf://{name}")["counts"]["same"] == len(wanted)
+    snapshot = subprocess.check_output([sys.executable, "-c", download], env=direct.env, text=True).strip()
+    copy = shutil.copytree(snapshot, direct.root / "model")
+    assert direct("verify", "here:model", "--against", f"hf://{name}")["counts"]["same"] == len(wanted)
     with open(copy / "model.safetensors", "r+b") as weights:
         weights.seek(100_000_000)
         byte = weights.read(1)[0]
         weights.seek(100_000_000)
         weights.write(bytes([byte ^ 1]))
     for proof in ("read", "listing"):
-        reply = served("verify", "here:model", "--against", f"hf://{name}", "--proof", proof, expect=1)
+        reply = direct("verify", "here:model", "--against", f"hf://{name}", "--proof", proof, expect=1)
         assert reply["different"] == ["model.safetensors"]

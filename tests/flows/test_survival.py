@@ -12,7 +12,6 @@ from podgate.agent import claims
 from support.runs import commit_script, read, script_recipe, started
 from support.workspace import finish, flow_run_of, until
 
-pytestmark = pytest.mark.slow
 GO = ("train", "recipe.yaml", "--confirm-experiment", "--json")
 
 
@@ -54,6 +53,7 @@ def test_a_run_that_ends_after_its_cli_was_killed_is_recorded_by_reconcile(serve
     assert ran_once(served.settled(run), pid)
 
 
+@pytest.mark.slow
 def test_a_run_outlives_its_worker_and_server(workspace, go):
     run = workspace(*GO[:-1], "--detach")["run"]
     ((_, pid),) = started(workspace.root)
@@ -66,6 +66,7 @@ def test_a_run_outlives_its_worker_and_server(workspace, go):
     assert ran_once(finish(attached), pid)
 
 
+@pytest.mark.slow
 def test_the_end_is_recorded_while_the_server_is_dead(workspace, go):
     cli = workspace.spawn(*GO)
     ((run, pid),) = started(workspace.root)
@@ -75,11 +76,12 @@ def test_the_end_is_recorded_while_the_server_is_dead(workspace, go):
     assert finish(cli)["status"] == "done"
 
 
-def test_a_cut_connection_is_waited_out_and_a_reboot_is_a_failure(served, ssh_pod, go):
+@pytest.mark.slow
+def test_a_cut_connection_is_waited_out_and_a_reboot_is_a_failure(direct, ssh_pod, go):
     pod = ssh_pod(f"cut-{uuid.uuid4().hex[:6]}")
     commit_script(pod.workspace)
-    served.configure({pod.name: pod.entry()})
-    cli = served.spawn(*GO)
+    direct.configure({pod.name: pod.entry()})
+    cli = direct.spawn(*GO)
     ((_, pid),) = started(pod.workspace)
     pod.stop()
     go.touch()
@@ -88,7 +90,7 @@ def test_a_cut_connection_is_waited_out_and_a_reboot_is_a_failure(served, ssh_po
     assert ran_once(finish(cli), pid)
 
     go.unlink()
-    cli = served.spawn(*GO)
+    cli = direct.spawn(*GO)
     ((run, pid),) = (found for found in started(pod.workspace, 2) if found[1] != pid)
     pod.stop()
     kill_family(psutil.Process(pid).ppid())
@@ -100,6 +102,7 @@ def test_a_cut_connection_is_waited_out_and_a_reboot_is_a_failure(served, ssh_po
 
 
 @pytest.mark.parametrize("where", ["cli", "ui", "ui, with a terminal following"])
+@pytest.mark.slow
 def test_cancel_ends_the_work_and_frees_the_slot(served, server, go, where):
     cli = served.spawn(*GO, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     ((run, pid),) = started(served.root)
@@ -123,6 +126,7 @@ def test_cancel_ends_the_work_and_frees_the_slot(served, server, go, where):
     cli.wait()
 
 
+@pytest.mark.slow
 def test_retry_does_not_start_a_killed_script_again(served, server, go):
     cli = served.spawn(*GO)
     ((run, pid),) = started(served.root)
@@ -132,3 +136,18 @@ def test_retry_does_not_start_a_killed_script_again(served, server, go):
     assert server.retry(flow_run_of(reply)) == "Failed"
     assert started(served.root) == [(run, pid)]
     assert list(served("train", "--resume", run, expect=1).errors) == ["resume.no_checkpoint"]
+
+
+def test_the_resume_flow_hands_a_failed_cell_to_the_worker(served, server):
+    commit_script(served.root)
+    script_recipe(served, "--fail", 2, sweep={"seeds": [1, 2]})
+    failed = served(*GO[:-1], expect=1)
+    flow_run = flow_run_of(failed)
+    assert server.tasks(flow_run, "train ", 2) == {"train seed1": "Completed", "train seed2": "Failed"}
+    (served.root / "mended").touch()
+
+    fleet = server.flow_run(flow_run)["parameters"]["fleet"]
+    assert server.at_rest(server.start("resume", training=failed["run"], fleet=fleet)) == "Completed"
+
+    assert [stage["attempts"] for stage in served.settled(failed["run"])["stages"]] == [1, 2]
+    assert server.at_rest(flow_run) == "Completed"

@@ -68,15 +68,15 @@ def test_a_bare_pod_is_built_at_once_and_a_second_sync_changes_nothing(served, s
     assert "hunter2" not in str([records, shown])
 
 
-def test_a_version_change_waits_and_hand_built_packages_stay(served, ssh_pod, project):
+def test_a_version_change_waits_and_hand_built_packages_stay(direct, ssh_pod, project):
     pod, dirty = member(ssh_pod, project), member(ssh_pod, project, "dirty")
     install(project, pod, "flash-attn==2.8", "alpha==1.0+cu128")
     (dirty.project / "scripts/train.sh").write_text("my edit")
     project.require(["alpha==1.0", "beta==2.0", "gamma==1.0"])
-    served.configure({"pod1": entry(pod), "dirty": entry(dirty)})
+    direct.configure({"pod1": entry(pod), "dirty": entry(dirty)})
     before = (held(pod), git(pod.project, "rev-parse", "HEAD"))
 
-    waiting = served("sync", expect=3)
+    waiting = direct("sync", expect=3)
 
     assert waiting["plan"]["sections"][0]["rows"] == [
         ["beta", "change", "1.0 to 2.0"],
@@ -84,18 +84,18 @@ def test_a_version_change_waits_and_hand_built_packages_stay(served, ssh_pod, pr
     ]
     assert waiting.codes == ["git.dirty"]
     assert (held(pod), git(pod.project, "rev-parse", "HEAD")) == before
-    done = served("approve", waiting["gate"]["id"], "--by", "ada", expect=1)
+    done = direct("approve", waiting["gate"]["id"], "--by", "ada", expect=1)
     assert (done["status"], done["pods"]["pod1"]["healthy"]) == ("failed", True)
     assert held(pod) == {"alpha": "1.0+cu128", "beta": "2.0", "flash-attn": "2.8", "gamma": "1.0"}
     assert (dirty.project / "scripts/train.sh").read_text() == "my edit"
 
-    exact = served("sync", "--pods", "pod1", "--exact", expect=3)
+    exact = direct("sync", "--pods", "pod1", "--exact", expect=3)
     assert exact["plan"]["sections"][0]["rows"] == [
         ["alpha", "change", "1.0+cu128 to 1.0"],
         ["flash-attn", "remove", "2.8"],
     ]
     install(project, pod, "late==1.0")
-    assert served("approve", exact["gate"]["id"], "--by", "ada", expect=1).codes == ["gate.void"]
+    assert direct("approve", exact["gate"]["id"], "--by", "ada", expect=1).codes == ["gate.void"]
     assert "flash-attn" in held(pod)
 
 
@@ -110,7 +110,7 @@ class Syncer:
             volumes = Volumes(lab)
             groups = sync.by_volume(volumes, lab.fleet.select(only))
             self.lab, self.exact = lab, exact
-            return [part for group in groups for part in sync.plan_group(lab, volumes, group, ref, exact)]
+            return [part for group in groups for part in sync.plan_group(lab, group, volumes, ref, exact)]
 
     def refusals(self, **options):
         return [finding.code for part in self.parts(**options) for finding in part.findings]

@@ -27,6 +27,7 @@ def test_a_model_is_trained_over_ssh_and_registered(served, ssh_pod, model, serv
 
     assert "Train tiny on ssh-train" in reply.err
     assert "Peak memory" in reply.err
+    assert "LoRA rank 16" in reply.err
     shown = served("show", reply["run"])
     assert len(shown["losses"]) == 6
     assert shown["losses"][-1] < shown["losses"][0]
@@ -54,7 +55,7 @@ def test_a_model_is_trained_over_ssh_and_registered(served, ssh_pod, model, serv
     assert 0 < shown["health"] <= 1
 
 
-def test_the_flag_skips_no_check(served, ssh_pod, model):
+def test_the_flag_skips_no_check(direct, ssh_pod, model):
     stale, gpu, empty = (
         ssh_pod("stale"),
         ssh_pod("gpu", env={"CUDA_VISIBLE_DEVICES": ""}),
@@ -69,7 +70,7 @@ def test_the_flag_skips_no_check(served, ssh_pod, model):
         "gpu": {**gpu.entry(), "gpus": 1},
         "empty": empty.entry(),
     }
-    served.configure(pods, policy={"stale": ["{workspace}/old"]}).recipe(model)
+    direct.configure(pods, policy={"stale": ["{workspace}/old"]}).recipe(model)
 
     for pod, change, code, exit_status in [
         ("stale", "seed=1", "venv.stale", 1),
@@ -83,52 +84,52 @@ def test_the_flag_skips_no_check(served, ssh_pod, model):
         ("cpu", "data.train=absent.jsonl", "file.missing", 2),
         ("cpu", "base_model=/no/such/model", "model.unknown", 2),
     ]:
-        reply = served(
+        reply = direct(
             "train", "recipe.yaml", "--pod", pod, "--set", change, "--confirm-experiment", expect=exit_status
         )
         assert (reply["status"], list(reply.errors)) == ("blocked", [code])
-    assert served("gates")["gates"] == served("models")["models"] == []
+    assert direct("gates")["gates"] == direct("models")["models"] == []
 
 
-def test_a_dry_run_measures_and_leaves_no_record(served, model):
-    served.recipe(model, output_dir="mirror", train={"max_length": 256, "optimizer": "adamw_8bit"})
-    dry = served("train", "recipe.yaml", "--dry-run")
+def test_a_dry_run_measures_and_leaves_no_record(direct, model):
+    direct.recipe(model, output_dir="mirror", train={"max_length": 256, "optimizer": "adamw_8bit"})
+    dry = direct("train", "recipe.yaml", "--dry-run")
     # Rank 16 on seven matrices in each of two layers: four of 32 by 32, and three of 32 by 64.
     assert dry["estimate"]["trainable_parameters"] == 2 * 16 * (4 * 64 + 3 * 96)
     assert min(dry["estimate"][key] for key in ("peak_memory_bytes", "seconds", "disk_bytes")) > 0
     assert dry.codes == ["promotion.impossible", "baseline.missing", "recipe.optimizer"]
-    assert served("gates")["gates"] == served("models")["models"] == []
-    assert not (served.root / ".podgate/runs").exists()
-    assert not (served.root / "mirror").exists()
+    assert direct("gates")["gates"] == direct("models")["models"] == []
+    assert not (direct.root / ".podgate/runs").exists()
+    assert not (direct.root / "mirror").exists()
 
 
 @pytest.mark.slow
-def test_trainer_venv_serves_a_pod_whose_canonical_venv_is_too_old(served, ssh_pod, model):
+def test_trainer_venv_serves_a_pod_whose_canonical_venv_is_too_old(direct, ssh_pod, model):
     pod = ssh_pod("old-venv")
     (packages,) = pod.venv.glob("lib/*/site-packages")
     (packages / "trl-0.9.6.dist-info").mkdir()
     (packages / "trl-0.9.6.dist-info/METADATA").write_text("Name: trl\nVersion: 0.9.6\n")
-    served.configure({pod.name: pod.entry()}).recipe(model)
-    assert "0.9.6" in served(*GO, expect=1).errors["lib.unsupported"]
+    direct.configure({pod.name: pod.entry()}).recipe(model)
+    assert "0.9.6" in direct(*GO, expect=1).errors["lib.unsupported"]
 
     make_venv(pod.workspace / "second", borrow=True)
-    served.configure({pod.name: {**pod.entry(), "trainer_venv": str(pod.workspace / "second")}})
-    manifest = read(Path(served(*GO)["dir"], "run_manifest.json"))
+    direct.configure({pod.name: {**pod.entry(), "trainer_venv": str(pod.workspace / "second")}})
+    manifest = read(Path(direct(*GO)["dir"], "run_manifest.json"))
     assert manifest["python"]["prefix"] == str(pod.workspace / "second")
 
 
 @pytest.mark.slow
-def test_a_killed_run_resumes_here_and_on_another_pod_to_the_same_weights(served, ssh_pod, model):
+def test_a_killed_run_resumes_here_and_on_another_pod_to_the_same_weights(direct, ssh_pod, model):
     one, two = ssh_pod("resume-1"), ssh_pod("resume-2")
     pods = {pod.name: pod.entry() for pod in (one, two)}
-    served.configure(
+    direct.configure(
         {**pods, "home": {"local": True}}, archives={"shelf": {"folder": "shelf", "pod": "home"}}
     )
     train = {"learning_rate": 0.001, "max_steps": 500, "batch_size": 2, "max_length": 256, "save_steps": 25}
-    served.recipe(model, train=train)
-    served(*GO, "--pod", "home")
+    direct.recipe(model, train=train)
+    direct(*GO, "--pod", "home")
 
-    cli = served.spawn(*GO, "--pod", one.name, "--set", "archive=shelf", "--json")
+    cli = direct.spawn(*GO, "--pod", one.name, "--set", "archive=shelf", "--json")
     run, pid = stepping(one.workspace, checkpoint=True)
     os.kill(pid, signal.SIGKILL)
     failed = finish(cli)
@@ -136,41 +137,41 @@ def test_a_killed_run_resumes_here_and_on_another_pod_to_the_same_weights(served
     folder = Path(failed["dir"])
     assert read(folder / "progress.json")["status"] == "failed"
     assert not (folder / "training_summary.json").exists()
-    differing = served("train", "recipe.yaml", "--resume", run, "--set", "seed=1", expect=1)
+    differing = direct("train", "recipe.yaml", "--resume", run, "--set", "seed=1", expect=1)
     assert "seed" in differing.errors["resume.differs"]
 
     sealed = max(folder.glob("checkpoints/*/podgate_seal.json"), key=lambda seal: read(seal)["step"]).parent
     half = shutil.copytree(sealed, sealed.with_name("checkpoint-475"))
     (half / "adapter_model.safetensors").write_bytes(b"half")
     manifest = (folder / "run_manifest.json").read_bytes()
-    cli = served.spawn("train", "recipe.yaml", "--resume", run, "--json")
+    cli = direct.spawn("train", "recipe.yaml", "--resume", run, "--json")
     until(lambda: (told := read(folder / "progress.json"))["pid"] not in (pid, None) and told["step"] > 100)
     os.kill(read(folder / "progress.json")["pid"], signal.SIGKILL)
     assert "checkpoint-475 was passed over" in finish(cli).out
 
     one.stop()
-    resumed = served("train", "--resume", run, "--pod", two.name)
+    resumed = direct("train", "--resume", run, "--pod", two.name)
     assert (resumed["pod"], resumed["attempts"], resumed["resumed_from"] >= 75) == (two.name, 3, True)
     assert Path(resumed["dir"], "run_manifest.json").read_bytes() == manifest
-    unbroken, broken = served("models")["models"]
+    unbroken, broken = direct("models")["models"]
     assert broken["files"]["adapter_model.safetensors"] == unbroken["files"]["adapter_model.safetensors"]
-    assert (resumed["losses"], broken["status"]) == (served("show", unbroken["run"])["losses"], "archived")
+    assert (resumed["losses"], broken["status"]) == (direct("show", unbroken["run"])["losses"], "archived")
 
 
 @pytest.mark.slow
-def test_a_run_stopped_at_its_limit_goes_on_under_a_new_approval(served, model):
+def test_a_run_stopped_at_its_limit_goes_on_under_a_new_approval(direct, model):
     train = {"learning_rate": 0.001, "max_steps": 600, "batch_size": 2, "max_length": 256, "save_steps": 20}
-    served.recipe(model, train=train, limits={"stall_minutes": 0.1})
-    cli = served.spawn(*GO, "--json")
-    run, pid = stepping(served.root, checkpoint=True)
-    frozen, progress = psutil.Process(pid), served.root / ".podgate/runs" / run / "progress.json"
+    direct.recipe(model, train=train, limits={"stall_minutes": 0.1})
+    cli = direct.spawn(*GO, "--json")
+    run, pid = stepping(direct.root, checkpoint=True)
+    frozen, progress = psutil.Process(pid), direct.root / ".podgate/runs" / run / "progress.json"
     until(
         lambda: (
             frozen.suspend() or time.sleep(0.1) or read(progress)["status"] == "training" or frozen.resume()
         )
     )
     assert list(finish(cli).errors) == ["train.stalled"]
-    carried = served(*GO, "--set", f"resume_from={run}", "--set", "limits.stall_minutes=30")
+    carried = direct(*GO, "--set", f"resume_from={run}", "--set", "limits.stall_minutes=30")
     assert (carried["run"] != run, carried["resumed_from"] >= 20, len(carried["losses"])) == (True, True, 600)
 
 

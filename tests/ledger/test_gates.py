@@ -2,10 +2,13 @@ import contextlib
 import sqlite3
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
 
 from podgate.errors import PodgateError
@@ -116,3 +119,48 @@ def test_a_closed_run_stays_closed(ledger, status):
     ledger.runs.update(run.id, status)
     assert not ledger.runs.update(run.id, "running")
     assert ledger.runs.begin("train", "recipe", "one").status == status
+
+
+def test_the_first_format_is_migrated_with_its_gates_decisions_and_operations(url):
+    engine, settings = sa.create_engine(url, poolclass=sa.NullPool), Config()
+    settings.set_main_option("script_location", str(Path(tables.__file__).parent / "migrations"))
+    with engine.begin() as connection:
+        settings.attributes["connection"] = connection
+        command.upgrade(settings, "0001")
+        plan = PLAN.model_dump(mode="json")
+        for name, status in (("a", "spent"), ("b", "waiting")):
+            run = {
+                "kind": "train",
+                "subject": "",
+                "status": "running",
+                "findings": [],
+                "result": {},
+                "seen_at": 0,
+            }
+            connection.execute(tables.runs.insert().values(id=name, flow_run_id=name, created_at=0, **run))
+            gate = {"digest": PLAN.digest, "plan": plan, "status": status, "created_at": 0}
+            connection.execute(tables.gates.insert().values(id=f"gate-{name}", run_id=name, **gate))
+        decision = {"choice": "approve", "by": "ada", "note": "é", "decided_at": 1.5}
+        connection.execute(tables.decisions.insert().values(gate_id="gate-a", **decision))
+        connection.execute(
+            tables.operations.insert().values(run_id="a", gate_id="gate-a", plan=plan, created_at=0)
+        )
+
+    gates = Ledger(url).gates
+
+    assert (gates.operation("a").plan, gates.operation("a").decision.model_dump()) == (PLAN, decision)
+    (waiting,) = gates.waiting()
+    assert gates.spend(gates.decide(waiting, waiting.label("approve"), "bo"), PLAN).run_id == "b"
+
+
+def test_of_racing_openers_of_a_second_gate_one_counts(ledger):
+    first = approved(ledger)
+    ledger.gates.spend(first, PLAN)
+    with ThreadPoolExecutor(8) as pool:
+        (second,) = set(pool.map(lambda _: ledger.gates.open(first.run_id, PLAN, 2).id, range(8)))
+    assert [gate.id for gate in ledger.gates.all_of(first.run_id)] == [first.id, second]
+    assert ledger.gates.operation(first.run_id, 2) is None
+
+
+def test_sqlite_syncs_through_the_drives_cache(tmp_path):
+    assert Database(f"sqlite:///{tmp_path}/ledger.db").rows(sa.text("PRAGMA fullfsync")) == [{"fullfsync": 1}]

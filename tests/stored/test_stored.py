@@ -9,13 +9,21 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
 
 from podgate.agent import seals
-from podgate.agent.archive import restoring, sending
+from podgate.agent.archive import receipts, restoring
+from podgate.archive import planning
 from podgate.cli.main import run_command
+from podgate.cli.output import emit
 from podgate.data.versions import find_version
 from podgate.evaluation import promotion
+from podgate.ledger import tables
+from podgate.ledger.ledger import ledger_url
 from podgate.recipes.recipe import Recipe
+from podgate.training import manifest
 from podgate.training.manifest import Inputs
 from podgate.workspace.folder import state_folder
 
@@ -67,8 +75,7 @@ def test_the_model_opens_with_its_manifest_seal_evaluation_and_promotion(stored,
 def test_the_commands_show_all_of_it(ledger, workspace, capsys):
     def shown(*words):
         outcome = run_command([*words, "--config", str(workspace.root)])
-        assert not outcome.is_error, outcome.findings
-        outcome.emit(as_json=False)
+        assert emit(outcome, as_json=False) == 0, outcome.findings
         assert capsys.readouterr().out
         return outcome.data
 
@@ -91,7 +98,7 @@ def test_the_receipt_restores(ledger, workspace, tmp_path):
     shelf = {"kind": "folder", "folder": str(workspace.root / "shelf"), "prefix": ""}
     fetched = Path(restoring.fetch_receipts(shelf, run, str(tmp_path))["box"])
     assert ledger.receipts.of_run(run) == {"box": fetched.read_bytes()}
-    fetched.rename(sending.receipt_file(str(tmp_path)))
+    fetched.rename(receipts.receipt_file(str(tmp_path)))
 
     site = fleet.site(next(iter(fleet.pods.values())))
     assert restoring.restore(site, {"shelf": shelf}, str(tmp_path), None)["failed"] == {}
@@ -103,6 +110,24 @@ def test_the_receipt_restores(ledger, workspace, tmp_path):
 def test_a_recipe_is_stored_as_before_so_plans_and_fingerprints_stand(ledger):
     operation = ledger.gates.operation(run_of(ledger, "train").id)
     assert Inputs(**operation.plan.inputs).model_dump(mode="json") == operation.plan.inputs
+
+
+def test_every_plan_fits_todays_schemas_and_keeps_its_inputs(ledger):
+    schemas = {"train": manifest, "retire": planning, "promote": promotion}
+    for kind, module in schemas.items():
+        plan = ledger.gates.operation(run_of(ledger, kind).id).plan
+        assert module.Inputs.model_validate(plan.inputs).model_dump(mode="json") == plan.inputs
+        module.Context.model_validate(plan.context)
+
+
+def test_the_migrated_ledger_has_todays_tables_and_takes_a_second_gate(ledger, workspace):
+    with sa.create_engine(ledger_url(state_folder(workspace.root))).connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+        assert connection.exec_driver_sql("PRAGMA foreign_key_check").all() == []
+    first = ledger.gates.of_run(run_of(ledger, "retire").id)
+    second = ledger.gates.open(first.run_id, first.plan, 2)
+    ledger.gates.spend(ledger.gates.decide(second, second.label("archive-only"), "cy"), first.plan)
+    assert [one.decision.by for one in ledger.gates.operations(first.run_id)] == ["ada", "cy"]
 
 
 def test_marks_by_the_first_scorer_no_longer_promote(ledger, workspace):

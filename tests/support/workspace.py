@@ -172,6 +172,33 @@ class Server:
         (found,) = self.post("/artifacts/filter", artifacts={"key": {"any_": [f"board-lab-{ending}"]}})
         return found
 
+    def tasks(self, flow_run, prefix, count):
+        """The end states of a flow run's tasks, by name, once the server has recorded so many."""
+
+        def ended():
+            found = self.post("/task_runs/filter", flow_runs={"id": {"any_": [flow_run]}})
+            final = [task for task in found if task["name"].startswith(prefix) and task["end_time"]]
+            return len(final) == count and {task["name"]: task["state_name"] for task in final}
+
+        return until(ended, 60)
+
+    def logs(self, flow_run):
+        found = self.post("/logs/filter", logs={"flow_run_id": {"any_": [flow_run]}})
+        return "\n".join(log["message"] for log in found)
+
+    def events(self, resource, count):
+        """The payloads of podgate's events about something, by name, once there are so many."""
+
+        def found():
+            events = self.post("/events/filter", filter={"resource": {"id": [f"podgate.{resource}"]}})[
+                "events"
+            ]
+            return len(events) >= count and events
+
+        events = until(found, 60)
+        assert len(events) == count
+        return {event["event"]: event["payload"] for event in events}
+
     def artifacts(self, flow_run):
         found = self.post("/artifacts/filter", artifacts={"flow_run_id": {"any_": [flow_run]}})
         return {artifact["key"]: artifact["data"] for artifact in found}

@@ -30,7 +30,7 @@ def test_every_method_trains_as_on_the_pinned_torch(bench, workspace, tmp_path):
     with stock_pod(tmp_path, "older") as pod:
         script(pod.bin / "nvidia-smi", "echo 570.86.10")
         with workspace.configure({pod.name: {**stock_entry(pod), "gpus": 1}}).lab() as lab:
-            venv, record = trainer_venv(lab.link(lab.fleet.pod(pod.name)))
+            venv, record = trainer_venv(lab, lab.fleet.pod(pod.name))
         assert record["packages"]["torch"].startswith(f"{SUPPORTED['torch'][0]}.")
 
         def losses(name, **changes):

@@ -1,10 +1,9 @@
 import gzip
 import json
-from argparse import Namespace
 
 import pytest
 
-from podgate.cli.loss import loss
+from podgate.cli.loss import loss_report
 from podgate.errors import UsageError
 from podgate.training.curves import health_of_log
 from podgate.training.losses import Losses, parse_losses, read_losses
@@ -98,7 +97,7 @@ def test_a_cut_gzip_file_is_refused(tmp_path):
 
 def test_the_command(tmp_path):
     (tmp_path / "log").write_text("loss=2\nloss=1\nloss=nan\n")
-    outcome = loss(Namespace(file=tmp_path / "log"))
+    outcome = loss_report(tmp_path / "log")
     assert outcome.data == {"losses": [2, 1, None], "dev_losses": [], "health": 0}
     assert [finding.code for finding in outcome.findings] == ["loss.not_finite"]
 

@@ -1,4 +1,4 @@
-"""Print docs/reference.md, from the parser, the models and the source. `make docs` saves it."""
+"""Print docs/reference.md, from the commands, the models and the table of codes. `make docs` saves it."""
 
 from pathlib import Path
 

@@ -1,47 +1,49 @@
 """Every command and flag."""
 
-import argparse
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from cyclopts import App, Argument
 from tables import table
 
-from podgate.cli.parser import EPILOG, build_parser
-
-EVERYWHERE = ("help", "config", "json")
+from podgate.cli.main import app
 
 
 def page() -> Iterator[str]:
-    root = build_parser()
-    yield f"## Commands\n\n{EPILOG} Every command takes:\n"
-    yield _table([action for action in root._actions if action.dest in EVERYWHERE])
-    yield from _commands(root)
+    yield f"## Commands\n\n{app.help_epilogue} Every command takes `--help`, and:\n"
+    yield _table(
+        one
+        for one in app.meta.assemble_argument_collection(default_parameter=app.default_parameter)
+        if one.show
+    )
+    yield from _commands(app, "podgate")
 
 
-def _commands(parser: argparse.ArgumentParser) -> Iterator[str]:
-    for command in _below(parser):
-        if _below(command):
-            yield from _commands(command)
+def _commands(parent: App, before: str) -> Iterator[str]:
+    for name in sorted(name for name in parent if not name.startswith("-")):
+        command, typed = parent[name], f"{before} {name}"
+        if command.default_command is None:
+            yield from _commands(command, typed)
             continue
-        own = [action for action in command._actions if action.dest not in EVERYWHERE]
-        needed = [_written(action) for action in own if action.required or not action.option_strings]
-        usage, summary = " ".join([command.prog, *needed]), str(command.description)
-        yield f"### {command.prog}\n\n`{usage}`: {summary}.\n"
-        if told := [action for action in own if action.help or action.option_strings]:
+        own = command.assemble_argument_collection(
+            default_parameter=app.default_parameter, parse_docstring=True
+        )
+        usage = " ".join([typed, *(_written(one) for one in own if one.required or one.is_positional_only())])
+        yield f"### {typed}\n\n`{usage}`: {command.help.splitlines()[0]}\n"
+        if told := [one for one in own if one.parameter.help]:
             yield _table(told)
 
 
-def _below(parser: argparse.ArgumentParser) -> list[argparse.ArgumentParser]:
-    groups = (action for action in parser._actions if isinstance(action, argparse._SubParsersAction))
-    return [command for group in groups for command in group.choices.values()]
+def _table(arguments: Iterable[Argument]) -> str:
+    return table(["Argument", "Meaning"], [[f"`{_written(one)}`", _meaning(one)] for one in arguments])
 
 
-def _table(actions: list[argparse.Action]) -> str:
-    rows = [[f"`{_written(action, ', ')}`", (action.help or "required") % vars(action)] for action in actions]
-    return table(["Argument", "Meaning"], rows)
+def _written(argument: Argument) -> str:
+    value = "|".join(argument.get_choices() or [argument.name.lstrip("-").upper().replace("-", "_")])
+    if argument.is_positional_only():
+        return f"{value}..." if argument.token_count()[1] else value if argument.required else f"[{value}]"
+    return ", ".join(argument.names) + ("" if argument.is_flag() else f" {value}")
 
 
-def _written(action: argparse.Action, between: str = "|") -> str:
-    value = "|".join(action.choices) if action.choices else str(action.metavar or action.dest.upper())
-    if action.option_strings:
-        return between.join(action.option_strings) + ("" if action.nargs == 0 else f" {value}")
-    return {"?": f"[{value}]", "+": f"{value}..."}.get(str(action.nargs), value)
+def _meaning(argument: Argument) -> str:
+    has_default = not argument.required and argument.field_info.default not in (None, False, "")
+    return f"{argument.parameter.help}" + f" (default: {argument.field_info.default})" * has_default

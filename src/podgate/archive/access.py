@@ -3,62 +3,69 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import ParamSpec, TypeVar
 
-from podgate.agent.archive import folder
+from podgate.agent import tooling
+from podgate.agent.archive import folder, receipts
 from podgate.agent.archive.store import Spec
 from podgate.archive.relay import Relay
-from podgate.fleet.lab import Lab
+from podgate.fleet.context import RunContext
 from podgate.fleet.pods import Pod
 from podgate.fleet.tooling import uploader_command
 from podgate.workspace.config import Archive
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
 
 @dataclass
 class Access:
+    run: RunContext
+    pod: Pod
+    purpose: str  # A job that is picked up again finds its relay by this.
+    writing: bool
     specs: dict[str, Spec] = field(default_factory=dict, repr=False)
-    via: list[str] | None = None  # The uploader, where the Hub is among the archives.
+    via: list[str] | None = None  # The uploader, where a kind needs more than the standard library.
     relays: list[Relay] = field(default_factory=list)
 
-    def check(self) -> None:
+    def job(self, stem: str, function: Callable[P, R]) -> Callable[P, R]:
+        return self.run.work(self.pod, stem, function, self.via, self._check)
+
+    def _check(self) -> None:
         for relay in self.relays:
             relay.check()
 
 
 @contextlib.contextmanager
 def reach(
-    lab: Lab, pod: Pod, archives: Mapping[str, Archive], purpose: str, writing: bool = False
+    run: RunContext, pod: Pod, archives: Mapping[str, Archive], purpose: str, writing: bool = False
 ) -> Iterator[Access]:
-    """With `writing`, a folder is made and marked first, so that an inventory can see that it is an archive.
-
-    A job that is picked up again finds its relay by the same `purpose`.
-    """
-    access, link = Access(), lab.link(pod)
+    access = Access(run, pod, purpose, writing)
     try:
         for name, archive in archives.items():
-            if archive.repo:
-                access.via = access.via or uploader_command(link)
-                access.specs[name] = _hub(lab, name, archive)
-                continue
-            holder = lab.fleet.pod(archive.pod) if archive.pod else pod
-            path = lab.fleet.path_on(holder, str(archive.folder), f"archives.{name}.folder")
-            # Also shows at once, and not after minutes of waiting, that the holder is out of reach.
-            lab.link(holder).remote(folder.mark)(path, writing)
-            access.specs[name] = Spec(kind="folder", folder=path, prefix=archive.prefix)
-            if holder != pod:
-                key = hashlib.sha256(f"{purpose} {pod.name} {name}".encode()).hexdigest()
-                socket = f"/tmp/podgate-relay-{key[:20]}/socket"
-                access.specs[name] = Spec(kind="relay", socket=socket, prefix=archive.prefix)
-                access.relays.append(Relay(link, socket, lab.link(holder), path))
+            way = next(way for key, way in WAYS.items() if getattr(archive, key))
+            access.specs[name] = way(access, name, archive)
         yield access
     finally:
         for relay in access.relays:
             relay.close()
 
 
-def described(archives: Mapping[str, Archive]) -> dict[str, dict[str, Any]]:
+def scratch_folder(run: RunContext, pod: Pod) -> str:
+    link = run.link(pod)
+    return f"{link.remote(tooling.scratch)(link.site)}/runs/{run.id}/{pod.name}"
+
+
+def put_receipt(run: RunContext, pod: Pod, folder: str, text: bytes) -> str:
+    """For a job in that folder to work from. Returns its hash."""
+    sha256 = hashlib.sha256(text).hexdigest()
+    run.link(pod).ensure(receipts.receipt_file(folder), sha256, lambda: [text])
+    return sha256
+
+
+def described(archives: Mapping[str, Archive]) -> dict[str, receipts.ArchiveSettings]:
     return {name: archive.model_dump(exclude_defaults=True) for name, archive in archives.items()}
 
 
@@ -72,13 +79,33 @@ def local_token() -> str | None:
     return get_token()
 
 
-def _hub(lab: Lab, name: str, archive: Archive) -> Spec:
+def _to_hub(access: Access, name: str, archive: Archive) -> Spec:
     """With no token here, the pod's own is used."""
+    access.via = access.via or uploader_command(access.run.link(access.pod))
     return Spec(
         kind="hub",
         repo=str(archive.repo),
         prefix=archive.prefix,
         endpoint=archive.endpoint or os.environ.get("HF_ENDPOINT"),
         private=archive.private,
-        token=lab.hub_tokens.get(name) or local_token(),
+        token=access.run.hub_tokens.get(name) or local_token(),
     )
+
+
+def _to_folder(access: Access, name: str, archive: Archive) -> Spec:
+    """For writing, it is made and marked first, so that an inventory can see that it is an archive."""
+    run, pod = access.run, access.pod
+    holder = run.fleet.pod(archive.pod) if archive.pod else pod
+    path = run.fleet.path_on(holder, str(archive.folder), f"archives.{name}.folder")
+    # Also shows at once, and not after minutes of waiting, that the holder is out of reach.
+    run.link(holder).remote(folder.mark)(path, access.writing)
+    if holder == pod:
+        return Spec(kind="folder", folder=path, prefix=archive.prefix)
+    key = hashlib.sha256(f"{access.purpose} {pod.name} {name}".encode()).hexdigest()
+    socket = f"/tmp/podgate-relay-{key[:20]}/socket"
+    access.relays.append(Relay(run.link(pod), socket, run.link(holder), path))
+    return Spec(kind="relay", socket=socket, prefix=archive.prefix)
+
+
+# By the key of podgate.yaml that makes an archive of that kind. The pod's side is in agent/archive/backends.py.
+WAYS = {"repo": _to_hub, "folder": _to_folder}

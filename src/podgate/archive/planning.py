@@ -1,17 +1,21 @@
 """From the pods' inventories to the plan of a retirement or an upload."""
 
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import BaseModel
 
+from podgate.agent.archive import planning
 from podgate.agent.archive.planning import Summary, Wish
+from podgate.agent.archive.receipts import ArchiveSettings
 from podgate.agent.files import within
-from podgate.agent.findings import Finding, as_text, examples, from_json
-from podgate.archive import tables
-from podgate.archive.access import described, label
-from podgate.errors import Blocked, UsageError
+from podgate.agent.findings import Finding, as_text, errors, examples, faults, from_json
+from podgate.archive import registered, tables
+from podgate.archive.access import described, label, reach, scratch_folder
+from podgate.errors import Blocked, PodgateError, UsageError
+from podgate.fleet.context import RunContext
 from podgate.fleet.lab import Lab
 from podgate.fleet.pods import Fleet, Pod
 from podgate.fleet.volumes import Volumes
@@ -21,6 +25,7 @@ from podgate.workspace.config import Archive
 DELETE, KEEP = "archive-then-delete", "archive-only"
 Proof = Literal["read", "listing"]
 FREE_PRIVATE_BYTES = 100e9
+RELATIVE = "A relative path starts at the pod's workspace."
 
 
 class Request(BaseModel):
@@ -51,6 +56,19 @@ class Request(BaseModel):
         return found
 
 
+class Inputs(BaseModel):
+    """What an approval to retire or upload covers."""
+
+    request: Request
+    archives: dict[str, ArchiveSettings]
+    public: bool
+    inventories: dict[str, str]  # Their digests, by pod.
+
+
+class Context(BaseModel):
+    folders: dict[str, str]  # Where each pod keeps the run's inventory and receipt.
+
+
 @dataclass(frozen=True)
 class Part:
     pod: Pod
@@ -64,6 +82,65 @@ class Part:
     @property
     def roots(self) -> list[str]:
         return [root["path"] for root in self.summary["roots"]]
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The pods of a request. One that cannot be reached is left out, unless it was approved."""
+
+    request: Request
+    archives: dict[str, Archive]
+    shown: Plan | None
+    volumes: Volumes | None  # Only a retirement cares who else mounts them.
+    present: list[Pod]
+    planned: list[Pod]
+    absent: list[Finding]
+
+
+def scope_of(lab: Lab, request: Request, pods: Sequence[Pod], shown: Plan | None) -> Scope:
+    archives, volumes = request.archives(lab.fleet), Volumes(lab) if request.retire else None
+    failures = volumes.failures if volumes else {}
+    absent = [failures[pod.name].findings[0] for pod in pods if pod.name in failures]
+    approved = Inputs.model_validate(shown.inputs).inventories if shown else {}
+    if any(finding.pod in approved for finding in absent):
+        raise Blocked.by(absent)
+    present = [pod for pod in pods if pod.name not in failures]
+    planned = [pod for pod in present if not shown or pod.name in approved]
+    return Scope(request, archives, shown, volumes, present, planned, absent)
+
+
+def take_inventory(run: RunContext, pod: Pod, scope: Scope, folder: str | None = None) -> Part:
+    request, earlier = scope.request, None
+    if scope.shown:
+        folder = Context.model_validate(scope.shown.context).folders[pod.name]
+        earlier = Inputs.model_validate(scope.shown.inputs).inventories[pod.name]
+    folder, wish = (
+        folder or scratch_folder(run, pod),
+        wish_for(run, request, pod, scope.present, scope.volumes),
+    )
+    with reach(run, pod, scope.archives, folder, writing=True) as access:
+        # Always a new job: an earlier inventory says nothing about now.
+        job = access.job(f"{folder}/plan-{secrets.token_hex(3)}", planning.plan)
+        return Part(pod, folder, job(run.fleet.site(pod), wish, access.specs, folder, earlier))
+
+
+def plan_archiving(run: RunContext, scope: Scope, parts: Sequence[Part]) -> Plan:
+    """A refusal on any pod stops the whole run."""
+    request, volumes = scope.request, scope.volumes
+    findings = [finding for part in parts for finding in part.findings]
+    if not errors(findings):
+        _refuse_changes(parts)
+    parts = [part for part in parts if part.roots]
+    for part in parts:
+        findings += in_use(run, volumes, part.pod, part.roots, run.id) if volumes else []
+    if faults(findings) or (scope.absent and not parts):
+        raise Blocked.by(faults([*findings, *scope.absent]))
+    if not request.retire and len([root for part in parts for root in part.roots]) != 1:
+        message, fix = f"{request.patterns[0]} must name one file or folder that exists", RELATIVE
+        raise UsageError("file.missing", message, fix, scope.present[0].name)
+    if volumes:
+        findings += registered.only_copies(run, volumes, {part.pod.name: part.roots for part in parts})
+    return archive_plan(run, request, parts, [*findings, *scope.absent])
 
 
 def wish_for(lab: Lab, request: Request, pod: Pod, selected: Sequence[Pod], volumes: Volumes | None) -> Wish:
@@ -153,13 +230,13 @@ def archive_plan(lab: Lab, request: Request, parts: Sequence[Part], findings: Se
     return Plan(
         title=f"{'Retire from' if request.retire else 'Upload from'} {names or 'no pod'} to {request.to}",
         choices=[DELETE, KEEP] if request.retire else ["approve"],
-        inputs={
-            "request": request.model_dump(),
-            "archives": described(archives),
-            "public": any(finding.code == "archive.public" for finding in warnings),
-            "inventories": {part.pod.name: part.summary["digest"] for part in parts},
-        },
-        context={"folders": {part.pod.name: part.folder for part in parts}},
+        inputs=Inputs(
+            request=request,
+            archives=described(archives),
+            public=any(finding.code == "archive.public" for finding in warnings),
+            inventories={part.pod.name: part.summary["digest"] for part in parts},
+        ).model_dump(),
+        context=Context(folders={part.pod.name: part.folder for part in parts}).model_dump(),
         uses={part.pod.name: [as_text(root) for root in part.roots] for part in parts},
         sections=tables.plan_sections(
             request.retire,
@@ -172,8 +249,8 @@ def archive_plan(lab: Lab, request: Request, parts: Sequence[Part], findings: Se
     )
 
 
-def refuse_changes(parts: Sequence[Part]) -> None:
-    """After an approval: name what has changed, which the digest alone cannot."""
+def _refuse_changes(parts: Sequence[Part]) -> None:
+    """After an approval: name what has changed. That fails the run, as it would just before an unlink."""
     changed = [
         Finding(
             "retire.changed",
@@ -186,7 +263,7 @@ def refuse_changes(parts: Sequence[Part]) -> None:
         if part.summary["changed"]
     ]
     if changed:
-        raise Blocked.by(changed)
+        raise PodgateError.by(changed)
 
 
 def _about_archives(

@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 
 from podgate.agent import seals
+from podgate.agent.archive.receipts import Receipt, parse
 from podgate.agent.files import within
 from podgate.agent.findings import Finding
 from podgate.fleet.lab import Lab
@@ -39,9 +40,8 @@ def only_copies(lab: Lab, volumes: Volumes, roots: Mapping[str, Sequence[str]]) 
             yield Finding("retire.only_copy", "warning", message, fix, place.name)
 
 
-def note_archived(lab: Lab, volumes: Volumes, pod: Pod, text: bytes) -> None:
+def note_archived(lab: Lab, volumes: Volumes, pod: Pod, receipt: Receipt) -> None:
     """A model whose every file the receipt proves has a place in that archive."""
-    receipt = json.loads(text)
     to, roots = receipt["to"], {root["path"]: root["base"] for root in receipt["roots"]}
     proven = {e["path"]: e.get("sha256") for e in receipt["entries"] if e["fate"] in ("archive", "already")}
     for model, _, path in touched(lab, volumes, pod, list(roots)):
@@ -70,6 +70,6 @@ def note_deleted(lab: Lab, volumes: Volumes, pod: Pod, roots: Sequence[str], run
 
 def part_of(text: bytes, path: str) -> bytes:
     """A receipt as if it had been for this folder alone."""
-    receipt = json.loads(text)
+    receipt = parse(text)
     entries = [entry for entry in receipt["entries"] if within(entry["path"], path)]
     return json.dumps({**receipt, "roots": [{"path": path}], "entries": entries}).encode()

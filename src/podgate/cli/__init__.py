@@ -1,1 +1,1 @@
-"""The command line. Commands import what they need when they run, so that help is instant."""
+"""The command line. A command imports what is slow when it runs, so that help is instant."""

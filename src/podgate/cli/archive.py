@@ -1,55 +1,116 @@
-"""`retire`, `restore`, `upload` and `verify`. Each checks its names before a server is started for it."""
+"""The commands for archives. Each checks its names before a server is started for it."""
 
-from argparse import Namespace
-from typing import Any
+from typing import Annotated
 
-from podgate.archive.places import place_of, pod_and_path
-from podgate.archive.planning import Request
-from podgate.cli.context import allowed, fleet_of
-from podgate.cli.gated import run_flow
-from podgate.cli.output import Outcome
+from cyclopts import Parameter
 
+from podgate.cli import context
+from podgate.cli.app import ARCHIVES, NAMES, Allow, Detach, Pods, Proof, ToArchive, app
+from podgate.report.outcome import Outcome
 
-def retire(arguments: Namespace) -> Outcome:
-    fleet = fleet_of(arguments)
-    fleet.select(arguments.pods)
-    parameters = _taken(arguments, "patterns", "to", "discard", "secrets_to", "proof")
-    Request(retire=True, **parameters).archives(fleet)
-    return run_flow(fleet, arguments, "retire", pods=arguments.pods, allow=allowed(arguments), **parameters)
+SecretsTo = Annotated[str | None, Parameter(help="a folder archive for secrets, which never go to the Hub")]
+Source = Annotated[str, Parameter(help="POD:PATH")]
 
 
-def restore(arguments: Namespace) -> Outcome:
-    fleet = fleet_of(arguments)
-    if arguments.onto is not None:
-        fleet.pod(arguments.onto)
-    if arguments.source is not None:
-        fleet.archive(arguments.source)
-    return run_flow(
-        fleet, arguments, "restore", **_taken(arguments, "retired", "source", "pods", "onto", "into")
+@app.command(group=ARCHIVES)
+def retire(
+    patterns: list[str],
+    /,
+    *,
+    to: ToArchive,
+    discard: list[str] | None = None,
+    secrets_to: SecretsTo = None,
+    proof: Proof = "read",
+    pods: Pods = None,
+    allow: Allow = None,
+    detach: Detach = False,
+) -> Outcome:
+    """Archive files, prove the copy, and then delete them.
+
+    Args:
+        patterns: paths or globs, whole or from the workspace
+        discard: delete what this glob names, with no copy
+    """
+    from podgate.archive.planning import Request
+
+    request = Request(
+        retire=True, patterns=patterns, to=to, discard=discard or [], secrets_to=secrets_to, proof=proof
+    )
+    context.fleet().select(pods)
+    request.archives(context.fleet())
+    asked = request.model_dump(exclude={"retire", "base"})
+    return context.run_flow("retire", detach, pods=pods, allow=context.allowed(allow), **asked)
+
+
+@app.command(group=ARCHIVES)
+def restore(
+    run: str,
+    /,
+    *,
+    source: Annotated[str | None, Parameter(name="--from")] = None,
+    pods: Annotated[list[str] | None, NAMES] = None,
+    onto: str | None = None,
+    into: str | None = None,
+) -> Outcome:
+    """Bring back what a run archived. Nothing is overwritten.
+
+    Args:
+        source: take the receipt from this archive, and not the ledger
+        pods: whose files, as A,B (default: all of the run's)
+        onto: put them on another pod
+        into: put them below this folder, in place of the workspace
+    """
+    if onto is not None:
+        context.fleet().pod(onto)
+    if source is not None:
+        context.fleet().archive(source)
+    return context.run_flow("restore", retired=run, source=source, pods=pods, onto=onto, into=into)
+
+
+@app.command(group=ARCHIVES)
+def upload(
+    source: Source,
+    /,
+    *,
+    to: ToArchive,
+    as_path: Annotated[
+        str | None, Parameter(name="--as", help="its path there (default: POD/FULL/PATH)")
+    ] = None,
+    secrets_to: SecretsTo = None,
+    proof: Proof = "read",
+) -> Outcome:
+    """Copy a folder to an archive, and prove the copy."""
+    from podgate.archive.places import pod_and_path
+
+    pod_and_path(context.fleet(), source)
+    context.fleet().archive(to)
+    return context.run_flow(
+        "upload", source=source, to=to, as_path=as_path, secrets_to=secrets_to, proof=proof
     )
 
 
-def upload(arguments: Namespace) -> Outcome:
-    fleet = fleet_of(arguments)
-    pod_and_path(fleet, arguments.source)
-    fleet.archive(arguments.to)
-    return run_flow(
-        fleet, arguments, "upload", **_taken(arguments, "source", "to", "as_path", "secrets_to", "proof")
-    )
+@app.command(group=ARCHIVES)
+def verify(
+    source: Source, /, *, against: str, ignore: list[str] | None = None, proof: Proof = "read"
+) -> Outcome:
+    """Compare a folder with an archive, by content.
+
+    Args:
+        against: ARCHIVE[/PATH] or hf://REPO[@REV][/PATH]
+        ignore: leave out what this glob names
+    """
+    from podgate.archive.places import place_of, pod_and_path
+
+    pod_and_path(context.fleet(), source)
+    place_of(context.fleet(), against)
+    return context.run_flow("verify", source=source, against=against, ignore=ignore, proof=proof)
 
 
-def verify(arguments: Namespace) -> Outcome:
-    fleet = fleet_of(arguments)
-    pod_and_path(fleet, arguments.source)
-    place_of(fleet, arguments.against)
-    return run_flow(fleet, arguments, "verify", **_taken(arguments, "source", "against", "ignore", "proof"))
+@app.command(group=ARCHIVES)
+def recheck(archive: str | None = None, /, *, proof: Proof = "listing") -> Outcome:
+    """Check that the archives still hold what the receipts say.
 
-
-def _taken(arguments: Namespace, *names: str) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in names}
-
-
-def recheck(arguments: Namespace) -> Outcome:
-    return run_flow(
-        fleet_of(arguments), arguments, "recheck", archive=arguments.archive, proof=arguments.proof
-    )
+    Args:
+        archive: one of them (default: all)
+    """
+    return context.run_flow("recheck", archive=archive, proof=proof)

@@ -1,34 +1,93 @@
-"""The workspace that a command works in."""
+"""What a command works with: its workspace, and a Prefect server if it runs a flow."""
 
+import getpass
 import os
-from argparse import Namespace
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from podgate.agent import rules
-from podgate.fleet.pods import Fleet, load_fleet
-from podgate.ledger.ledger import Ledger, ledger_url
-from podgate.workspace.folder import find_config, state_folder
+from podgate.errors import UsageError, log
+from podgate.report.outcome import Outcome
 
 if TYPE_CHECKING:
     from podgate.fleet.lab import Lab
+    from podgate.fleet.pods import Fleet
+    from podgate.ledger.ledger import Ledger
+    from podgate.runtime.driver import Driver
 
 
-def fleet_of(arguments: Namespace) -> Fleet:
-    return load_fleet(find_config(arguments.config))
+@dataclass
+class Options:
+    """The flags that every command takes."""
+
+    config: Path | None = None
+    json: bool = False
 
 
-def allowed(arguments: Namespace) -> list[str]:
+options = Options()
+
+
+def config_file() -> Path:
+    from podgate.workspace.folder import find_config
+
+    return find_config(options.config)
+
+
+def fleet() -> "Fleet":
+    from podgate.fleet.pods import load_fleet
+
+    return load_fleet(config_file())
+
+
+def ledger() -> "Ledger":
+    from podgate.ledger.ledger import Ledger, ledger_url
+    from podgate.workspace.folder import state_folder
+
+    return Ledger(ledger_url(state_folder(fleet().root)))
+
+
+def lab(allow: Sequence[str] | None = None) -> "Lab":
+    from podgate.fleet.lab import Lab
+
+    return Lab(fleet().allowing(allowed(allow)), ledger())
+
+
+def driver(redeploy: bool = False) -> "Driver":
+    """From here on, what podgate logs is for the flow run's log, and the terminal has the progress."""
+    from podgate.cli.output import TO_TERMINAL
+    from podgate.fleet.lab import Lab
+    from podgate.runtime.connect import connect
+
+    connected = connect(Lab(fleet(), ledger()), redeploy)
+    log.removeHandler(TO_TERMINAL)
+    return connected
+
+
+def allowed(allow: Sequence[str] | None) -> list[str]:
     """The finding codes that this command demotes, beside the policy's."""
-    skipped = rules.VENV_CODES if os.environ.get(rules.SKIP_VENV_CHECK) == "1" else ()
-    return [*getattr(arguments, "allow", ()), *skipped]
+    from podgate import codes
+    from podgate.agent import rules
+
+    for code in codes.checked(allow or ()):
+        if not codes.CODES[code].allowable:
+            log.warning("%s cannot be allowed, so --allow has no effect on it.", code)
+    return [*(allow or ()), *(rules.VENV_CODES if os.environ.get(rules.SKIP_VENV_CHECK) == "1" else ())]
 
 
-def ledger_of(fleet: Fleet) -> Ledger:
-    return Ledger(ledger_url(state_folder(fleet.root)))
+def is_interactive() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty() and not options.json
 
 
-def lab_of(arguments: Namespace) -> "Lab":
-    from podgate.fleet.lab import Lab  # Brings in Fabric, which the commands that only read the ledger skip.
+def login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        raise UsageError("call.invalid", "This user has no login name", "Give a name with --by.") from None
 
-    fleet = fleet_of(arguments).allowing(allowed(arguments))
-    return Lab(fleet, ledger_of(fleet))
+
+def run_flow(flow: str, /, detach: bool = False, **parameters: object) -> Outcome:
+    from podgate.cli import gated
+
+    return gated.through_gates(*gated.start(flow, **parameters), detach)

@@ -3,28 +3,27 @@
 import importlib.util
 import os
 import time
-from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
 from podgate.archive.planning import DELETE
-from podgate.cli import connect
-from podgate.cli.gated import interactive
+from podgate.cli import context
 from podgate.cli.main import run_command
-from podgate.cli.output import Outcome, err, out
+from podgate.cli.output import err, out, show
 from podgate.errors import PodgateError, UsageError
 from podgate.practice import captures, demo_lab
 from podgate.practice.demo_lab import ARCHIVE, CLEAN, DRIFTED, STALE
 from podgate.practice.starter import RECIPE
 from podgate.report import terminal
 from podgate.report.document import Section
+from podgate.report.outcome import Outcome, Printed
+from podgate.runtime.connect import how_to_sign_in
 
 
 class Tour:
-    def __init__(self, arguments: Namespace) -> None:
-        self.asks = interactive(arguments)
-        self._json = ["--json"] if arguments.json else []
-        self._console = err if arguments.json else out
+    def __init__(self) -> None:
+        self.asks = context.is_interactive()
+        self._json = ["--json"] if context.options.json else []
+        self._console = err if context.options.json else out
         self._stops = 0
 
     def stop(self, heading: str) -> None:
@@ -38,25 +37,26 @@ class Tour:
         """Run a command. `expect` is a finding that it must have; without it the command must succeed."""
         terminal.say(self._console, f"$ podgate {command}", "bold")
         outcome = run_command([*command.split(), *self._json])
-        outcome.show(self._console)
+        assert outcome
+        show(outcome, self._console)
         if outcome.data.get("status") == "waiting" and not self.asks:
             self.say("This is not a terminal, so the demo approves as `demo`.")
             return self.type(f"approve {outcome.data['gate']['id']} --by demo")
         codes = [finding.code for finding in outcome.findings]
-        if (expect not in codes) if expect else outcome.exit_status:
+        if (expect not in codes) if expect else outcome.verdict != "done":
             why = f"did not report {expect}" if expect else f"ended as {outcome.data.get('status', 'failed')}"
             fix = f"Run the demo again, or stop its servers with `podgate down` in {Path.cwd()}."
             raise PodgateError("demo.stopped", f"The tour stops here: `podgate {command}` {why}", fix)
         return outcome
 
 
-def demo(arguments: Namespace) -> Outcome:
+def take_tour(root: Path) -> Outcome:
     if importlib.util.find_spec("trl") is None:
         fix = "Run `make demo` in podgate's checkout, or install its `demo` extra."
         raise UsageError(
             "lib.missing", "The demo trains a model, and the training libraries are not installed", fix
         )
-    began, root, tour = time.monotonic(), arguments.folder.absolute(), Tour(arguments)
+    began, tour = time.monotonic(), Tour()
     for name in ("PODGATE_CONFIG", "PODGATE_LEDGER_URL"):  # Practice stays out of a real lab's records.
         os.environ.pop(name, None)
 
@@ -102,7 +102,7 @@ def demo(arguments: Namespace) -> Outcome:
     outcome.data["seconds"] = round(time.monotonic() - began)
     outcome.closing = [
         f"The tour took {outcome.data['seconds']} s. The pods and the server are still running.",
-        *connect.how_to_sign_in(root, trained.data["url"]),
+        *how_to_sign_in(context.lab(), trained.data["url"]),
         f"Stop them with: podgate down --config {root}",
     ]
     return outcome
@@ -127,7 +127,7 @@ def _retire_and_restore(tour: Tour, root: Path) -> None:
     tour.say(f"The other {len(wrong)} were the venv's scaffolding, which the plan discarded.")
 
 
-def _result(run: str, measured: dict[str, Any], champion: str) -> Outcome:
+def _result(run: str, measured: Printed, champion: str) -> Outcome:
     total, roles = measured["rows"], {"before": "base", "after": "candidate"}
     accuracy = {
         when: measured["models"][role]["metrics"]["decision_accuracy"] for when, role in roles.items()

@@ -1,57 +1,128 @@
-"""`health`, `preflight`, `audit` and `sync`."""
+"""The commands for pods."""
 
-from argparse import Namespace
+from pathlib import Path
+from typing import Annotated
 
-from podgate.cli.context import allowed, fleet_of, lab_of
-from podgate.cli.gated import run_flow
-from podgate.cli.output import Outcome
+from cyclopts import App, Parameter
+
+from podgate.cli import context
+from podgate.cli.app import PODS, Allow, Detach, Pods, app
 from podgate.errors import UsageError
-from podgate.fleet.health import PodHealth, examine, examine_all
-from podgate.fleet.preflight import install_preflight
-from podgate.fleet.tables import check_table
+from podgate.report.document import Section
+from podgate.report.outcome import Outcome
+
+pods_app = app.command(App(name="pods", help="List and add pods, and trust their host keys.", group=PODS))
+Update = Annotated[bool, Parameter(help="replace the address of a pod that is already listed")]
 
 
-def health(arguments: Namespace) -> Outcome:
-    with lab_of(arguments) as lab:
-        examined = examine_all(lab, lab.fleet.select(arguments.pods), "quick" if arguments.quick else "full")
-    return _verdicts(examined, passed=all(pod.healthy for pod in examined))
+@pods_app.command(name="list")
+def list_pods() -> Outcome:
+    """List the fleet."""
+    pods = context.fleet().pods
+    rows = [
+        [
+            p.name,
+            p.place,
+            "" if p.gpus is None else str(p.gpus),
+            ", ".join(p.tags),
+            p.venv,
+            p.trainer_venv or "",
+        ]
+        for p in pods.values()
+    ]
+    table = Section(columns=["Pod", "Address", "GPUs", "Tags", "Venv", "Trainer's venv"], rows=rows)
+    return Outcome({"pods": {name: pod.model_dump() for name, pod in pods.items()}}, [table])
 
 
-def preflight(arguments: Namespace) -> Outcome:
-    with lab_of(arguments) as lab:
-        pod = lab.fleet.pod(arguments.pod)
-        found = examine(lab, pod, "launch")
-        passed = not found.blocking(needs_gpu=pod.gpus != 0)
-        outcome = _verdicts([found], passed)
-        outcome.closing = [f"{pod.name} {'can' if passed else 'cannot'} launch."]
-        if found.facts and not found.facts.get("write_failure"):
-            outcome.data["standalone"] = path = install_preflight(lab, pod)
-            outcome.closing.append(f"Scripts on the pod can make the same check: python {path} --json")
-    return outcome
+@pods_app.command
+def add(name: str, ssh: str, /, *, gpus: int | None = None, update: Update = False) -> Outcome:
+    """Add a pod from an ssh command or an alias.
+
+    Args:
+        ssh: such as "ssh root@203.0.113.7 -p 40122 -i ~/.ssh/id_ed25519"
+        gpus: how many it should have
+    """
+    from podgate.fleet.enrolment import enrol, parse_ssh_command
+
+    entry = parse_ssh_command(ssh) | ({} if gpus is None else {"gpus": gpus})
+    return _enrolled(enrol(context.config_file(), {name: entry}, update))
 
 
-def audit(arguments: Namespace) -> Outcome:
-    return _over_pods(arguments, "audit")
+@pods_app.command(name="import")
+def import_pods(file: Path, /, *, update: Update = False) -> Outcome:
+    """Add the pods of a pods.conf."""
+    from podgate.fleet.enrolment import enrol, parse_pods_conf
+
+    return _enrolled(enrol(context.config_file(), parse_pods_conf(file), update))
 
 
-def sync(arguments: Namespace) -> Outcome:
-    if arguments.ref is not None and (not arguments.ref or arguments.ref.startswith("-")):
-        raise UsageError(
-            "call.invalid", f"`{arguments.ref}` is not a ref", "Name a branch, a tag or a commit."
-        )
-    return _over_pods(arguments, "sync", ref=arguments.ref, exact=arguments.exact)
+@pods_app.command
+def trust(pod: str, /) -> Outcome:
+    """Accept a pod's new host key."""
+    from podgate.fleet.ssh import trust
+
+    address = context.fleet().pod(pod).address
+    if address is None:
+        raise UsageError("call.invalid", f"{pod} is a local pod", "Only SSH pods have host keys.")
+    pinned = trust(pod, address, context.ledger().host_keys)
+    lines = [
+        f"{name} is pinned to {now}" + ("." if before in (None, now) else f", in place of {before}.")
+        for name, (before, now) in pinned.items()
+    ]
+    return Outcome({"pod": pod, "host_key": pinned[pod][1], "previous": pinned[pod][0]}, closing=lines)
 
 
-def _over_pods(arguments: Namespace, flow: str, **parameters: object) -> Outcome:
-    fleet = fleet_of(arguments)
-    fleet.select(arguments.pods)
-    return run_flow(fleet, arguments, flow, pods=arguments.pods, allow=allowed(arguments), **parameters)
+@app.command(group=PODS)
+def health(*, quick: bool = False, pods: Pods = None, allow: Allow = None) -> Outcome:
+    """Judge the pods directly, without Prefect.
+
+    Args:
+        quick: only reachability, disk and GPUs
+    """
+    from podgate.fleet.health import examine_all
+    from podgate.fleet.tables import health_report
+
+    with context.lab(allow) as lab:
+        return health_report(examine_all(lab, lab.fleet.select(pods), "quick" if quick else "full")).judged()
 
 
-def _verdicts(examined: list[PodHealth], passed: bool) -> Outcome:
-    return Outcome(
-        {"pods": {pod.pod.name: pod.as_json() for pod in examined}},
-        [check_table(examined)],
-        [finding for pod in examined for finding in pod.findings],
-        exit_status=int(not passed),
-    )
+@app.command(group=PODS)
+def preflight(pod: str, /, *, allow: Allow = None) -> Outcome:
+    """See whether a pod could launch a job now."""
+    from podgate.fleet.preflight import check_launch
+
+    with context.lab(allow) as lab:
+        return check_launch(lab, lab.fleet.pod(pod))
+
+
+@app.command(group=PODS)
+def audit(*, pods: Pods = None, allow: Allow = None) -> Outcome:
+    """Judge the pods in a flow, and say what changed."""
+    context.fleet().select(pods)
+    return context.run_flow("audit", pods=pods, allow=context.allowed(allow))
+
+
+@app.command(group=PODS)
+def sync(
+    *,
+    ref: str | None = None,
+    exact: bool = False,
+    pods: Pods = None,
+    allow: Allow = None,
+    detach: Detach = False,
+) -> Outcome:
+    """Bring code, venv and secrets to the pods.
+
+    Args:
+        ref: a branch, tag or commit (default: fast-forward)
+        exact: also remove what the lock does not ask for
+    """
+    if ref is not None and (not ref or ref.startswith("-")):
+        raise UsageError("call.invalid", f"`{ref}` is not a ref", "Name a branch, a tag or a commit.")
+    context.fleet().select(pods)
+    return context.run_flow("sync", detach, pods=pods, ref=ref, exact=exact, allow=context.allowed(allow))
+
+
+def _enrolled(outcomes: dict[str, str]) -> Outcome:
+    lines = [f"{name}: {what}" for name, what in outcomes.items()]
+    return Outcome({"pods": outcomes}, closing=[*lines, f"Next: podgate health --pods {','.join(outcomes)}"])

@@ -1,61 +1,98 @@
-"""Take a run through its gate: by a flag, at a prompt, or not at all."""
+"""Run a flow from a command, and take it through its gates: by a flag, at a prompt, or not at all."""
 
-import getpass
-import sys
-from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from podgate.cli.outcomes import outcome_of, plan_sections
-from podgate.cli.output import Outcome, err, notice, out
-from podgate.errors import UsageError
-from podgate.fleet.pods import Fleet
+from podgate.cli import context
+from podgate.cli.output import err, notice, out
+from podgate.cli.progress import progress_bar
 from podgate.ledger.gates import Gate
+from podgate.ledger.ledger import Ledger
 from podgate.ledger.plan import REJECT
 from podgate.ledger.runs import Run
 from podgate.report import terminal
+from podgate.report.document import Section
+from podgate.report.outcome import Outcome
 
 if TYPE_CHECKING:
-    from podgate.cli.driver import Driver
+    from podgate.runtime.driver import Driver
 
 
-def interactive(arguments: Namespace) -> bool:
-    return sys.stdin.isatty() and sys.stdout.isatty() and not arguments.json
+def start(flow: str, /, **parameters: object) -> tuple["Driver", Run]:
+    driver = context.driver()
+    with progress_bar(driver):
+        return driver, driver.start(flow, **parameters)
 
 
-def run_flow(fleet: Fleet, arguments: Namespace, flow: str, **parameters: object) -> Outcome:
-    from podgate.cli.connect import connect
-
-    driver = connect(fleet)
-    return through_gate(driver, driver.start(flow, **parameters), arguments)
-
-
-def through_gate(driver: "Driver", run: Run, arguments: Namespace, scripted: str | None = None) -> Outcome:
-    """`scripted` is what approves the plan without asking, as it is noted on the record."""
-    if run.status != "waiting" or not (scripted or interactive(arguments)):
+def through_gates(driver: "Driver", run: Run, detach: bool, by: str | None = None, flag: str = "") -> Outcome:
+    """`flag` is what approves the first plan without asking, as it is noted on the record."""
+    if run.status != "waiting" or not (flag or context.is_interactive()):
         return outcome_of(driver.ledger, run, driver.link(run))
-    gate = driver.ledger.gates.get(run.id)
-    terminal.show(err if arguments.json else out, plan_sections(gate), gate.plan.findings)
-    by = getattr(arguments, "by", None) or login_name()
-    choice = gate.choices[0] if scripted else _prompt(gate, by)
-    if choice is None:
-        outcome = outcome_of(driver.ledger, run, driver.link(run))
-        outcome.sections = []
-        return outcome
-    return decide(driver, gate, choice, by, scripted or "", arguments.detach)
+    gate, by = driver.ledger.gates.get(run.id), by or context.login_name()
+    terminal.show(err if context.options.json else out, plan_sections(gate), gate.plan.findings)
+    if choice := gate.choices[0] if flag else _prompt(gate, by):
+        return decide(driver, gate, choice, by, flag, detach)
+    outcome = outcome_of(driver.ledger, run, driver.link(run))
+    outcome.sections = []
+    return outcome
 
 
 def decide(driver: "Driver", gate: Gate, choice: str, by: str, note: str, detach: bool) -> Outcome:
-    follow = not detach or choice == REJECT
-    run = driver.answer(gate, choice, by, note, claim=follow)
+    detach = detach and choice != REJECT
+    run = driver.answer(gate, choice, by, note, claim=not detach)
     notice(f"{gate.id}: {by} chose {choice}.")
-    return followed(driver, run, follow)
+    return follow(driver, run, detach, by)
 
 
-def followed(driver: "Driver", run: Run, follow: bool) -> Outcome:
-    if not follow:
+def follow(driver: "Driver", run: Run, detach: bool = False, by: str | None = None) -> Outcome:
+    if detach:
         closing = [f"{run.id} is left to the worker. Follow it with `podgate attach {run.id}`."]
         return Outcome({"run": run.id, "status": "running", "url": driver.link(run)}, closing=closing)
-    return outcome_of(driver.ledger, driver.follow(run), driver.link(run))
+    with progress_bar(driver):
+        run = driver.follow(run)
+    return through_gates(driver, run, detach, by)
+
+
+def outcome_of(ledger: Ledger, run: Run, link: str | None = None) -> Outcome:
+    result = {key: value for key, value in run.result.items() if key not in ("report", "bad_call")}
+    outcome = Outcome(
+        {"run": run.id, "kind": run.kind, "status": run.status, **result}, run.sections, run.findings
+    )
+    outcome.closing = [f"{run.id}: {run.status}" + (f", {run.progress}" if run.progress else "")]
+    if run.progress:
+        outcome.data["progress"] = run.progress.model_dump()
+    gate = ledger.gates.of_run(run.id)
+    if gate and gate.decision:
+        outcome.data["decision"] = {"gate": gate.id, "digest": gate.digest, **gate.decision.model_dump()}
+    if link:
+        outcome.data["url"] = link
+    if gate and run.status == "waiting":
+        outcome.data.update(
+            gate=gate_json(gate), plan=gate.plan.model_dump(mode="json", include={"inputs", "sections"})
+        )
+        outcome.sections, outcome.verdict = plan_sections(gate), "waiting"
+        outcome.closing += [f"  podgate {verb} {gate.id} --by NAME" for verb in ("approve", "reject")]
+        outcome.closing += [f"  or Resume, in the ⋮ menu at {link}"] if link else []
+    elif run.status == "running":
+        outcome.verdict = (
+            "lost" if any(finding.code == "run.unwatched" for finding in run.findings) else "done"
+        )
+    elif run.status != "done":
+        outcome.verdict = "invalid" if run.status == "blocked" and run.result.get("bad_call") else "failed"
+    return outcome
+
+
+def plan_sections(gate: Gate) -> list[Section]:
+    return [Section(heading=f"{gate.plan.title} (plan {gate.digest[:12]})"), *gate.plan.sections]
+
+
+def gate_json(gate: Gate) -> dict[str, object]:
+    return {
+        "id": gate.id,
+        "digest": gate.digest,
+        "choices": gate.choices,
+        "title": gate.plan.title,
+        "run": gate.run_id,
+    }
 
 
 def _prompt(gate: Gate, by: str) -> str | None:
@@ -72,10 +109,3 @@ def _prompt(gate: Gate, by: str) -> str | None:
             return None
         if typed in answers:
             return answers[typed]
-
-
-def login_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        raise UsageError("call.invalid", "This user has no login name", "Give a name with --by.") from None

@@ -1,36 +1,30 @@
-"""`logs`."""
+"""Read a run's logs from its pods."""
 
 import time
-from argparse import Namespace
 from collections.abc import Iterator
 
 from podgate.agent import jobs
 from podgate.agent.findings import Finding
-from podgate.cli.context import lab_of
-from podgate.cli.output import Outcome, err, out
+from podgate.cli.context import options
+from podgate.cli.output import err, out
 from podgate.errors import PodLost
 from podgate.fleet.lab import Lab
-from podgate.ledger.runs import OPEN
 from podgate.report import terminal
 from podgate.report.document import Section
+from podgate.report.outcome import Outcome
 
 LOG_BYTES = 200_000
 
 
-def logs(arguments: Namespace) -> Outcome:
-    with lab_of(arguments) as lab:
-        run, reader = lab.ledger.runs.get(arguments.run), _Reader(lab, arguments.run)
-        if arguments.follow:
-            reader.follow(to_error=arguments.json)
-        else:
-            list(reader.news())
-    sections = [Section(heading=place, lines=_lines(text)) for place, text in reader.texts.items()]
-    outcome = Outcome(
-        {"run": run.id, "logs": reader.texts}, [] if arguments.follow else sections, reader.findings()
-    )
-    outcome.closing = [] if reader.texts else [f"{run.id} has logged nothing."]
-    outcome.exit_status = int(bool(outcome.findings))
-    return outcome
+def read_logs(lab: Lab, run: str, follow: bool) -> Outcome:
+    reader = _Reader(lab, run)
+    if follow:
+        reader.follow(to_error=options.json)
+    else:
+        list(reader.news())
+    sections = [] if follow else [Section(place, _lines(text)) for place, text in reader.texts.items()]
+    closing = [] if reader.texts else [f"{run} has logged nothing."]
+    return Outcome({"run": run, "logs": reader.texts}, sections, reader.findings(), closing).judged()
 
 
 class _Reader:
@@ -56,7 +50,7 @@ class _Reader:
                 )
                 for line in whole:
                     terminal.say(console, line)
-            if run.status not in OPEN or not (self._alive or self._lost or time.time() - run.seen_at < 30):
+            if not run.is_open or not (self._alive or self._lost or run.silent_seconds < 30):
                 break
             time.sleep(1)
         for line in filter(None, unfinished.values()):

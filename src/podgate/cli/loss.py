@@ -1,17 +1,16 @@
-"""`podgate loss`: the losses in a log, and the health of that run."""
+"""The losses in a log, and the health of that run."""
 
-from argparse import Namespace
 from pathlib import Path
 
 from podgate.agent.findings import Finding
-from podgate.cli.output import Outcome
 from podgate.report.document import facts
+from podgate.report.outcome import Outcome
 from podgate.training.curves import collapse_in, health_of_log
 from podgate.training.losses import read_losses
 
 
-def loss(arguments: Namespace) -> Outcome:
-    losses = read_losses(Path(arguments.file))
+def loss_report(file: Path) -> Outcome:
+    losses = read_losses(file)
     train, dev, rewards = losses.train, losses.dev, losses.rewards
     health = health_of_log(losses)
     told = {

@@ -1,21 +1,24 @@
 """Parse the command line and run one command."""
 
 import gc
-import importlib
+import logging
 import os
 import sys
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import CycloptsError, Parameter
 
 from podgate.agent.findings import as_text
-from podgate.cli.parser import build_parser
-from podgate.errors import PodgateError, UsageError, file_error
+from podgate.cli import archive, data, fleet, output, runs, tracks, training, workspace  # noqa: F401
+from podgate.cli.app import app
+from podgate.cli.context import options
+from podgate.errors import PodgateError, UsageError, file_error, log
+from podgate.report.outcome import Outcome
+from podgate.runtime import FLOW_THREAD
 
-if TYPE_CHECKING:
-    from podgate.cli.output import Outcome
-
-FLOW_THREAD = "podgate flow"
 # At the usual 700, a quarter of the time that imports take goes to looking for garbage.
 GC_THRESHOLD = 400_000
 
@@ -23,7 +26,8 @@ GC_THRESHOLD = 400_000
 def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(GC_THRESHOLD)
     words = list(sys.argv[1:] if argv is None else argv)
-    status = run_command(words or ["--help"]).emit(as_json="--json" in words)
+    outcome = run_command(words or ["--help"])
+    status = output.emit(outcome, as_json="--json" in words) if outcome else 0
     if any(thread.name == FLOW_THREAD for thread in threading.enumerate()):
         # Its work is on the pods and in the ledger. Python would wait here for its tasks.
         sys.stdout.flush()
@@ -32,25 +36,42 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def run_command(words: list[str]) -> "Outcome":
+def run_command(words: list[str]) -> Outcome | None:
+    """None if it only printed help."""
+    log.setLevel(logging.INFO)
+    log.addHandler(output.TO_TERMINAL)
     try:
-        if odd := next((word for word in words if as_text(word) != word), None):
+        for odd in (word for word in words if as_text(word) != word):
             raise UsageError("call.invalid", f"{odd} is not UTF-8", "In a pattern, put ? for each such byte.")
-        arguments = build_parser().parse_args(words)
-        module, function = arguments.handler.split(":")
-        outcome: Outcome = getattr(importlib.import_module(f"podgate.cli.{module}"), function)(arguments)
-    except (Exception, KeyboardInterrupt) as error:
-        from podgate.cli import output
-
-        return output.Outcome.of_error(_explained(error))
+        outcome: Outcome | None = app.meta(words)
+    except CycloptsError as error:
+        command = " ".join(["podgate", *(error.command_chain or ())])
+        return Outcome.of(UsageError("call.invalid", str(error), f"See `{command} --help`."))
+    except PodgateError as error:
+        return Outcome.of(error)
+    except OSError as error:
+        if not error.strerror:
+            raise
+        return Outcome.of(file_error(error))
     return outcome
 
 
-def _explained(error: BaseException) -> PodgateError:
-    if isinstance(error, PodgateError):
-        return error
-    if isinstance(error, KeyboardInterrupt):
-        return PodgateError("interrupted", "Interrupted", "`podgate runs` shows what is still going on.")
-    if isinstance(error, OSError) and error.strerror:
-        return file_error(error)
-    raise error
+@app.meta.default
+def dispatch(
+    *words: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
+    config: Annotated[Path | None, Parameter(help="the podgate.yaml to use")] = None,
+    json: Annotated[bool, Parameter(help="print one JSON object")] = False,
+) -> Outcome | None:
+    options.config, options.json = config, json
+    command, given, _ = app.parse_args(words)
+    if command == app.help_print and not {"--help", "-h"} & set(words):
+        raise UsageError(
+            "call.invalid", "A command is missing", f"See `{' '.join(['podgate', *words])} --help`."
+        )
+    try:
+        outcome: Outcome | None = command(*given.args, **given.kwargs)
+    except KeyboardInterrupt:
+        raise PodgateError(
+            "interrupted", "Interrupted", "`podgate runs` shows what is still going on."
+        ) from None
+    return outcome

@@ -4,29 +4,31 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from rich import progress as bars
 
 from podgate.cli.output import err, notice
 from podgate.errors import PodgateError
-from podgate.ledger.ledger import Ledger
 from podgate.ledger.runs import Progress
 from podgate.report.document import printable
+
+if TYPE_CHECKING:
+    from podgate.runtime.driver import Driver
 
 # Without a terminal, one line this often while only the numbers change.
 LINE_SECONDS = 15
 
 
 @contextlib.contextmanager
-def progress_bar(ledger: Ledger, run_id: str) -> Iterator[None]:
+def progress_bar(driver: "Driver") -> Iterator[None]:
     stop = threading.Event()
 
     def watch(draw: Callable[[Progress], None]) -> None:
         while not stop.wait(0.4):
-            with contextlib.suppress(PodgateError):
-                run = ledger.runs.find(run_id)
-                if run and run.progress:
-                    draw(run.progress)
+            with contextlib.suppress(PodgateError):  # If the ledger is down, the flow says so.
+                if progress := driver.progress():
+                    draw(progress)
 
     with _bar() if err.is_terminal else contextlib.nullcontext(_Lines()) as draw:
         thread = threading.Thread(target=watch, args=(draw,), daemon=True)

@@ -1,47 +1,49 @@
-"""`data review`."""
+"""Accept and reject captures, by name or one by one at a terminal."""
 
 import json
-from argparse import Namespace
 from collections import Counter
+from pathlib import Path
 
 from podgate.agent.findings import Finding
-from podgate.cli.gated import interactive, login_name
-from podgate.cli.output import Outcome, out
+from podgate.cli.context import is_interactive, login_name
+from podgate.cli.output import out
 from podgate.data import captures, reviewing, tables
 from podgate.data.captures import Capture
 from podgate.errors import UsageError
 from podgate.report import terminal
 from podgate.report.document import Section, facts
+from podgate.report.outcome import Outcome
 
 ANSWERS = {"a": "accepted", "r": "rejected", "s": "pending", "": "pending", "q": None}
 
 
-def review(arguments: Namespace) -> Outcome:
-    found = reviewing.validated(arguments.sources, arguments.tools)
+def review_captures(
+    sources: list[Path],
+    tools: Path | None,
+    accept: list[str],
+    reject: list[str],
+    rest: str | None,
+    by: str | None,
+) -> Outcome:
+    """`rest` is the status for all pending ones that are not named."""
+    found = reviewing.validated(sources, tools)
     pending = [capture for capture in found if capture.fields and capture.word("review_status") == "pending"]
-    named = {**dict.fromkeys(arguments.accept, "accepted"), **dict.fromkeys(arguments.reject, "rejected")}
-    if unknown := set(named) - {_id(capture) for capture in found} or set(arguments.accept) & set(
-        arguments.reject
-    ):
-        raise UsageError(
-            "call.invalid",
-            f"Not one capture, or not one decision: {', '.join(unknown)}",
-            "Give each example_id once.",
-        )
-    asks = interactive(arguments) and not named and not arguments.rest
+    named = {**dict.fromkeys(accept, "accepted"), **dict.fromkeys(reject, "rejected")}
+    if unknown := set(named) - {_id(capture) for capture in found} or set(accept) & set(reject):
+        message = f"Not one capture, or not one decision: {', '.join(unknown)}"
+        raise UsageError("call.invalid", message, "Give each example_id once.")
+    asks = is_interactive() and not named and not rest
     waiting = set(map(id, pending))
     done, findings = Counter[str](), []
     for capture in found:
-        status = named.get(_id(capture)) or (
-            id(capture) in waiting and (_ask(capture) if asks else arguments.rest)
-        )
+        status = named.get(_id(capture)) or (id(capture) in waiting and (_ask(capture) if asks else rest))
         if status is None and asks:
             break
         if status == "accepted" and capture.faults:
             message = f"{capture.path} was not accepted: {'; '.join(capture.faults)}"
             findings.append(Finding("capture.invalid", "error", message, "Correct it, or reject it."))
         elif status in ("accepted", "rejected"):
-            captures.set_review(capture, status, arguments.by or login_name())
+            captures.set_review(capture, status, by or login_name())
             done[status] += 1
             capture.fields["review_status"] = status
     left = [capture for capture in pending if capture.word("review_status") == "pending"]
@@ -54,7 +56,7 @@ def review(arguments: Namespace) -> Outcome:
     )
     data = {"accepted": done["accepted"], "rejected": done["rejected"], "pending": list(map(_id, left))}
     sections = [Section(columns=["Pending", "Request", "Decision"], rows=rows)] if left else []
-    return Outcome(data, sections, findings, closing, exit_status=int(bool(findings)))
+    return Outcome(data, sections, findings, closing).judged()
 
 
 def _id(capture: Capture) -> str:

@@ -1,104 +1,162 @@
-"""`runs`, `show`, `note`, `attach` and `cancel`."""
+"""The commands for gates and runs."""
 
-import contextlib
-import time
-from argparse import Namespace
+from typing import Annotated
 
-import humanize
+from cyclopts import Parameter
 
 from podgate.agent.findings import Finding
-from podgate.cli.context import fleet_of, lab_of, ledger_of
-from podgate.cli.outcomes import outcome_of, plan_sections
-from podgate.cli.output import Outcome
-from podgate.errors import PodgateError, UsageError
-from podgate.report.document import Section
+from podgate.cli import context
+from podgate.cli.app import PERSON, RUNS, TEXT, Allow, By, Detach, Note, app
+from podgate.errors import PodgateError, UsageError, tolerated
+from podgate.report.document import Section, ago
+from podgate.report.outcome import Outcome
 
 UNWATCHED_SECONDS = 30
+GateId = Annotated[str, Parameter(help="the gate's id, or its run's")]
+Decider = Annotated[str, PERSON, Parameter(help="who decides")]
 
 
-def list_runs(arguments: Namespace) -> Outcome:
-    runs = ledger_of(fleet_of(arguments)).runs.latest(arguments.limit)
-    rows = [
-        [run.id, run.status, run.subject, humanize.naturaltime(time.time() - run.created_at)] for run in runs
-    ]
+@app.command(group=RUNS)
+def gates() -> Outcome:
+    """List the gates that wait."""
+    from podgate.cli.gated import gate_json
+
+    waiting = context.ledger().gates.waiting()
+    rows = [[gate.id, gate.run_id, gate.plan.title, ago(gate.created_at)] for gate in waiting]
+    table = Section(columns=["Gate", "Run", "Plan", "Opened"], rows=rows)
+    closing = "`podgate show RUN` shows a plan." if waiting else "No gate is waiting."
+    return Outcome({"gates": list(map(gate_json, waiting))}, [table] if waiting else [], closing=[closing])
+
+
+@app.command(group=RUNS)
+def approve(
+    gate: GateId, /, *, by: Decider, note: Note = "", choice: str | None = None, detach: Detach = False
+) -> Outcome:
+    """Approve a gate's plan, and follow the run.
+
+    Args:
+        choice: one of the gate's choices (default: the first)
+    """
+    from podgate.cli.gated import decide
+
+    asked = context.ledger().gates.get(gate)
+    if choice is not None and choice not in asked.choices:
+        message = f"{asked.id} has no choice `{choice}`"
+        raise UsageError("call.invalid", message, f"Choose from: {', '.join(asked.choices)}.")
+    if asked.status != "waiting":
+        raise asked.refusal()
+    return decide(context.driver(), asked, choice or asked.choices[0], by, note, detach)
+
+
+@app.command(group=RUNS)
+def reject(gate: GateId, /, *, by: Decider, note: Note = "") -> Outcome:
+    """Reject a gate's plan."""
+    outcome = approve(gate, by=by, note=note, choice="reject")
+    if outcome.data["status"] == "rejected":
+        outcome.verdict = "done"  # The command did what it was asked.
+    return outcome
+
+
+@app.command(group=RUNS)
+def runs(*, limit: Annotated[int, Parameter(help="how many")] = 20) -> Outcome:
+    """List the latest runs."""
+    latest = context.ledger().runs.latest(limit)
+    rows = [[run.id, run.status, run.subject, ago(run.created_at)] for run in latest]
     listed = [
-        {"run": r.id, **r.model_dump(include={"kind", "status", "subject", "created_at"})} for r in runs
+        {"run": r.id, **r.model_dump(include={"kind", "status", "subject", "created_at"})} for r in latest
     ]
-    table = (
-        Section(columns=["Run", "Status", "Of", "Began"], rows=rows)
-        if runs
-        else Section(lines=["No runs yet."])
+    table = Section(
+        lines=[] if rows else ["No runs yet."], columns=["Run", "Status", "Of", "Began"], rows=rows
     )
     return Outcome({"runs": listed}, [table])
 
 
-def show(arguments: Namespace) -> Outcome:
-    """Showing succeeds whatever became of the run."""
-    ledger = ledger_of(fleet_of(arguments))
-    run = ledger.runs.get(arguments.run)
-    outcome = outcome_of(ledger, run)
-    gate = ledger.gates.of_run(arguments.run)
-    if gate and gate.decision:
-        note = f" ({gate.decision.note})" if gate.decision.note else ""
-        decided = Section(lines=[f"{gate.decision.by} chose {gate.decision.choice}{note}."])
-        outcome.sections = [*plan_sections(gate), decided, *outcome.sections]
-    outcome.data["notes"] = [note.model_dump() for note in ledger.runs.notes(run.id)]
-    if notes := [f"{note['text']} ({note['by']})" for note in outcome.data["notes"]]:
-        outcome.sections.append(Section(heading="Notes", lines=notes))
-    if run.status == "running" and time.time() - run.seen_at > UNWATCHED_SECONDS:
-        since = humanize.naturaldelta(time.time() - run.seen_at)
-        message = f"No process has watched the run for {since}, so it may have ended"
+@app.command(group=RUNS)
+def show(run: str, /) -> Outcome:
+    """Show a run: its plan, decision and result."""
+    from podgate.cli.gated import outcome_of, plan_sections
+
+    ledger, decided = context.ledger(), Outcome()
+    record, notes = ledger.runs.get(run), ledger.runs.notes(run)
+    for gate in ledger.gates.all_of(run):
+        if decision := gate.decision:
+            why = f" ({decision.note})" if decision.note else ""
+            decided.sections += [
+                *plan_sections(gate),
+                Section(lines=[f"{decision.by} chose {decision.choice}{why}."]),
+            ]
+    outcome = decided + outcome_of(ledger, record) + Outcome({"notes": [one.model_dump() for one in notes]})
+    if notes:
+        outcome.sections.append(Section("Notes", [f"{one.text} ({one.by})" for one in notes]))
+    if record.status == "running" and record.silent_seconds > UNWATCHED_SECONDS:
+        message = f"A process last watched the run {ago(record.seen_at)}, so it may have ended"
         outcome.findings.append(
-            Finding("run.unwatched", "unknown", message, f"`podgate attach {run.id}` finds out.")
+            Finding("run.unwatched", "unknown", message, f"`podgate attach {run}` finds out.")
         )
-    outcome.exit_status = 0
+    outcome.verdict = "done"  # Showing succeeds, whatever became of the run.
     return outcome
 
 
-def note(arguments: Namespace) -> Outcome:
-    from podgate.cli.gated import login_name
+@app.command(group=RUNS)
+def logs(run: str, /, *, follow: Annotated[bool, Parameter(alias="-f")] = False) -> Outcome:
+    """Print the end of a run's log from the pod.
 
-    runs = ledger_of(fleet_of(arguments)).runs
-    run = runs.get(arguments.run)
-    if not arguments.text.strip():
+    Args:
+        follow: go on printing until the run ends
+    """
+    from podgate.cli.logs import read_logs
+
+    with context.lab() as lab:
+        return read_logs(lab, lab.ledger.runs.get(run).id, follow)
+
+
+@app.command(group=RUNS)
+def note(run: str, text: Annotated[str, TEXT], /, *, by: By = None) -> Outcome:
+    """Append a caveat to a run."""
+    records = context.ledger().runs
+    records.get(run)
+    if not text.strip():
         raise UsageError("call.invalid", "The note is empty", "Write what a later reader should know.")
-    runs.add_note(run.id, arguments.text.strip(), arguments.by or login_name())
-    notes = [note.model_dump() for note in runs.notes(run.id)]
-    return Outcome({"run": run.id, "notes": notes}, closing=[f"Noted on {run.id}."])
+    records.add_note(run, text.strip(), by or context.login_name())
+    return Outcome(
+        {"run": run, "notes": [one.model_dump() for one in records.notes(run)]}, closing=[f"Noted on {run}."]
+    )
 
 
-def attach(arguments: Namespace) -> Outcome:
-    from podgate.cli.connect import connect
-    from podgate.cli.gated import through_gate
+@app.command(group=RUNS)
+def attach(run: str, /) -> Outcome:
+    """Follow a run, and pick it up if its flow died or its approval is not spent."""
+    from podgate.cli.gated import follow, outcome_of
 
-    fleet = fleet_of(arguments)
-    ledger = ledger_of(fleet)
-    run = ledger.runs.get(arguments.run)
-    if run.status not in ("waiting", "running"):
-        return outcome_of(ledger, run)
-    driver = connect(fleet)
-    return through_gate(driver, driver.follow(run), arguments)
+    ledger = context.ledger()
+    record, is_unspent = ledger.runs.get(run), ledger.gates.has_approval(run)
+    if not (record.is_open or is_unspent):
+        return outcome_of(ledger, record)
+    driver = context.driver()
+    if not record.is_open:
+        ledger.runs.update(run, "running", [])
+        driver.reopen(record, claim=True)
+    return follow(driver, record)
 
 
-def cancel(arguments: Namespace) -> Outcome:
-    from podgate.cli.connect import connect
+@app.command(group=RUNS)
+def cancel(run: str, /, *, allow: Allow = None) -> Outcome:
+    """Stop a run and its work on the pods."""
+    from podgate.cli.gated import outcome_of
     from podgate.training.cancelling import cancel_run
 
-    with lab_of(arguments) as lab:
-        run = lab.ledger.runs.get(arguments.run)
-        if run.status not in ("waiting", "running"):
+    with context.lab(allow) as lab:
+        record, pods = lab.ledger.runs.get(run), lab.fleet.pods
+        if not (record.is_open or lab.ledger.gates.has_approval(run)):
             raise PodgateError(
-                "run.ended", f"{run.id} has already ended: {run.status}", "There is nothing to stop."
+                "run.ended", f"{run} has already ended: {record.status}", "There is nothing to stop."
             )
-        if any(
-            name in lab.fleet.pods and lab.fleet.pod(name).is_elsewhere
-            for name, _ in lab.ledger.runs.jobs(run.id)
-        ):
-            connect(lab.fleet).cancel_elsewhere(run)
-        if lab.ledger.runs.get(run.id).status != "cancelled":
-            cancel_run(lab, run.id)  # First, so that a dead Prefect server cannot keep a GPU busy.
-    with contextlib.suppress(PodgateError):
-        connect(lab.fleet).mark_cancelled(run)
-    outcome = outcome_of(lab.ledger, lab.ledger.runs.get(run.id))
-    outcome.exit_status = int(outcome.data["status"] != "cancelled")
+        if any(name in pods and pods[name].is_elsewhere for name, _ in lab.ledger.runs.jobs(run)):
+            context.driver().cancel_elsewhere(record)
+        if lab.ledger.runs.get(run).status != "cancelled":
+            cancel_run(lab, run)  # First, so that a dead Prefect server cannot keep a GPU busy.
+    with tolerated("tell Prefect of it"):
+        context.driver().settle(record)
+    outcome = outcome_of(lab.ledger, lab.ledger.runs.get(run))
+    outcome.verdict = "done" if outcome.data["status"] == "cancelled" else "failed"
     return outcome

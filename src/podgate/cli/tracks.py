@@ -1,43 +1,77 @@
-"""`tracks`, `eval`, `promote` and `rollback`."""
+"""The commands for trained models and their tracks."""
 
 import os
-from argparse import Namespace
+from typing import Annotated
 
-from podgate.cli.context import allowed, fleet_of, ledger_of
-from podgate.cli.gated import login_name, run_flow
-from podgate.cli.output import Outcome
+from cyclopts import Parameter
+
+from podgate.cli import context
+from podgate.cli.app import TRAINING, Allow, By, Detach, Note, Overrides, app
+from podgate.report.document import Section
+from podgate.report.outcome import Outcome
+
+Model = Annotated[str, Parameter(help="a run or a model")]
 
 
-def tracks(arguments: Namespace) -> Outcome:
+@app.command(group=TRAINING)
+def tracks() -> Outcome:
+    """Show the board: gates, live runs, champions and GPU owners."""
     from podgate.evaluation.board import read_board
 
-    fleet = fleet_of(arguments)
-    board = read_board(fleet, ledger_of(fleet))
-    return Outcome(board.data, board.sections)
+    return read_board(context.fleet(), context.ledger())
 
 
-def evaluate(arguments: Namespace) -> Outcome:
-    is_file = os.path.isfile(arguments.model) or arguments.model.endswith((".yaml", ".yml", ".json"))
-    fleet, model = fleet_of(arguments), os.path.abspath(arguments.model) if is_file else arguments.model
-    if not is_file:
-        ledger_of(fleet).checkpoints.get(
+@app.command(group=TRAINING)
+def models() -> Outcome:
+    """List the registered models."""
+    found = context.ledger().checkpoints.all()
+    rows = [
+        [c.id, c.status, c.dataset or "", c.parent or "", ", ".join(p.name for p in c.places if not p.gone)]
+        for c in found
+    ]
+    listed = [{**c.model_dump(exclude={"manifest"}), "run": c.run_id, "status": c.status} for c in found]
+    table = Section(
+        "", [] if rows else ["No models yet."], ["Model", "Status", "Dataset", "Parent", "Places"], rows
+    )
+    return Outcome({"models": listed}, [table])
+
+
+@app.command(group=TRAINING)
+def lineage(model: Model, /) -> Outcome:
+    """Show what a model came from, and check its hashes."""
+    from podgate.evaluation.lineage import trace
+
+    with context.lab() as lab:
+        return trace(lab, lab.ledger.checkpoints.get(model))
+
+
+@app.command(name="eval", group=TRAINING)
+def evaluate(
+    model: str, /, *, pod: str | None = None, overrides: Overrides = None, allow: Allow = None
+) -> Outcome:
+    """Measure a model, its base and the champion on the sealed rows.
+
+    Args:
+        model: a run or a model; for a baseline, a recipe
+        pod: a pod or a tag (default: where it was trained, or any that fits)
+    """
+    if os.path.isfile(model) or model.endswith((".yaml", ".yml", ".json")):
+        model = os.path.abspath(model)
+    else:
+        context.ledger().checkpoints.get(
             model
         )  # A typing mistake is caught before a server is started for it.
-    parameters = {
-        "model": model,
-        "pod": arguments.pod,
-        "overrides": arguments.set,
-        "allow": allowed(arguments),
-    }
-    return run_flow(fleet, arguments, "eval", **parameters)
+    return context.run_flow("eval", model=model, pod=pod, overrides=overrides, allow=context.allowed(allow))
 
 
-def promote(arguments: Namespace) -> Outcome:
-    fleet = fleet_of(arguments)
-    ledger_of(fleet).checkpoints.get(arguments.model)
-    return run_flow(fleet, arguments, "promote", model=arguments.model)
+@app.command(group=TRAINING)
+def promote(model: Model, /, *, detach: Detach = False) -> Outcome:
+    """Make a model that has won its track's champion."""
+    context.ledger().checkpoints.get(model)
+    return context.run_flow("promote", detach, model=model)
 
 
-def rollback(arguments: Namespace) -> Outcome:
-    parameters = {"track": arguments.track, "by": arguments.by or login_name(), "note": arguments.note}
-    return run_flow(fleet_of(arguments), arguments, "rollback", **parameters)
+@app.command(group=TRAINING)
+def rollback(track: str, /, *, by: By = None, note: Note = "") -> Outcome:
+    """Undo a track's last promotion."""
+    return context.run_flow("rollback", track=track, by=by or context.login_name(), note=note)

@@ -1,78 +1,129 @@
-"""`train`."""
+"""The commands that train, and look at how a training went."""
 
 import os
-from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
-from podgate.cli.connect import connect
-from podgate.cli.context import allowed, fleet_of, lab_of
-from podgate.cli.gated import followed, through_gate
-from podgate.cli.outcomes import outcome_of
-from podgate.cli.output import Outcome
+from podgate.cli import context
+from podgate.cli.app import TRAINING, Allow, By, Detach, Overrides, app
 from podgate.errors import Blocked, UsageError
-from podgate.recipes.pipeline import load_pipeline
+from podgate.report.outcome import Outcome
 
 
-def train(arguments: Namespace) -> Outcome:
+@app.command(group=TRAINING)
+def train(
+    recipe: Path | None = None,
+    /,
+    *,
+    pod: str | None = None,
+    dry_run: bool = False,
+    no_rehearsal: bool = False,
+    fresh: bool = False,
+    resume: str | None = None,
+    overrides: Overrides = None,
+    confirm_experiment: bool = False,
+    by: By = None,
+    allow: Allow = None,
+    detach: Detach = False,
+) -> Outcome:
+    """Check a recipe, wait for approval, and train it.
+
+    Args:
+        recipe: a recipe or a job manifest
+        pod: a pod, several, or a tag (default: any that fits)
+        dry_run: stop after the rehearsal; it needs no approval
+        no_rehearsal: take no trial step
+        fresh: also run the stages that an earlier run has sealed
+        resume: go on from this run's newest whole checkpoint
+        confirm_experiment: approve the plan that is printed; no check is skipped
+    """
+    from podgate.cli import gated
+
     try:
-        return _resume(arguments) if arguments.resume is not None else _start(arguments)
+        if resume is not None:
+            if dry_run or fresh or (overrides and not recipe):
+                message = "--resume goes on with a run as it was approved"
+                raise UsageError("call.invalid", message, "Leave out --dry-run, --fresh and --set.")
+            return _resume(resume, recipe, pod, overrides or [], allow, detach)
+        driver, run = gated.start(
+            "train",
+            recipe=_checked(recipe, pod, overrides or []),
+            dry_run=dry_run,
+            pod=pod,
+            overrides=overrides,
+            rehearsal=not no_rehearsal,
+            fresh=fresh,
+            allow=context.allowed(allow),
+            cwd=os.getcwd(),
+        )
     except Blocked as refusal:
-        outcome = Outcome.of_error(refusal)
-        outcome.data = {"run": arguments.resume, "status": "blocked"}
-        return outcome
+        return Outcome({"run": resume, "status": "blocked"}) + Outcome.of(refusal)
+    return gated.through_gates(driver, run, detach, by, "--confirm-experiment" * confirm_experiment)
 
 
-def _start(arguments: Namespace) -> Outcome:
-    if arguments.recipe is None:
+@app.command(group=TRAINING)
+def compare(runs: list[str], /) -> Outcome:
+    """Tabulate runs, with mean and spread over seeds."""
+    from podgate.training import comparing, results
+    from podgate.training.approved import Training
+
+    ledger, found = context.ledger(), []
+    for run in map(ledger.runs.get, dict.fromkeys(runs)):
+        if run.kind != "train" or not (operation := ledger.gates.operation(run.id)):
+            raise UsageError(
+                "call.invalid", f"{run.id} has trained nothing", "Name runs that were approved to train."
+            )
+        found += results.comparable(Training(ledger, operation))
+    comparison = comparing.compare(found)
+    return Outcome(comparison.data, comparison.sections, comparison.findings)
+
+
+@app.command(group=TRAINING)
+def loss(file: Path, /) -> Outcome:
+    """Read a log's losses, and rate their health."""
+    from podgate.cli.loss import loss_report
+
+    return loss_report(file)
+
+
+def _checked(recipe: Path | None, pod: str | None, overrides: Sequence[str]) -> str:
+    """The flow checks these too. Here a typing mistake is caught before a server is started for it."""
+    from podgate.recipes.pipeline import load_pipeline
+
+    if recipe is None:
         raise UsageError("call.invalid", "No recipe is named", "Name one, or a run with --resume.")
-    fleet, path = fleet_of(arguments), Path(os.path.abspath(arguments.recipe))
-    # The flow checks these too. Here a typing mistake is caught before a server is started for it.
-    load_pipeline(path, arguments.set)
-    if arguments.pod is not None:
-        fleet.select(arguments.pod.split(","))
-    driver = connect(fleet)
-    run = driver.start(
-        "train",
-        recipe=str(path.relative_to(fleet.root) if path.is_relative_to(fleet.root) else path),
-        dry_run=arguments.dry_run,
-        pod=arguments.pod,
-        overrides=arguments.set,
-        rehearsal=not arguments.no_rehearsal,
-        fresh=arguments.fresh,
-        allow=allowed(arguments),
-        cwd=os.getcwd(),
-    )
-    return through_gate(
-        driver, run, arguments, "--confirm-experiment" if arguments.confirm_experiment else None
-    )
+    fleet, path = context.fleet(), Path(os.path.abspath(recipe))
+    load_pipeline(path, overrides)
+    if pod is not None:
+        fleet.select(pod.split(","))
+    return str(path.relative_to(fleet.root) if path.is_relative_to(fleet.root) else path)
 
 
-def _resume(arguments: Namespace) -> Outcome:
+def _resume(
+    name: str,
+    recipe: Path | None,
+    pod: str | None,
+    overrides: Sequence[str],
+    allow: list[str] | None,
+    detach: bool,
+) -> Outcome:
+    from podgate.cli import gated
     from podgate.training import resuming
 
-    if arguments.dry_run or arguments.fresh or (arguments.set and not arguments.recipe):
-        message = "--resume goes on with a run as it was approved"
-        raise UsageError("call.invalid", message, "Leave out --dry-run, --fresh and --set.")
-    with lab_of(arguments) as lab:
-        fleet, run = fleet_of(arguments), lab.ledger.runs.get(arguments.resume)
+    with context.lab(allow) as lab:
+        run = lab.ledger.runs.get(name)
         training = resuming.training_of(lab, run)
-        if arguments.recipe:
-            resuming.require_same_recipe(
-                lab, training, arguments.recipe.absolute(), arguments.set, Path.cwd()
+        if recipe:
+            resuming.require_same_recipe(lab, training, recipe.absolute(), overrides, Path.cwd())
+        pods = [pod] if pod else lab.ledger.attempts.pods_of(run.id)
+        if any(one.is_elsewhere for one in lab.fleet.pods.values() if one.name in pods):
+            driver, asked = gated.start("resume", training=run.id, pod=pod, allow=context.allowed(allow))
+            return (
+                gated.follow(driver, run, detach)
+                if asked.status == "done"
+                else gated.outcome_of(lab.ledger, asked)
             )
-        driver = connect(fleet)
-        pods = [tried[-1].setup["pod"] for tried in lab.ledger.attempts.of_run(run.id).values()]
-        if any(
-            pod.is_elsewhere
-            for pod in fleet.pods.values()
-            if pod.name in ([arguments.pod] if arguments.pod else pods)
-        ):
-            asked = driver.start("resume", training=run.id, pod=arguments.pod, allow=allowed(arguments))
-            if asked.status != "done":
-                return outcome_of(lab.ledger, asked)
-            return followed(driver, lab.ledger.runs.get(run.id), follow=not arguments.detach)
-        warnings = resuming.resume(lab, training, arguments.pod and fleet.pod(arguments.pod).name)
-    driver.reopen(run, claim=not arguments.detach)
-    outcome = followed(driver, run, follow=not arguments.detach)
-    outcome.findings = [*warnings, *outcome.findings]
-    return outcome
+        driver = context.driver()
+        warnings = resuming.resume(lab, training, pod and lab.fleet.pod(pod).name)
+    driver.reopen(run, claim=not detach)
+    return Outcome(findings=warnings) + gated.follow(driver, run, detach)

@@ -1,26 +1,32 @@
-"""`init`, `up` and `down`."""
+"""The commands that make a workspace, and run its server."""
 
 import io
-from argparse import Namespace
 from pathlib import Path
+from typing import Annotated, Literal
 
-from ruamel.yaml import YAML
+from cyclopts import Parameter
 
 from podgate.agent.findings import Finding
-from podgate.cli.connect import EXTERNAL, connect, how_to_sign_in
-from podgate.cli.context import fleet_of
-from podgate.cli.output import Outcome
-from podgate.practice.pods import stop_practice_pods
-from podgate.practice.starter import RECIPE, configuration_files, starter_files, write_workspace
-from podgate.recipes.other_trainers import convert, shown
-from podgate.server.embedded import POOL, EmbeddedServer
-from podgate.workspace.folder import CONFIG, find_config
+from podgate.cli import context
+from podgate.cli.app import WORKSPACE, app
+from podgate.report.outcome import Outcome
 
 
-def init(arguments: Namespace) -> Outcome:
-    if arguments.source:
-        return _converted(arguments.source, arguments.folder.absolute())
-    root, files = arguments.folder.absolute(), starter_files()
+@app.command(group=WORKSPACE)
+def init(
+    folder: Path = Path(), /, *, source: Annotated[Path | None, Parameter(name="--from")] = None
+) -> Outcome:
+    """Write a workspace that trains as it is.
+
+    Args:
+        folder: where
+        source: convert this recipe of Axolotl or LLaMA-Factory
+    """
+    from podgate.practice.starter import RECIPE, starter_files, write_workspace
+
+    if source:
+        return _converted(source, folder.absolute())
+    root, files = folder.absolute(), starter_files()
     write_workspace(root, files)
     closing = [f"Wrote a workspace in {root}:", *(f"  {name}" for name in files)]
     closing += [
@@ -32,6 +38,12 @@ def init(arguments: Namespace) -> Outcome:
 
 
 def _converted(source: Path, root: Path) -> Outcome:
+    from ruamel.yaml import YAML
+
+    from podgate.practice.starter import configuration_files, write_workspace
+    from podgate.recipes.other_trainers import convert, shown
+    from podgate.workspace.folder import CONFIG
+
     converted = convert(source, root / "recipes")
     left = [f"{key}: {shown(value)}" for key, value in converted.left.items()]
     text = io.StringIO()
@@ -52,23 +64,39 @@ def _converted(source: Path, root: Path) -> Outcome:
     )
 
 
-def up(arguments: Namespace) -> Outcome:
-    fleet = fleet_of(arguments)
-    driver = connect(fleet, redeploy=True)
-    outcome = Outcome(
-        {"ui": driver.ui, "api": driver.api, "embedded": not EXTERNAL},
-        closing=how_to_sign_in(fleet.root, driver.ui),
-    )
-    if EXTERNAL:
-        outcome.closing.append(f"Runs from the UI need a worker: prefect worker start --pool {POOL}")
+@app.command(group=WORKSPACE)
+def demo(folder: Annotated[Path, Parameter(help="where")] = Path("podgate-demo"), /) -> Outcome:
+    """Take the tour, on three practice pods."""
+    from podgate.cli.demo import take_tour
+
+    return take_tour(folder.absolute())
+
+
+@app.command(group=WORKSPACE)
+def up() -> Outcome:
+    """Start the Prefect server and worker, and deploy the flows."""
+    from podgate.runtime import connect, embedded
+
+    driver = context.driver(redeploy=True)
+    is_embedded = not connect.external_server(driver.lab)
+    outcome = Outcome({"ui": driver.ui, "api": driver.api, "embedded": is_embedded})
+    outcome.closing = connect.how_to_sign_in(driver.lab, driver.ui)
+    if is_embedded:
+        outcome.data["password_file"] = str(embedded.EmbeddedServer(driver.lab.fleet.root).password_file)
     else:
-        outcome.data["password_file"] = str(EmbeddedServer(fleet.root).password_file)
+        from podgate.blocks.server_setup import POOL
+
+        outcome.closing.append(f"Runs from the UI need a worker: prefect worker start --pool {POOL}")
     return outcome
 
 
-def down(arguments: Namespace) -> Outcome:
-    """The configuration is not read, so that a broken one cannot keep the server up."""
-    root = find_config(arguments.config).parent
+@app.command(group=WORKSPACE)
+def down() -> Outcome:
+    """Stop the server and the worker. Gates and work on the pods are kept."""
+    from podgate.practice.pods import stop_practice_pods
+    from podgate.runtime.embedded import EmbeddedServer
+
+    root = context.config_file().parent  # It is not read, so that a broken one cannot keep the server up.
     embedded = EmbeddedServer(root)
     with embedded.lock:
         stopped = embedded.stop()
@@ -77,3 +105,12 @@ def down(arguments: Namespace) -> Outcome:
     return Outcome(
         {"stopped": stopped}, closing=[line if stopped else "The embedded server was not running."]
     )
+
+
+@app.command(group=WORKSPACE)
+def completion(shell: Literal["bash", "zsh", "fish"], /) -> Outcome:
+    """Print a shell's completion script."""
+    script = app.meta.generate_completion(prog_name="podgate", shell=shell)
+    if not context.options.json:
+        print(script)
+    return Outcome({"script": script})

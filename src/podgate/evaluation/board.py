@@ -1,12 +1,7 @@
 """The lab at a glance. It reads the ledger and the workspace, and asks no pod."""
 
-import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import humanize
 
 from podgate.data import captures, versions
 from podgate.errors import PodgateError
@@ -14,22 +9,18 @@ from podgate.fleet.pods import Fleet
 from podgate.ledger.champions import standing
 from podgate.ledger.datasets import Exported
 from podgate.ledger.ledger import Ledger
+from podgate.ledger.pods import Owners
 from podgate.ledger.runs import Run
 from podgate.recipes.track import Track, read_track
-from podgate.report.document import Section
+from podgate.report.document import Section, ago
+from podgate.report.outcome import Outcome, Printed
 from podgate.training.manifest import cost_of
 
 SUFFIXES = (".yaml", ".yml", ".json")
 NOT_RECIPES = ("podgate.yaml", "prefect.yaml")
 
 
-@dataclass(frozen=True)
-class Board:
-    data: dict[str, Any]
-    sections: list[Section]
-
-
-def read_board(fleet: Fleet, ledger: Ledger) -> Board:
+def read_board(fleet: Fleet, ledger: Ledger) -> Outcome:
     known = {track.name: track for track in _written(fleet)}
     known |= {name: Track(name, "active", None) for name in ledger.attempts.tracks() if name not in known}
     exports, under_way = ledger.datasets.all(), {run.id: run for run in ledger.runs.open()}
@@ -49,7 +40,7 @@ def read_board(fleet: Fleet, ledger: Ledger) -> Board:
         ],
         "owners": {pod: seen for pod, seen in sorted(ledger.pods.owners().items()) if pod in fleet.pods},
     }
-    return Board(data, list(_sections(data)))
+    return Outcome(data, list(_sections(data)))
 
 
 def _written(fleet: Fleet) -> Iterator[Track]:
@@ -66,7 +57,7 @@ def _written(fleet: Fleet) -> Iterator[Track]:
                 yield Track(path.stem, "unreadable", str(error))
 
 
-def _track(fleet: Fleet, ledger: Ledger, track: Track, exports: list[Exported]) -> dict[str, Any]:
+def _track(fleet: Fleet, ledger: Ledger, track: Track, exports: list[Exported]) -> Printed:
     last = next((one for one in reversed(exports) if one.name == (track.dataset or track.name)), None)
     folders = track.captures or [path for path in map(Path, last.sources if last else []) if path.is_dir()]
     statuses = [
@@ -96,7 +87,7 @@ def _exported(fleet: Fleet, last: Exported) -> int | None:
         return None
 
 
-def _run(ledger: Ledger, run: Run) -> dict[str, Any]:
+def _run(ledger: Ledger, run: Run) -> Printed:
     attempts = [attempt for tried in ledger.attempts.of_run(run.id).values() for attempt in tried]
     costs = [cost for attempt in attempts if (cost := cost_of(attempt)) is not None]
     return {
@@ -109,13 +100,13 @@ def _run(ledger: Ledger, run: Run) -> dict[str, Any]:
     }
 
 
-def _sections(data: dict[str, Any]) -> Iterator[Section]:
+def _sections(data: Printed) -> Iterator[Section]:
     gates, runs, tracks = data["gates"], data["runs"], data["tracks"]
     yield Section(
         heading="Waiting for a decision",
         lines=[] if gates else ["No gate is waiting."],
         columns=["Gate", "Plan", "Opened"],
-        rows=[[gate["id"], gate["title"], _ago(gate["created_at"])] for gate in gates],
+        rows=[[gate["id"], gate["title"], ago(gate["created_at"])] for gate in gates],
         links={gate["id"]: gate["url"] for gate in gates if gate["url"]},
     )
     yield Section(
@@ -123,7 +114,7 @@ def _sections(data: dict[str, Any]) -> Iterator[Section]:
         lines=[] if runs else ["Nothing is running."],
         columns=["Run", "Of", "Progress", "Heartbeat", "Cost so far"],
         rows=[
-            [r["run"], r["of"], r["progress"], _ago(r["heartbeat"]), _shown(r["cost"], ".2f")] for r in runs
+            [r["run"], r["of"], r["progress"], ago(r["heartbeat"]), _shown(r["cost"], ".2f")] for r in runs
         ],
         links={run["run"]: run["url"] for run in runs if run["url"]},
     )
@@ -145,14 +136,10 @@ def _sections(data: dict[str, Any]) -> Iterator[Section]:
         yield Section(heading="Blocked", rows=reasons)
 
 
-def _owners(pod: str, seen: dict[str, Any]) -> Iterator[list[str]]:
+def _owners(pod: str, seen: Owners) -> Iterator[list[str]]:
     for owner in dict.fromkeys(seen["slots"].values()):
         slots = ", ".join(name for name, its in seen["slots"].items() if its == owner)
-        yield [pod, slots.replace(", GPU ", ", "), owner or "free", _ago(seen["at"])]
-
-
-def _ago(moment: float) -> str:
-    return humanize.naturaltime(max(0.0, time.time() - moment))
+        yield [pod, slots.replace(", GPU ", ", "), owner or "free", ago(seen["at"])]
 
 
 def _shown(number: float | None, form: str) -> str:

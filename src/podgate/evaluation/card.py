@@ -1,8 +1,8 @@
 """The model card of a promoted model."""
 
 import datetime
-from typing import Any
 
+from podgate.evaluation.promotion import Context, Inputs
 from podgate.ledger.checkpoints import Checkpoint
 from podgate.ledger.gates import Operation
 from podgate.report import markdown
@@ -12,16 +12,24 @@ from podgate.workspace.documents import dump_yaml
 
 def model_card(chain: list[Checkpoint], operation: Operation) -> str:
     """`chain` is the model and its ancestors. A card may be public, so it has no sealed row and no path."""
-    model, decision, compared = chain[0], operation.decision, operation.plan.context["comparison"]
-    pin, gain, rules = chain[-1].manifest["base_model"], compared["gain"], operation.plan.inputs["rules"]
-    header: dict[str, Any] = {"library_name": "peft" if model.kind == "adapter" else "transformers"}
+    model, decision, compared = (
+        chain[0],
+        operation.decision,
+        Context.model_validate(operation.plan.context).comparison,
+    )
+    pin, gain, rules = (
+        chain[-1].manifest["base_model"],
+        compared["gain"],
+        Inputs.model_validate(operation.plan.inputs).rules,
+    )
+    header = {"library_name": "peft" if model.kind == "adapter" else "transformers"}
     header.update({"base_model": pin["name"]} if pin["revision"] else {})
     day = datetime.datetime.fromtimestamp(decision.decided_at, datetime.UTC).date()
     told = {
         "Track": model.track,
         "Base model": f"{pin['name']} at {pin['revision']}" if pin["revision"] else _last(pin["name"]),
         "Gain": f"{gain['mean']:+.3f} in {compared['metric']} over {compared['incumbent'] or 'the base model'}, "
-        f"with a 95% lower bound of {gain['lower_bound']:+.3f} against a margin of {rules['margin']:g}",
+        f"with a 95% lower bound of {gain['lower_bound']:+.3f} against a margin of {rules.margin:g}",
         "Approved by": f"{decision.by}, on {day}",
     }
     stages = [

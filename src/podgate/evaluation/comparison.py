@@ -1,15 +1,15 @@
 """An evaluation as people and programs read it."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
 
 from podgate.agent.findings import Finding
 from podgate.evaluation.exam import Exam
 from podgate.evaluation.verdict import FEWEST_GROUPS, Gain, gain_of, interval, judge, verdict_of
-from podgate.ledger.evaluations import Evaluation, Marks, Subject
+from podgate.ledger.evaluations import Evaluation, Marks, Role, Subject
 from podgate.ledger.ledger import Ledger
 from podgate.recipes.promotion import ROW_METRICS, Promotion
 from podgate.report.document import Section, count, facts
+from podgate.report.outcome import Outcome, Printed
 from podgate.training.metrics import by_family, classes_of, figures, means, value_of
 
 # In place of a metric that the recipe does not name.
@@ -19,15 +19,8 @@ SHOWN_ROWS, SHOWN_CHARACTERS = 10, 90
 WORN = 10
 
 
-@dataclass(frozen=True)
-class Comparison:
-    data: dict[str, Any]
-    sections: list[Section]
-    objections: list[Finding]  # To a promotion.
-    warnings: list[Finding]
-
-
-def compare(ledger: Ledger, evaluation: Evaluation, exam: Exam, rules: Promotion) -> Comparison:
+def compare(ledger: Ledger, evaluation: Evaluation, exam: Exam, rules: Promotion) -> Outcome:
+    """Its errors and unknowns are the objections to a promotion."""
     subjects, (uses, candidates) = evaluation.subjects, ledger.evaluations.uses(evaluation.exam)
     measured = figures(subjects["base"])
     metric = rules.metric if rules.metric in measured else next(name for name in TELLING if name in measured)
@@ -67,10 +60,10 @@ def compare(ledger: Ledger, evaluation: Evaluation, exam: Exam, rules: Promotion
         )
         fix = "If they only needed more room, give the next training a higher train.max_new_tokens."
         warnings.append(Finding("eval.cut", "warning", message, fix))
-    return Comparison(data, [facts("", told), *tables, *_rows(data["worse"])], objections, warnings)
+    return Outcome(data, [facts("", told), *tables, *_rows(data["worse"])], [*warnings, *objections])
 
 
-def _model(subject: Subject) -> dict[str, Any]:
+def _model(subject: Subject) -> Printed:
     found, intervals = figures(subject), {}
     for metric in (metric for metric in ROW_METRICS if metric in found):
         rows = [row for row in subject.rows if metric in row.scores]
@@ -91,8 +84,8 @@ def _gain(gain: Gain, rules: Promotion) -> str:
     return f"{gain.mean:+.3f} in {gain.metric}; its 95% lower bound is {bound}{margin}"
 
 
-def _overall(models: dict[Any, Any], groups: int) -> Section:
-    def cell(model: dict[str, Any], metric: str) -> str:
+def _overall(models: Mapping[Role, Printed], groups: int) -> Section:
+    def cell(model: Printed, metric: str) -> str:
         bounds = model["intervals"].get(metric)
         return _number(model["metrics"].get(metric)) + (
             " ({:.2f} to {:.2f})".format(*bounds) if bounds else ""
@@ -106,7 +99,7 @@ def _overall(models: dict[Any, Any], groups: int) -> Section:
     return Section(heading=heading, columns=["Metric", *map(str.title, models)], rows=rows)
 
 
-def _classes(marks: list[Marks], models: dict[Any, Any]) -> list[Section]:
+def _classes(marks: list[Marks], models: Mapping[Role, Printed]) -> list[Section]:
     def cell(found: dict[str, float], name: str) -> str:
         return " / ".join(_number(found.get(f"{kind}_{name}"), 2) for kind in ("precision", "recall"))
 
@@ -117,7 +110,7 @@ def _classes(marks: list[Marks], models: dict[Any, Any]) -> list[Section]:
     return [table] if rows else []
 
 
-def _families(models: dict[Any, Any], metric: str) -> list[Section]:
+def _families(models: Mapping[Role, Printed], metric: str) -> list[Section]:
     rows = [
         [name, str(found["rows"]), *(_number(m["families"][name].get(metric)) for m in models.values())]
         for name, found in models["base"]["families"].items()
@@ -128,7 +121,7 @@ def _families(models: dict[Any, Any], metric: str) -> list[Section]:
     return [table] if rows[1:] else []
 
 
-def _worse(exam: Exam, metric: str, old: Marks, new: Marks) -> dict[str, Any]:
+def _worse(exam: Exam, metric: str, old: Marks, new: Marks) -> Printed:
     return {
         **new.model_dump(include={"line", "family", "expected"}),
         "request": exam.questions[new.line].request[:400],
@@ -139,8 +132,8 @@ def _worse(exam: Exam, metric: str, old: Marks, new: Marks) -> dict[str, Any]:
     }
 
 
-def _rows(worse: list[dict[str, Any]]) -> list[Section]:
-    def cell(side: dict[str, Any]) -> str:
+def _rows(worse: list[Printed]) -> list[Section]:
+    def cell(side: Printed) -> str:
         return _brief(side["answer"] or "") if side["value"] in (0, 1) else _number(side["value"])
 
     rows = [

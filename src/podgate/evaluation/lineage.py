@@ -1,37 +1,28 @@
 """A model's chain, from its data's sources to its promotion and retirement, with the hashes checked."""
 
 import datetime
-import json
 import posixpath
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
 
 from podgate.agent import files
+from podgate.agent.archive import receipts
 from podgate.agent.findings import Finding
 from podgate.data import versions
 from podgate.errors import PodgateError
 from podgate.evaluation import evidence
 from podgate.fleet.lab import Lab
 from podgate.ledger.checkpoints import Checkpoint, Place
-from podgate.recipes.recipe import Recipe
-from podgate.report.document import Section, facts
+from podgate.report.document import facts
+from podgate.report.outcome import Outcome, Printed
 from podgate.training.ancestry import ancestors, whole_places
 from podgate.training.endings import health_of_model
+from podgate.training.manifest import recipe_of
 from podgate.training.metrics import figures
 
 
-@dataclass
-class Lineage:
-    links: list[dict[str, Any]] = field(default_factory=list)
-    sections: list[Section] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
-    missing: list[str] = field(default_factory=list)  # Links that the last model does not have.
-
-
-def trace(lab: Lab, checkpoint: Checkpoint) -> Lineage:
-    """The oldest first."""
-    found = Lineage()
+def trace(lab: Lab, checkpoint: Checkpoint) -> Outcome:
+    """The oldest first. `missing` has the links that the last model lacks."""
+    found, chain = Outcome(), []
     for one in reversed(list(ancestors(lab.ledger, checkpoint))):
         found.findings += evidence.changed_files(lab, one)
         model = lab.ledger.checkpoints.get(one.id)
@@ -41,23 +32,23 @@ def trace(lab: Lab, checkpoint: Checkpoint) -> Lineage:
                 Finding("model.missing", "error", f"No pod or archive has {model.id} whole")
             )
         link = _link(lab, model, found.findings)
-        found.links.append(link)
+        chain.append(link)
         found.sections.append(facts(f"{model.id}: {model.status}", _told(model, link)))
-    last = found.links[-1]
+    last = chain[-1]
     links = {
-        "dataset version and captures": any(link["sources"] for link in found.links),
+        "dataset version and captures": any(link["sources"] for link in chain),
         "evaluation": last["evaluations"],
         "promotion": last["promotions"],
         "archive": any(place["kind"] == "archive" for place in last["places"]),
     }
-    found.missing = [name for name, present in links.items() if not present]
-    if found.missing:
-        message = f"The chain of {checkpoint.id} has no {', no '.join(found.missing)}"
+    missing = [name for name, present in links.items() if not present]
+    if missing:
+        message = f"The chain of {checkpoint.id} has no {', no '.join(missing)}"
         found.findings.append(Finding("lineage.missing", "warning", message))
-    return found
+    return (Outcome({"lineage": chain, "missing": missing}) + found).judged()
 
 
-def _link(lab: Lab, model: Checkpoint, findings: list[Finding]) -> dict[str, Any]:
+def _link(lab: Lab, model: Checkpoint, findings: list[Finding]) -> Printed:
     ledger, sources = lab.ledger, []
     try:
         if model.dataset:
@@ -69,7 +60,7 @@ def _link(lab: Lab, model: Checkpoint, findings: list[Finding]) -> dict[str, Any
     history = ledger.champions.of(track=model.track)
     return {
         **model.model_dump(exclude={"manifest"}),
-        **{key: model.manifest[key] for key in ("base_model", "data", "approval", "allowed", "git")},
+        **{key: model.manifest.get(key) for key in ("base_model", "data", "approval", "allowed", "git")},
         "status": model.status,
         "sources": sources,
         "health": health_of_model(ledger, model),
@@ -105,7 +96,7 @@ def _broken(lab: Lab, model: Checkpoint) -> Iterator[Finding]:
 
 def _receipt_proves(lab: Lab, model: Checkpoint, place: Place) -> bool:
     """`recheck` compares the receipts with the archives."""
-    for receipt in map(json.loads, lab.ledger.receipts.of_run(str(place.receipt)).values()):
+    for receipt in map(receipts.parse, lab.ledger.receipts.of_run(str(place.receipt)).values()):
         root = place.source.partition(":")[2] if place.source else receipt["roots"][0]["path"]
         listed = {entry["path"]: entry.get("sha256") for entry in receipt["entries"]}
         if all(listed.get(posixpath.join(root, name)) == sha256 for name, sha256 in model.files.items()):
@@ -113,9 +104,9 @@ def _receipt_proves(lab: Lab, model: Checkpoint, place: Place) -> bool:
     return False
 
 
-def _told(model: Checkpoint, link: dict[str, Any]) -> dict[str, Any]:
+def _told(model: Checkpoint, link: Printed) -> dict[str, str | None]:
     manifest, base, approval = model.manifest, link["base_model"], link["approval"]
-    rules = Recipe(**manifest["recipe"]).promotion
+    rules = recipe_of(manifest).promotion
     lists = {
         "Sources": [f"{one['name']} ({one['rows']:,} rows, {one['digest']})" for one in link["sources"]],
         "Dataset": [model.dataset],
@@ -137,14 +128,14 @@ def _told(model: Checkpoint, link: dict[str, Any]) -> dict[str, Any]:
     return {name: "; ".join(filter(None, parts)) or None for name, parts in lists.items()}
 
 
-def _evaluated(evaluation: dict[str, Any], metric: str | None) -> str:
+def _evaluated(evaluation: Printed, metric: str | None) -> str:
     values = [
         f"{role} {found[metric]:.3f}" for role, found in evaluation["metrics"].items() if metric in found
     ]
     return str(evaluation["run"]) + (f", {metric}: {', '.join(values)}" if values else "")
 
 
-def _moved(model: Checkpoint, move: dict[str, Any]) -> str:
+def _moved(model: Checkpoint, move: Printed) -> str:
     day = datetime.datetime.fromtimestamp(move["created_at"], datetime.UTC).date()
     is_its = move["model"] == model.id
     where = f", published at {_placed(Place(**move['place']))}" if is_its and move["place"] else ""

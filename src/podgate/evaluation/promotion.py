@@ -1,23 +1,54 @@
 """The plan of a promotion, made only if all the evidence stands."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from podgate.agent.findings import Finding, errors, faults
+from pydantic import BaseModel, JsonValue
+
+from podgate.agent.findings import Finding, Severity, errors, faults
 from podgate.errors import Blocked
 from podgate.evaluation import evidence
 from podgate.evaluation.comparison import compare
 from podgate.evaluation.sitting import Sitting, sitting_of
+from podgate.fleet.context import RunContext
+from podgate.fleet.health import examine_all
 from podgate.fleet.lab import Lab
+from podgate.fleet.pods import Pod
 from podgate.ledger.checkpoints import Checkpoint
 from podgate.ledger.evaluations import Evaluation
 from podgate.ledger.plan import Plan
+from podgate.recipes.promotion import Promotion
 from podgate.report.document import facts
+from podgate.report.outcome import Printed
+from podgate.training import keeping
 from podgate.training.ancestry import ancestors, weights_of, whole_places
 from podgate.training.endings import health_of_model
+from podgate.workspace.config import Archive
 
 
-def plan_promotion(lab: Lab, candidate: Checkpoint, fetch: Callable[[Checkpoint], None]) -> Plan:
-    """`fetch` restores a model that no pod has, and checks its hashes."""
+class Inputs(BaseModel):
+    """What an approval to promote covers."""
+
+    track: str
+    model: str
+    files: dict[str, str]
+    incumbent: str | None
+    move: int
+    evaluation: str
+    rules: Promotion
+    archive: dict[str, JsonValue] | None  # Its name, and its keys.
+
+    def destination(self, by: str = "") -> keeping.Destination | None:
+        keys = dict(self.archive or {})
+        return keeping.Destination(str(keys.pop("name")), Archive.model_validate(keys), by) if keys else None
+
+
+class Context(BaseModel):
+    comparison: Printed  # As `eval` prints it.
+
+
+def plan_promotion(lab: RunContext, named: str, shown: Plan | None) -> Plan:
+    lab.report("checking the evidence")
+    candidate = lab.ledger.checkpoints.get(Inputs.model_validate(shown.inputs).model if shown else named)
     ledger, chain = lab.ledger, list(ancestors(lab.ledger, candidate))
     history = ledger.champions.of(track=candidate.track)
     incumbent = history[-1].model if history else None
@@ -30,14 +61,14 @@ def plan_promotion(lab: Lab, candidate: Checkpoint, fetch: Callable[[Checkpoint]
         f for one in chain for f in evidence.leaks(lab, one, sitting.exam.path, sitting.recipe.gates)
     ]
     for part in filter(None, weights_of(ledger, candidate)):
-        findings += _artifact(lab, part, fetch)
+        findings += _artifact(lab, part)
     evaluation = next(iter(ledger.evaluations.of(1, candidate=candidate.id)), None)
     comparison = None
     if stale := list(_not_compared(sitting, evaluation, incumbent)):
         findings += stale
     elif evaluation:
         comparison = compare(ledger, evaluation, sitting.exam, sitting.rules)
-        findings += [*comparison.objections, *comparison.warnings]
+        findings += comparison.findings
     if not (comparison and evaluation) or faults(findings):
         raise Blocked.by(dict.fromkeys(findings))
     name, health = sitting.recipe.archive, health_of_model(ledger, candidate)
@@ -49,24 +80,37 @@ def plan_promotion(lab: Lab, candidate: Checkpoint, fetch: Callable[[Checkpoint]
         "Allowed then": ", ".join(candidate.manifest["allowed"]) or None,
         "Notes": " ".join(notes) or None,
     }
+    inputs = Inputs(
+        track=candidate.track,
+        model=candidate.id,
+        files=candidate.files,
+        incumbent=incumbent,
+        move=len(history) + 1,
+        evaluation=evaluation.run_id,
+        rules=sitting.rules,
+        archive={"name": name, **lab.fleet.archive(name).model_dump()} if name else None,
+    )
+    if not shown and (to := inputs.destination()):
+        keeping.require_private(lab, pod_for(lab, candidate), to.name, to.archive)
     return Plan(
         title=f"Promote {candidate.id} to champion of {candidate.track}",
         choices=["approve"],
-        inputs={
-            "track": candidate.track,
-            "model": candidate.id,
-            "files": candidate.files,
-            "incumbent": incumbent,
-            "move": len(history) + 1,
-            "evaluation": evaluation.run_id,
-            "rules": sitting.rules.model_dump(),
-            "archive": name and {"name": name, **lab.fleet.archive(name).model_dump()},
-        },
-        context={"comparison": comparison.data},
+        inputs=inputs.model_dump(),
+        context=Context(comparison=comparison.data).model_dump(mode="json"),
         uses={place.name: [place.path] for place in ledger.checkpoints.get(candidate.id).held("pod")},
         sections=[comparison.sections[0], facts("", told), *comparison.sections[1:]],
         findings=list(dict.fromkeys(findings)),
     )
+
+
+def pod_for(lab: Lab, model: Checkpoint) -> Pod:
+    """One that has the model, or else any that answers."""
+    for place in whole_places(lab, lab.ledger.checkpoints.get(model.id), first=model.manifest["pod"]):
+        return lab.fleet.pod(place.name)
+    examined = examine_all(lab, lab.fleet.select(None), "quick")
+    for health in (health for health in examined if health.facts):
+        return health.pod
+    raise Blocked.by(finding for health in examined for finding in health.findings)
 
 
 def overtaken(candidate: str, track: str) -> Finding:
@@ -91,7 +135,7 @@ def _not_compared(
         yield overtaken(name, sitting.candidate.track)
 
 
-def _artifact(lab: Lab, model: Checkpoint, fetch: Callable[[Checkpoint], None]) -> list[Finding]:
+def _artifact(lab: RunContext, model: Checkpoint) -> list[Finding]:
     """A changed copy blocks. A pod that does not answer blocks only if no whole copy can be had elsewhere."""
     found = list(evidence.changed_files(lab, model))
     if changed := errors(found):
@@ -99,6 +143,7 @@ def _artifact(lab: Lab, model: Checkpoint, fetch: Callable[[Checkpoint], None]) 
     if len(found) == len(model.held("pod")) and not next(whole_places(lab, model), None):
         if not model.held("archive"):
             message = f"No pod that answers has {model.id} as it was sealed, and no archive does"
-            return [*found, Finding("model.changed", "error", message, f"See `podgate lineage {model.id}`.")]
-        fetch(model)
+            severity: Severity = "unknown" if found else "error"  # A pod that is silent may still have it.
+            return [*found, Finding("model.changed", severity, message, f"See `podgate lineage {model.id}`.")]
+        keeping.bring(lab, model, pod_for(lab, model))
     return []

@@ -4,16 +4,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from podgate.agent.messages import Pin
 from podgate.errors import Blocked, UsageError
 from podgate.evaluation.exam import Exam, read_exam
 from podgate.fleet.lab import Lab
 from podgate.ledger.checkpoints import Checkpoint
 from podgate.recipes.promotion import Promotion
-from podgate.recipes.recipe import Recipe
+from podgate.recipes.recipe import Recipe, Resources
 from podgate.training.ancestry import ancestors, weights_of
 from podgate.training.checking import FROM_STAGE, check_recipe, sealed_split
 from podgate.training.inputs import data_store
-from podgate.training.templates import Chat
+from podgate.training.manifest import recipe_of
+from podgate.training.templates import Chat, chat_of
 from podgate.workspace.folder import resolve
 
 
@@ -23,9 +25,7 @@ class Sitting:
     recipe_file: Path
     exam: Exam
     base_model: str  # As the recipe names it.
-    base: (
-        Checkpoint | dict[str, Any] | None
-    )  # A registered model, or a pin. None is `base_model`, as it is today.
+    base: Checkpoint | Pin | None  # None is `base_model`, as it is today.
     candidate: Checkpoint | None
     chat: Chat
 
@@ -33,13 +33,21 @@ class Sitting:
     def rules(self) -> Promotion:
         return self.recipe.promotion or Promotion()
 
-    def chat_of(self, model: Checkpoint | dict[str, Any]) -> Any:
+    @property
+    def on_one_gpu(self) -> Recipe:
+        """Evaluation takes one GPU at most, whatever the training took."""
+        gpus, limits = self.recipe.resources.gpus, self.recipe.limits.model_copy(update={"cost": None})
+        return self.recipe.model_copy(update={"resources": Resources(gpus=gpus and 1), "limits": limits})
+
+    def chat_of(self, model: Checkpoint | Pin) -> Any:
         """A model is asked as it was trained, and the base as the candidate is."""
-        own = model.manifest.get("chat") if isinstance(model, Checkpoint) else None
-        return self.chat.model_dump() if model is self.base or isinstance(model, dict) else own
+        if isinstance(model, Checkpoint) and model is not self.base:
+            return model.manifest.get("chat")
+        return self.chat.model_dump()
 
 
 def sitting_for(lab: Lab, named: str, overrides: list[str]) -> Sitting:
+    lab.report("reading the sealed set")
     path = resolve(named, lab.fleet.config)
     if path.is_file():
         return _of_recipe(lab, path, overrides)
@@ -51,7 +59,7 @@ def sitting_for(lab: Lab, named: str, overrides: list[str]) -> Sitting:
 
 
 def sitting_of(lab: Lab, candidate: Checkpoint) -> Sitting:
-    chain, recipe = list(ancestors(lab.ledger, candidate)), Recipe(**candidate.manifest["recipe"])
+    chain, recipe = list(ancestors(lab.ledger, candidate)), recipe_of(candidate.manifest)
     sealed = next((one.manifest["data"]["eval"] for one in chain if "eval" in one.manifest["data"]), None)
     if sealed is None:
         message = f"{candidate.id} was trained with no sealed eval data"
@@ -66,8 +74,8 @@ def sitting_of(lab: Lab, candidate: Checkpoint) -> Sitting:
         raise Blocked("promotion.no_baseline", message, "Give the recipe a base_model, and train again.")
     exam = read_exam(data_store(lab.fleet) / f"{sealed['sha256']}.jsonl", recipe.gates.similarity)
     path = Path(candidate.manifest["recipe_file"])
-    chat = Chat(**(candidate.manifest.get("chat") or {}))
-    return Sitting(recipe, path, exam, first["recipe"]["base_model"], first["base_model"], candidate, chat)
+    named = str(recipe_of(first).base_model)
+    return Sitting(recipe, path, exam, named, first["base_model"], candidate, chat_of(candidate))
 
 
 def _of_recipe(lab: Lab, path: Path, overrides: list[str]) -> Sitting:

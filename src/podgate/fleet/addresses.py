@@ -33,6 +33,9 @@ class Address(BaseModel):
     )
     certificates: list[str] = Field([], description="The text of each user certificate. They are public.")
     proxy_command: str | None = None
+    agent: str | None = Field(
+        None, description="The socket of ssh-agent, if not SSH_AUTH_SOCK. Empty for none."
+    )
 
     def __str__(self) -> str:
         return f"{self.user}@{self.host}:{self.port}"
@@ -131,6 +134,8 @@ def _ask_ssh(target: Target) -> tuple[Address, str | None]:
         ],
         proxy_command=expand(told["proxycommand"]) if "proxycommand" in told and not target.jump else None,
     )
+    if (agent := told.get("identityagent", "SSH_AUTH_SOCK")) != "SSH_AUTH_SOCK":
+        address.agent = "" if agent == "none" else os.path.expanduser(os.path.expandvars(expand(agent)))
     named = [os.path.expanduser(expand(v)) for k, v in pairs if k == "certificatefile"]
     return _certified(address, named), target.jump or told.get("proxyjump")
 

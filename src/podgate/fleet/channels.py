@@ -8,7 +8,8 @@ import tempfile
 from typing import Protocol
 
 from podgate.errors import PodLost
-from podgate.fleet.pods import Pod, this_machine
+from podgate.fleet.machine import this_machine
+from podgate.fleet.pods import Pod
 
 
 class Channel(Protocol):

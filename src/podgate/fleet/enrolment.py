@@ -13,6 +13,8 @@ from podgate.workspace.config import Config
 from podgate.workspace.documents import edit_yaml, validate
 from podgate.workspace.text import read_text
 
+Entry = dict[str, Any]  # A pod's keys, passed on to podgate.yaml, which is validated as a whole.
+
 SSH_OPTIONS = "46AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:P:p:Q:R:S:W:w:"
 KEYS = {"-p": "port", "-l": "user", "-i": "identity_file", "-J": "jump"}
 KEYS |= {"port": "port", "user": "user", "identityfile": "identity_file", "proxyjump": "jump"}
@@ -20,7 +22,7 @@ HOST = re.compile(r"\w[\w.-]*|(?:[\da-fA-F]*:){2,}[\da-fA-F.]*")
 EXAMPLE = 'Paste a line like "ssh root@203.0.113.7 -p 40122 -i ~/.ssh/id_ed25519", in quotes.'
 
 
-def parse_ssh_command(command: str) -> dict[str, Any]:
+def parse_ssh_command(command: str) -> Entry:
     """Options that do not bear on reaching the pod, such as port forwards, are left out."""
     try:
         words = shlex.split(command.replace("\xa0", " ").strip().removeprefix("$ "))
@@ -48,8 +50,8 @@ def parse_ssh_command(command: str) -> dict[str, Any]:
     return _entry({"host" if entry["user"] or place["v6"] or host[0].isdigit() else "ssh": host, **entry})
 
 
-def parse_pods_conf(path: Path) -> dict[str, dict[str, Any]]:
-    entries: dict[str, dict[str, Any]] = {}
+def parse_pods_conf(path: Path) -> dict[str, Entry]:
+    entries: dict[str, Entry] = {}
     for number, line in enumerate(read_text(path, "list of pods").split("\n"), 1):
         words = line.partition("#")[0].split()
         if not words or [word.lower() for word in words[:3]] == ["name", "host", "port"]:
@@ -79,7 +81,7 @@ def parse_pods_conf(path: Path) -> dict[str, dict[str, Any]]:
     return entries
 
 
-def enrol(config: Path, entries: dict[str, dict[str, Any]], update: bool) -> dict[str, str]:
+def enrol(config: Path, entries: dict[str, Entry], update: bool) -> dict[str, str]:
     """Write all of the pods or none, keeping the file's comments. Says what became of each."""
     outcomes = {}
     with edit_yaml(config) as document:
@@ -104,7 +106,7 @@ def enrol(config: Path, entries: dict[str, dict[str, Any]], update: bool) -> dic
     return outcomes
 
 
-def _entry(fields: dict[str, Any]) -> dict[str, Any]:
+def _entry(fields: Entry) -> Entry:
     if RUNPOD_PROXY in (fields.get("host"), fields.get("ssh")):
         raise UsageError(
             "pod.proxy", f"{RUNPOD_PROXY} is RunPod's proxy, which cannot run commands", RUNPOD_FIX

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 from podgate.agent import facts, imports, rules
 from podgate.agent.findings import Finding, faults
@@ -38,7 +37,7 @@ class PodHealth:
     def gpus(self) -> list[Gpu]:
         return self.facts["gpus"]["devices"] if self.facts and "gpus" in self.facts else []
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, bool]:
         return {
             "reachable": self.facts is not None,
             "healthy": self.healthy,

@@ -2,30 +2,22 @@
 
 import itertools
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Protocol
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import ParamSpec, TypeVar
+
+import tenacity
 
 from podgate.agent import claims, jobs
 from podgate.agent.watchdog import Watch
 from podgate.agent.work import Call
-from podgate.errors import Blocked, PodError, PodLost
+from podgate.errors import PodError, PodLost, log
 from podgate.fleet.link import Link
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
 PATIENCE_SECONDS = 600
-
-
-class Peers(Protocol):
-    """Jobs on other pods, which start with a job or not at all."""
-
-    arguments: list[str]  # Once they have started: what the job must be told, to find them.
-
-    def obstacle(self) -> str | None: ...
-
-    def start(self) -> str | None:
-        """Why not all of them could, if so."""
-
-    def stop(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -35,37 +27,41 @@ class Job:
     claim: claims.Claim | None = None
     watch: Watch | None = None
     venv: str | None = None  # In place of the canonical one.
-    before_start: Callable[[], None] = lambda: None  # Called when its turn has come. It may raise.
-    peers: Peers | None = None
 
 
-def run_job(
-    link: Link, job: Job, read: Sequence[str] = (), watch: Callable[[jobs.Status], None] = lambda _: None
-) -> jobs.Status:
-    """Start the job unless it was started before, and return when it has ended.
+def start(link: Link, job: Job) -> jobs.Status:
+    """Start the job unless it was started before. It stays queued while what it claims is taken."""
+    return link.remote(jobs.start)(link.site_with(job.venv), job.folder, job.work, job.claim, job.watch)
 
-    `watch` sees each status on the way, with the JSON files named in `read`.
-    """
-    heard, pause = time.monotonic(), 0.1
-    while True:
-        try:
-            status = look_at(link, job.folder, read)
-            if status["state"] == "absent":
-                status = _start(link, job)
-                if status["state"] != "queued":
-                    pause = 0.1
-                    continue
-        except PodLost as lost:
-            if lost.findings[0].code != "pod.unreachable" or time.monotonic() - heard > PATIENCE_SECONDS:
-                raise
-            time.sleep(3)
-            continue
-        heard = time.monotonic()
-        watch(status)
-        if status["state"] not in ("running", "queued"):
-            return status
+
+def follow(link: Link, folder: str, read: Sequence[str] = ()) -> Iterator[jobs.Status]:
+    """A started job's states, with the JSON files named in `read`. The last is its end."""
+    pause = 0.05
+    while (status := patiently(look_at, link, folder, read))["state"] == "running":
+        yield status
         time.sleep(pause)
         pause = min(1.3 * pause, 1)
+    # A pod that comes back with an empty disk has no word of it.
+    yield {**status, "state": "lost"} if status["state"] == "absent" else status
+
+
+def patiently(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+    """Call it again for as long as a pod may take to come back."""
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(_is_out_of_reach),
+        stop=tenacity.stop_after_delay(PATIENCE_SECONDS),
+        wait=tenacity.wait_fixed(3),
+        sleep=time.sleep,
+        before_sleep=lambda tried: log.warning(
+            "Trying again: %r", tried.outcome and tried.outcome.exception()
+        ),
+        reraise=True,
+    )
+    return retrying(function, *args, **kwargs)
+
+
+def _is_out_of_reach(error: BaseException) -> bool:
+    return isinstance(error, PodLost) and error.findings[0].code == "pod.unreachable"
 
 
 def look_at(link: Link, folder: str, read: Sequence[str] = ()) -> jobs.Status:
@@ -76,32 +72,6 @@ def look_at(link: Link, folder: str, read: Sequence[str] = ()) -> jobs.Status:
         (cause,) = error.findings
         message = f"The job's state cannot be read: {cause.message}"
         raise PodLost("pod.unreachable", message, cause.fix, link.pod.name) from None
-
-
-def _start(link: Link, job: Job) -> jobs.Status:
-    """Every pod's queue is in the same order, so two runs that want the same pods cannot block each other."""
-    own = link.remote(claims.obstacle)(link.site, job.claim) if job.claim else None
-    if obstacles := list(filter(None, (own, job.peers.obstacle() if job.peers else None))):
-        return jobs.queued("; ".join(obstacles))
-    try:
-        job.before_start()
-        if job.peers and (obstacle := job.peers.start()):
-            job.peers.stop()
-            return jobs.queued(obstacle)
-    except (Blocked, PodError):
-        if job.claim:
-            link.remote(claims.withdraw)(link.site, job.claim)
-        raise
-    if not job.peers or not isinstance(job.work, list):
-        return start_now(link, job)
-    status = start_now(link, replace(job, work=[*job.work, *job.peers.arguments]))
-    if status["state"] in ("queued", "cancelled"):
-        job.peers.stop()
-    return status
-
-
-def start_now(link: Link, job: Job) -> jobs.Status:
-    return link.remote(jobs.start)(link.site_with(job.venv), job.folder, job.work, job.claim, job.watch)
 
 
 def how_it_ended(status: jobs.Status) -> str:

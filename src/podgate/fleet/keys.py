@@ -4,6 +4,7 @@ import contextlib
 import copy
 import io
 import os
+import socket
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
+from paramiko.agent import AgentSSH
 from paramiko.auth_strategy import AuthSource, AuthStrategy, InMemoryPrivateKey
 
 from podgate.errors import UsageError
@@ -39,20 +41,34 @@ def key_from_file(path: str) -> PrivateKey:
     return PrivateKey(text, os.environ.get(PASSPHRASE) or None)
 
 
+class AgentAt(paramiko.Agent):
+    """paramiko's own knows only SSH_AUTH_SOCK, and has no public way to name another socket."""
+
+    def __init__(self, path: str) -> None:
+        AgentSSH.__init__(self)
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            connection.connect(path)
+        except OSError:
+            connection.close()
+            raise
+        self._connect(connection)  # type: ignore[attr-defined]
+
+
 class Keyring(AuthStrategy):
     """Offers the named keys, then ssh-agent's, and where none is named, the usual files in ~/.ssh."""
 
     def __init__(self, address: Address, source: KeySource) -> None:
         super().__init__(paramiko.SSHConfig())
         self._user, self._named, self._source = address.user, address.identity_files, source
-        self._certificates = address.certificates
+        self._certificates, self._socket = address.certificates, address.agent
         self._agents: list[paramiko.Agent] = []
         self.advice = "Check `user` and `identity_file`, and that the pod has the public key."
 
     def get_sources(self) -> Iterator[AuthSource]:
         yield from self._from(self._named, self._source)
         with contextlib.suppress(paramiko.SSHException, OSError):
-            self._agents.append(paramiko.Agent())
+            self._agents.append(paramiko.Agent() if self._socket is None else AgentAt(self._socket))
             for key in self._agents[-1].get_keys():
                 yield from self._offers(key)
         if not self._named:

@@ -1,18 +1,24 @@
 """A workspace in use: its fleet, its ledger and its open connections."""
 
+import re
 import threading
+import time
 from collections.abc import Mapping
 from typing import Self
 
+from podgate.errors import log
 from podgate.fleet.channels import LocalRoute, Route
 from podgate.fleet.keys import KeySource, key_from_file
 from podgate.fleet.link import Link
 from podgate.fleet.pods import Fleet, Pod
 from podgate.fleet.ssh import SshRoute
 from podgate.ledger.ledger import Ledger
+from podgate.ledger.runs import Progress
 
 # How many pods are asked at the same time.
 AT_ONCE = 64
+# While only its numbers change, progress is logged this often.
+LOG_SECONDS = 60
 
 
 class Lab:
@@ -24,10 +30,19 @@ class Lab:
         secrets: Mapping[str, str] | None = None,
         hub_tokens: Mapping[str, str] | None = None,
     ) -> None:
-        self.fleet, self.ledger, self._keys, self.secrets = fleet, ledger, keys, secrets or {}
+        self.fleet, self.ledger, self.keys, self.secrets = fleet, ledger, keys, secrets or {}
         self.hub_tokens = hub_tokens or {}
         self._links: dict[str, Link] = {}
         self._lock = threading.Lock()
+        self._logged: dict[str | None, tuple[str, float]] = {}
+
+    def report(self, doing: str | Progress, lane: str | None = None) -> None:
+        """Say what is being done. Work that goes on side by side has a lane each."""
+        stage, now = re.split(r",| \(", str(doing))[0], time.monotonic()
+        before, since = self._logged.get(lane, ("", now))
+        if stage != before or now - since > LOG_SECONDS:
+            self._logged[lane] = stage, now
+            log.info("%s%s", f"{lane}: " if lane else "", doing)
 
     def link(self, pod: Pod) -> Link:
         with self._lock:
@@ -38,7 +53,7 @@ class Lab:
     def _route(self, pod: Pod) -> Route:
         if pod.address is None:
             return LocalRoute(pod)
-        return SshRoute(pod.name, pod.address, self._keys, self.ledger.host_keys.pin)
+        return SshRoute(pod.name, pod.address, self.keys, self.ledger.host_keys.pin)
 
     def __enter__(self) -> Self:
         return self

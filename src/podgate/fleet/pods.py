@@ -2,9 +2,7 @@
 
 import glob
 import hashlib
-import os
 import posixpath
-import socket
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -16,11 +14,11 @@ from podgate.agent import site
 from podgate.agent.files import within
 from podgate.errors import UsageError
 from podgate.fleet.addresses import Login, Target
+from podgate.fleet.machine import is_here, this_machine
+from podgate.fleet.sources import entries_of
 from podgate.workspace.config import Archive, Config, PodDefaults, PodEntry, Policy
 from podgate.workspace.documents import read_yaml, suggestion, validate
 from podgate.workspace.folder import resolve
-
-MACHINE = "PODGATE_MACHINE"
 
 
 class Pod(BaseModel):
@@ -71,6 +69,9 @@ class Fleet(BaseModel):
             raise UsageError("pod.unknown", f"{self.config} has no pod `{name}`", suggestion(name, self.pods))
         return self.pods[name]
 
+    def pod_or_first(self, name: str | None) -> Pod:
+        return self.pod(name or next(iter(self.pods)))
+
     def archive(self, name: str) -> Archive:
         if name not in self.archives:
             fix = suggestion(name, self.archives) if self.archives else "List one under `archives:`."
@@ -106,7 +107,7 @@ class Fleet(BaseModel):
 
 def load_fleet(path: Path) -> Fleet:
     config = validate(Config, read_yaml(path, "configuration"), path)
-    entries = config.pods or {"here": PodEntry(local=True)}
+    entries = entries_of(config, path)
     pods = {name: _pod(name, entry, config.defaults, path) for name, entry in entries.items()}
     fleet = Fleet(
         config=path,
@@ -132,18 +133,6 @@ def load_fleet(path: Path) -> Fleet:
 
 def config_digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
-
-
-def this_machine() -> str:
-    """Containers from one image share a machine id, and two boxes can share a name, so take both."""
-    identifier = Path("/etc/machine-id")
-    stamp = identifier.read_bytes() if identifier.exists() else b""
-    return os.environ.get(MACHINE) or f"{socket.gethostname()}-{hashlib.sha256(stamp).hexdigest()[:8]}"
-
-
-def is_here(machine: str | None) -> bool:
-    """podgate.yaml names a machine by its PODGATE_MACHINE, or if it has none, by its host name."""
-    return machine in (this_machine(), os.environ.get(MACHINE) or socket.gethostname())
 
 
 def _pod(name: str, own: PodEntry, defaults: PodDefaults, config: Path) -> Pod:

@@ -17,7 +17,8 @@ from podgate.errors import PodLost
 from podgate.fleet.addresses import Address, Target, resolve
 from podgate.fleet.channels import Channel
 from podgate.fleet.deadline import deadline
-from podgate.fleet.keys import Keyring, KeySource
+from podgate.fleet.keys import Keyring, KeySource, key_from_file
+from podgate.ledger.host_keys import HostKeys
 
 CONNECT_SECONDS = 15
 ATTEMPTS = 4
@@ -123,6 +124,19 @@ class SshRoute:
         reason = getattr(error, "strerror", None) or str(error) or "the connection was closed"
         fix = "Check that the pod is running, and its host and port: providers change them at a restart."
         return PodLost("pod.unreachable", f"Cannot reach {place}: {reason}", fix, self._name)
+
+
+def trust(name: str, target: Target, keys: HostKeys) -> dict[str, tuple[str | None, str]]:
+    """Pin the keys that a pod and its jump hosts offer now. Returns the old and the new key of each."""
+    pinned: dict[str, tuple[str | None, str]] = {}
+
+    def replace(host: str, offered: str) -> str:
+        pinned[host] = (keys.pinned(host), offered)
+        return keys.replace(host, offered)
+
+    with contextlib.closing(SshRoute(name, target, key_from_file, replace)) as route:
+        route.connection()
+    return pinned
 
 
 class PinnedKey(paramiko.MissingHostKeyPolicy):

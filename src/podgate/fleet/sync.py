@@ -1,23 +1,57 @@
-"""Plan a sync of the fleet."""
+"""Plan a sync of the fleet, and carry it out on each pod."""
 
 import dataclasses
 import hashlib
 import posixpath
-from collections.abc import Sequence
+import threading
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import BaseModel
 
 from podgate.agent import files
-from podgate.agent.findings import Finding, faults
+from podgate.agent.findings import Finding, errors, faults
 from podgate.agent.site import MANAGED
-from podgate.agent.sync import code, steps
-from podgate.errors import Blocked, PodgateError
+from podgate.agent.sync import code, secrets, steps
+from podgate.errors import Blocked, PodError, PodgateError
 from podgate.fleet import sync_tables
+from podgate.fleet.context import RunContext
+from podgate.fleet.health import PodHealth
 from podgate.fleet.lab import Lab
+from podgate.fleet.managed import trainer_venv
 from podgate.fleet.pods import Pod
+from podgate.fleet.preflight import install_preflight
+from podgate.fleet.tables import health_report, version_report
 from podgate.fleet.tooling import provide_uv
 from podgate.fleet.volumes import Volumes
 from podgate.ledger.gates import Operation
-from podgate.ledger.plan import Plan
+from podgate.ledger.plan import AS_IT_IS, Plan
+from podgate.report.document import Section
+from podgate.report.outcome import Outcome
+
+# What a sync is there to mend. A pod's other findings are reported, and do not fail it.
+MENDED = ("pod.unreachable", "venv.missing", "venv.not_active", "git.behind")
+
+
+class Settings(BaseModel):
+    project: str | None
+    venv: str
+    extras: list[str]
+    secrets: str  # Their fingerprint.
+
+
+class PodInputs(BaseModel):
+    plan: Annotated[steps.PodPlan, AS_IT_IS]
+    settings: Settings
+
+
+class Inputs(BaseModel):
+    """What an approval to sync covers."""
+
+    pods: dict[str, PodInputs]
+    exact: bool
 
 
 @dataclass(frozen=True)
@@ -40,7 +74,8 @@ def by_volume(volumes: Volumes, pods: Sequence[Pod]) -> list[list[Pod]]:
     return list(groups.values())
 
 
-def plan_group(lab: Lab, volumes: Volumes, pods: Sequence[Pod], ref: str | None, exact: bool) -> list[Part]:
+def plan_group(lab: Lab, pods: Sequence[Pod], volumes: Volumes, ref: str | None, exact: bool) -> list[Part]:
+    lab.report(f"planning for {', '.join(pod.name for pod in pods)}")
     parts: list[Part] = []
     for pod in pods:
         twin = next(
@@ -62,21 +97,26 @@ def plan_group(lab: Lab, volumes: Volumes, pods: Sequence[Pod], ref: str | None,
     return parts
 
 
-def fleet_plan(lab: Lab, parts: Sequence[Part], exact: bool, run_id: str) -> Plan:
-    """A pod that is refused is left out and named, and the others go ahead."""
+def still_planned(pods: Sequence[Pod], shown: Plan | None) -> list[Pod]:
+    """After the approval, a pod that was left out stays out."""
+    return [pod for pod in pods if not shown or pod.name in Inputs.model_validate(shown.inputs).pods]
+
+
+def fleet_plan(lab: Lab, parts: Sequence[Part], exact: bool, run_id: str, shown: Plan | None = None) -> Plan:
+    """A pod that is refused is left out and named, and the others go ahead. Not so one that was approved."""
     findings = [finding for part in parts for finding in part.findings]
     planned = {part.pod.name: part.plan for part in parts if part.plan}
-    if not planned:
+    if not planned or (shown and faults(findings)):
         raise Blocked.by(findings)
     pods = {
-        name: {"plan": plan, "settings": _settings(lab, lab.fleet.pod(name), run_id)}
+        name: PodInputs(plan=plan, settings=_settings(lab, lab.fleet.pod(name), run_id))
         for name, plan in planned.items()
     }
     twins = {part.pod.name: part.done_by for part in parts if part.done_by in planned}
     return Plan(
         title=f"Sync {', '.join(planned)}",
         choices=["approve"],
-        inputs={"pods": pods, "exact": exact},
+        inputs=Inputs(pods=pods, exact=exact).model_dump(),
         sections=sync_tables.sections(
             planned, twins, [p.pod.name for p in parts if p.pod.trainer_venv == MANAGED]
         ),
@@ -85,21 +125,53 @@ def fleet_plan(lab: Lab, parts: Sequence[Part], exact: bool, run_id: str) -> Pla
     )
 
 
-def frozen_part(lab: Lab, operation: Operation, name: str) -> tuple[Pod, steps.PodPlan, dict[str, str]]:
-    """A pod's part of an operation. A retry must find the settings and secrets that were planned with."""
-    pod, frozen = lab.fleet.pod(name), operation.plan.inputs["pods"][name]
-    if _settings(lab, pod, operation.run_id) != frozen["settings"]:
-        raise Blocked(
-            "gate.void", "Its settings or secrets have changed since the plan", "Run sync again.", name
-        )
-    return pod, frozen["plan"], _secrets_of(lab, pod)
+def turns(lab: Lab, operation: Operation) -> dict[str, threading.Lock]:
+    """A lock for each pod. Pods go side by side, but those of one volume take turns."""
+    locks = defaultdict[str, threading.Lock](threading.Lock)
+    names = Inputs.model_validate(operation.plan.inputs).pods
+    return {name: locks[lab.ledger.pods.volume(name) or name] for name in names}
 
 
-def _settings(lab: Lab, pod: Pod, run_id: str) -> dict[str, object]:
-    return {
-        **pod.model_dump(include={"project", "venv", "extras"}),
-        "secrets": _fingerprint(_secrets_of(lab, pod), run_id),
-    }
+def sync_pod(
+    run: RunContext, name: str, operation: Operation, turns: Mapping[str, threading.Lock]
+) -> Outcome:
+    """A pod that fails stops no other."""
+    lines: list[str] = []
+    findings: list[Finding] = []
+    inputs, pod = Inputs.model_validate(operation.plan.inputs), run.fleet.pod(name)
+    link, plan = run.link(pod), inputs.pods[name].plan
+    try:
+        if _settings(run, pod, run.id) != inputs.pods[name].settings:
+            raise Blocked(
+                "gate.void", "Its settings or secrets have changed since the plan", "Run sync again.", name
+            )
+        values = _secrets_of(run, pod)
+        if steps.disturbs_the_venv(plan) or plan["secrets"]:
+            with turns[name]:
+                apply = run.work(pod, pod.own("runs", run.id, f"sync-{name}"), steps.apply)
+                if left := apply(link.site, plan, inputs.exact, values, run.id):
+                    lines.append(f"{name}: the old venv is kept at {left}.")
+        if values and link.remote(secrets.is_open)(link.site):
+            message = "The volume ignores file modes, so whoever can reach it can read the secrets in .env"
+            fix = "Share the volume with nobody else, or set the secrets as the pod's variables at the provider."
+            findings.append(Finding("env.exposed", "warning", message, fix, name))
+        venv, built = trainer_venv(run, pod)
+        lines += [f"{name}: the trainer's venv is {venv}, with {built['pins'][0]}."] if built else []
+        install_preflight(run, pod)
+    except (PodError, Blocked) as error:
+        findings += error.findings
+    return Outcome(sections=[Section(lines=lines)] if lines else [], findings=findings)
+
+
+def closing_audit(lab: Lab, examined: Sequence[PodHealth]) -> Outcome:
+    found = health_report(examined) + Outcome(version_report(examined, lab.fleet.policy).data)
+    unmended = any(finding.code in MENDED for finding in errors(found.findings))
+    return dataclasses.replace(found, verdict="failed" if unmended else "done")
+
+
+def _settings(lab: Lab, pod: Pod, run_id: str) -> Settings:
+    fingerprint = _fingerprint(_secrets_of(lab, pod), run_id)
+    return Settings(project=pod.project, venv=pod.venv, extras=pod.extras, secrets=fingerprint)
 
 
 def _secrets_of(lab: Lab, pod: Pod) -> dict[str, str]:

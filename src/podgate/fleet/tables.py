@@ -6,6 +6,7 @@ from podgate.agent.findings import by_severity
 from podgate.agent.packages import normal
 from podgate.fleet.health import PodHealth
 from podgate.report.document import Section
+from podgate.report.outcome import Outcome
 from podgate.workspace.config import Policy
 
 # For each column: a probe that shows it was checked, and the first parts of the codes that it sums up.
@@ -21,7 +22,23 @@ CHECKS = {
 TRAINING_STACK = ("torch", "transformers", "trl", "peft", "accelerate")
 
 
-def check_table(pods: Sequence[PodHealth]) -> Section:
+def health_report(pods: Sequence[PodHealth]) -> Outcome:
+    findings = [finding for health in pods for finding in health.findings]
+    return Outcome(
+        {"pods": {health.pod.name: health.as_json() for health in pods}}, [_checks(pods)], findings
+    )
+
+
+def version_report(pods: Sequence[PodHealth], policy: Policy) -> Outcome:
+    found = {health.pod.name: versions(health, policy) for health in pods}
+    names = list(dict.fromkeys(name for row in found.values() for name in row))
+    rows = [[pod, *(row.get(name, "-" if row else "?") for name in names)] for pod, row in found.items()]
+    differing = [name for name in names if len({row.get(name) for row in found.values() if row}) > 1]
+    lines = [f"The pods differ in {', '.join(differing)}."] if differing else []
+    return Outcome({"versions": found}, [Section("Versions", lines, ["Pod", *names], rows)])
+
+
+def _checks(pods: Sequence[PodHealth]) -> Section:
     cells = {column: [_cell(health, *CHECKS[column]) for health in pods] for column in CHECKS}
     columns = [column for column in CHECKS if set(cells[column]) != {"-"}]
     rows = [
@@ -40,15 +57,6 @@ def versions(health: PodHealth, policy: Policy) -> dict[str, str]:
         "python": venv["python"],
         **{n: venv["libraries"][n]["build"] for n in names if n in venv["libraries"]},
     }
-
-
-def version_matrix(pods: Sequence[PodHealth], policy: Policy) -> Section:
-    found = {health.pod.name: versions(health, policy) for health in pods}
-    names = list(dict.fromkeys(name for row in found.values() for name in row))
-    rows = [[pod, *(row.get(name, "-" if row else "?") for name in names)] for pod, row in found.items()]
-    differing = [name for name in names if len({row.get(name) for row in found.values() if row}) > 1]
-    lines = [f"The pods differ in {', '.join(differing)}."] if differing else []
-    return Section(heading="Versions", lines=lines, columns=["Pod", *names], rows=rows)
 
 
 def _verdict(health: PodHealth) -> str:

@@ -1,13 +1,16 @@
 """Each try at a stage of a training: where it ran, with what manifest, and how it ended."""
 
 import time
-from typing import Any, Literal
+from typing import Annotated, Literal, cast
 
 import sqlalchemy as sa
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, JsonValue
 
 from podgate.agent.findings import Finding
+from podgate.agent.messages import Summary
 from podgate.ledger.database import Database
+from podgate.ledger.manifest import StoredManifest
+from podgate.ledger.plan import AS_IT_IS
 from podgate.ledger.tables import attempts
 
 
@@ -16,7 +19,7 @@ class Ending(BaseModel):
     findings: list[Finding] = []
     losses: list[float | None] = []
     dev_losses: list[tuple[int, float | None]] = []
-    summary: dict[str, Any] = {}
+    summary: Annotated[Summary, AS_IT_IS] = cast(Summary, {})  # Empty for a failure, and without the losses.
 
 
 class Attempt(BaseModel):
@@ -24,11 +27,15 @@ class Attempt(BaseModel):
     stage: str
     number: int
     track: str
-    setup: dict[str, Any]
-    manifest: dict[str, Any]  # The same for all attempts at a stage.
+    setup: dict[str, JsonValue]  # Its schema is `training.manifest.Setup`.
+    manifest: StoredManifest  # The same for all attempts at a stage.
     seconds: float = 0
     ending: Ending | None = None
     created_at: float = Field(default_factory=time.time)
+
+    @property
+    def pod(self) -> str:
+        return str(self.setup["pod"])
 
 
 class Attempts:
@@ -50,6 +57,10 @@ class Attempts:
         for attempt in self._select(attempts.select().filter_by(run_id=run_id).order_by(attempts.c.number)):
             found.setdefault(attempt.stage, []).append(attempt)
         return found
+
+    def pods_of(self, run_id: str) -> list[str]:
+        """Where each stage was last tried."""
+        return [tried[-1].pod for tried in self.of_run(run_id).values()]
 
     def last_run_of(self, track: str) -> str | None:
         query = sa.select(attempts.c.run_id).filter_by(track=track).order_by(attempts.c.created_at.desc())

@@ -1,13 +1,14 @@
 """The registry of what training has made, and of the places that hold it."""
 
 import time
-from typing import Any, Literal
+from typing import Literal
 
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
 from podgate.errors import PodgateError, UsageError
 from podgate.ledger.database import Database
+from podgate.ledger.manifest import StoredManifest
 from podgate.ledger.tables import checkpoints, places
 
 
@@ -35,7 +36,7 @@ class Checkpoint(BaseModel):
     dataset: str | None
     files: dict[str, str]  # SHA-256 by relative path.
     tensors: int  # How many were found, all finite.
-    manifest: dict[str, Any]
+    manifest: StoredManifest
     places: list[Place]
     created_at: float = Field(default_factory=time.time)
 

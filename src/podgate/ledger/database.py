@@ -11,7 +11,7 @@ from sqlalchemy.exc import DBAPIError, IntegrityError, SQLAlchemyError
 
 from podgate.errors import PodgateError, UsageError
 
-REVISION = "0001"
+REVISION = "0002"
 MIGRATION_LOCK = 0x706F6467
 
 
@@ -102,6 +102,9 @@ def _prepare_sqlite(connection: Any, _: object) -> None:
     connection.isolation_level = None  # Transactions begin where `Database.transaction` says.
     connection.execute("PRAGMA busy_timeout = 60000")
     connection.execute("PRAGMA foreign_keys = ON")
+    connection.execute(
+        "PRAGMA fullfsync = ON"
+    )  # On macOS a plain fsync leaves the bytes in the drive's cache.
 
 
 def _as_json(value: Any) -> str:

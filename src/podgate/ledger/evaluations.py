@@ -1,7 +1,7 @@
 """What models answered on sealed sets. Nothing here is changed once it is stored."""
 
 import time
-from typing import Any, Literal
+from typing import Literal
 
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
@@ -40,7 +40,7 @@ class Evaluation(BaseModel):
     candidate: str | None  # None for a baseline.
     incumbent: str | None
     base_model: str  # As the recipe names it.
-    conditions: dict[str, Any]
+    conditions: dict[str, str | int | None]  # The pod, device, dtype, bundle and scorer.
     subjects: dict[Role, Subject]
     created_at: float = Field(default_factory=time.time)
 

@@ -1,21 +1,24 @@
 """Gates, the decisions on them, and the one operation that an approval buys.
 
 A gate moves one way: waiting, then approved or rejected, then spent or void. Each move is a
-conditional update, so of two that race exactly one takes effect.
+conditional update, so of two that race exactly one takes effect. A run's gates are numbered, and come in turn.
 """
 
 import secrets
 import time
-from typing import Any, Literal
+from typing import Literal
 
 import sqlalchemy as sa
 from pydantic import BaseModel
 from sqlalchemy.exc import IntegrityError
 
+from podgate.agent.findings import Finding
 from podgate.errors import Blocked, PodgateError, UsageError
 from podgate.ledger.database import Database
 from podgate.ledger.plan import REJECT, Plan
+from podgate.ledger.runs import OPEN
 from podgate.ledger.tables import decisions, gates, operations, runs
+from podgate.report.outcome import Outcome
 
 Status = Literal["waiting", "approved", "rejected", "spent", "void"]
 
@@ -30,6 +33,7 @@ class Decision(BaseModel):
 class Gate(BaseModel):
     id: str
     run_id: str
+    number: int
     digest: str
     plan: Plan
     status: Status
@@ -50,6 +54,8 @@ class Gate(BaseModel):
         if self.decision:
             why = f"{self.decision.by} chose {self.decision.choice}"
         fix = f"`podgate show {self.run_id}` says what became of it. Start a new run for a new gate."
+        if self.status == "approved":
+            fix = f"The approval stands. `podgate attach {self.run_id}` goes on with it."
         return PodgateError("gate.closed", f"{self.id} is no longer waiting: {why}", fix)
 
 
@@ -60,40 +66,54 @@ class Operation(BaseModel):
     gate_id: str
     plan: Plan
     decision: Decision
+    findings: list[Finding]  # Of the plan as it was shown, and as it was made afresh.
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome(sections=self.plan.sections, findings=self.findings)
 
 
 class Gates:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def open(self, run_id: str, plan: Plan) -> Gate:
-        """The run's gate: the one it has, or else a new one for this plan."""
+    def open(self, run_id: str, plan: Plan, number: int = 1) -> Gate:
+        """The run's gate of that number: the one it has, or else a new one for this plan."""
         try:
             self._database.insert_once(
                 gates,
                 id=f"gate-{secrets.token_hex(5)}",
                 run_id=run_id,
+                number=number,
                 digest=plan.digest,
                 plan=plan.model_dump(mode="json"),
                 status="waiting",
                 created_at=time.time(),
             )
         except IntegrityError:
-            if self.of_run(run_id) is None:
+            if len(self.all_of(run_id)) < number:
                 raise
-        return self.get(run_id)
+        return self.all_of(run_id)[number - 1]
 
     def get(self, identifier: str) -> Gate:
-        """A gate by its own id or by its run's."""
+        """A gate by its own id, or a run's latest."""
         found = self._select(sa.or_(gates.c.id == identifier, gates.c.run_id == identifier))
         if not found:
             raise UsageError(
                 "gate.unknown", f"There is no gate `{identifier}`", "`podgate gates` lists them."
             )
-        return found[0]
+        return found[-1]
+
+    def all_of(self, run_id: str) -> list[Gate]:
+        return self._select(gates.c.run_id == run_id)
 
     def of_run(self, run_id: str) -> Gate | None:
-        return next(iter(self._select(gates.c.run_id == run_id)), None)
+        """The latest."""
+        return next(reversed(self.all_of(run_id)), None)
+
+    def has_approval(self, run_id: str) -> bool:
+        """One that is neither spent nor void."""
+        return any(gate.status == "approved" for gate in self.all_of(run_id))
 
     def waiting(self) -> list[Gate]:
         return self._select(gates.c.status == "waiting")
@@ -119,8 +139,7 @@ class Gates:
             if _move(connection, gate, "approved", "spent" if same else "void") and same:
                 row = {"plan": fresh.model_dump(mode="json"), "created_at": time.time()}
                 connection.execute(operations.insert().values(run_id=gate.run_id, gate_id=gate.id, **row))
-        operation = self.operation(gate.run_id)
-        if operation is not None:
+        if operation := self.operation(gate.run_id, gate.number):
             return operation
         if same:
             raise self.get(gate.id).refusal()
@@ -129,24 +148,33 @@ class Gates:
         message = f"The approval is void, since these changed after the plan was shown: {named}"
         raise Blocked("gate.void", message, "Start the run again, and decide on the new plan.")
 
-    def operation(self, run_id: str) -> Operation | None:
-        query = sa.select(operations.c.run_id, operations.c.plan, decisions).select_from(
-            operations.join(decisions)
-        )
-        found = self._database.rows(query.where(operations.c.run_id == run_id))
-        return Operation(**found[0], decision=Decision(**found[0])) if found else None
+    def operation(self, run_id: str, number: int = 1) -> Operation | None:
+        return next(iter(self._operations(gates.c.run_id == run_id, gates.c.number == number)), None)
+
+    def operations(self, run_id: str) -> list[Operation]:
+        return self._operations(gates.c.run_id == run_id)
 
     def under_way(self) -> list[Operation]:
-        running = self._database.rows(sa.select(runs.c.id).join(operations).where(runs.c.status == "running"))
-        return [operation for row in running if (operation := self.operation(row["id"]))]
+        return self._operations(gates.c.run_id.in_(sa.select(runs.c.id).where(runs.c.status.in_(OPEN))))
+
+    def _operations(self, *conditions: sa.ColumnElement[bool]) -> list[Operation]:
+        query = sa.select(operations.c.run_id, operations.c.plan, gates.c.plan.label("shown"), decisions)
+        query = query.select_from(operations.join(decisions).join(gates)).where(*conditions)
+        return [
+            Operation(
+                **row, decision=Decision(**row), findings=row["shown"]["findings"] + row["plan"]["findings"]
+            )
+            for row in self._database.rows(query.order_by(gates.c.number))
+        ]
 
     def _select(self, condition: sa.ColumnElement[bool]) -> list[Gate]:
-        query = gates.outerjoin(decisions).select().where(condition).order_by(gates.c.created_at)
-        return [_gate(row) for row in self._database.rows(query)]
-
-
-def _gate(row: dict[str, Any]) -> Gate:
-    return Gate(**row, decision=Decision(**row) if row["choice"] else None)
+        query = (
+            gates.outerjoin(decisions).select().where(condition).order_by(gates.c.number, gates.c.created_at)
+        )
+        return [
+            Gate(**row, decision=Decision(**row) if row["choice"] else None)
+            for row in self._database.rows(query)
+        ]
 
 
 def _move(connection: sa.Connection, gate: Gate, before: Status, after: Status) -> bool:

@@ -4,20 +4,24 @@ import hashlib
 import json
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, GetPydanticSchema, JsonValue
 
 from podgate.agent.findings import Finding
 from podgate.report.document import Section
 
 REJECT = "reject"
+# For a field whose schema is one of the agent's TypedDicts. It is stored as the pod sent it, since digests cover it.
+AS_IT_IS = GetPydanticSchema(lambda _, handler: handler(Any))
 
 
 class Plan(BaseModel):
+    """Each kind of run has a model for its `inputs`, and one for its `context`."""
+
     format: Literal[1] = 1
     title: str
     choices: list[str]  # The first is what a plain `approve` chooses. Rejecting is always offered.
-    inputs: dict[str, Any]  # Actions, targets and the identity of inputs: all that the digest covers.
-    context: dict[str, Any] = {}  # Measurements and the like, which may change without voiding an approval.
+    inputs: dict[str, JsonValue]  # Actions, targets and the identity of inputs: all that the digest covers.
+    context: dict[str, JsonValue] = {}  # Measurements and the like, whose change voids no approval.
     uses: dict[str, list[str]] = {}  # Paths, by pod, that must not be retired while the operation runs.
     sections: list[Section] = []
     findings: list[Finding] = []

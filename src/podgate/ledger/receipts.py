@@ -3,22 +3,30 @@
 import gzip
 import hashlib
 import time
-from typing import Any
+from typing import TypedDict
 
 import sqlalchemy as sa
 
+from podgate.agent.archive.receipts import parse
 from podgate.errors import PodgateError
 from podgate.ledger.database import Database
 from podgate.ledger.tables import receipts
+
+
+class Summary(TypedDict):
+    to: str
+    bases: dict[str, str]  # Where in that archive each root went.
 
 
 class Receipts:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def store(self, run_id: str, pod: str, text: bytes, summary: dict[str, Any]) -> str:
+    def store(self, run_id: str, text: bytes) -> str:
         """Returns the hash of the receipt as it was read back. One that is stored is never replaced."""
-        content = gzip.compress(text, 3)
+        receipt, content = parse(text), gzip.compress(text, 3)
+        pod, bases = receipt["pod"], {root["path"]: root["base"] for root in receipt["roots"]}
+        summary = Summary(to=receipt["to"], bases=bases)
         self._database.insert_once(
             receipts, run_id=run_id, pod=pod, content=content, summary=summary, created_at=time.time()
         )
@@ -36,7 +44,7 @@ class Receipts:
             for row in self._database.rows(query.order_by(receipts.c.pod))
         }
 
-    def summaries(self, pod: str) -> list[dict[str, Any]]:
+    def summaries(self, pod: str) -> list[Summary]:
         """Newest first."""
         query = (
             sa.select(receipts.c.summary).where(receipts.c.pod == pod).order_by(receipts.c.created_at.desc())

@@ -12,6 +12,8 @@ from podgate.agent.findings import Finding
 from podgate.errors import UsageError
 from podgate.ledger.database import Database
 from podgate.ledger.tables import gates, jobs, notes, runs
+from podgate.report.document import Section
+from podgate.report.outcome import Printed
 
 Status = Literal["waiting", "running", "done", "rejected", "blocked", "failed", "cancelled"]
 OPEN = ("waiting", "running")
@@ -33,11 +35,14 @@ class Progress(BaseModel):
         return f"{self.doing} (step {self.done:.0f} of {self.total:.0f})"
 
     @classmethod
-    def of_all(cls, pods: dict[str, "Progress"]) -> "Progress":
-        """Several pods' byte counts as one."""
-        doing = "; ".join(f"{pod}: {progress.doing}" for pod, progress in list(pods.items())[:3])
-        done, total = sum(p.done for p in pods.values()), sum(p.total or 0 for p in pods.values())
-        return cls(doing=doing, done=done, total=total or None, unit="bytes")
+    def of_all(cls, lanes: dict[str, "Progress"]) -> "Progress":
+        """Several as one. A training's steps are shown in place of the uploads beside it."""
+        shown = {name: one for name, one in lanes.items() if one.unit == "steps"} or lanes
+        doing = [f"{name}: {one.doing}" if name else one.doing for name, one in shown.items()]
+        done, total = sum(one.done for one in shown.values()), sum(one.total or 0 for one in shown.values())
+        return cls(
+            doing="; ".join(doing[:4]), done=done, total=total or None, unit=next(iter(shown.values())).unit
+        )
 
 
 class Run(BaseModel):
@@ -47,10 +52,22 @@ class Run(BaseModel):
     status: Status
     flow_run_id: str
     findings: list[Finding]
-    result: dict[str, Any]
+    result: Printed
     progress: Progress | None
     created_at: float
     seen_at: float  # When a flow process last showed that it was working on the run.
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in OPEN
+
+    @property
+    def sections(self) -> list[Section]:
+        return [Section(**section) for section in self.result.get("report", [])]
+
+    @property
+    def silent_seconds(self) -> float:
+        return time.time() - self.seen_at
 
 
 class Note(BaseModel):
@@ -107,7 +124,8 @@ class Runs:
         identifier: str,
         status: Status,
         findings: Iterable[Finding] | None = None,
-        result: dict[str, Any] | None = None,
+        result: Printed | None = None,
+        keep_approval: bool = False,
     ) -> bool:
         """Says whether the run was still open. Ending a run voids a gate that it has not passed."""
         values: dict[str, Any] = {"status": status, "progress": None, "seen_at": time.time()}
@@ -117,17 +135,21 @@ class Runs:
             values["result"] = result
         with self._database.transaction() as connection:
             if status not in OPEN:
-                unspent = gates.c.status.in_(("waiting", "approved"))
+                unspent = gates.c.status.in_(["waiting"] if keep_approval else ["waiting", "approved"])
                 connection.execute(
                     gates.update().where(gates.c.run_id == identifier, unspent).values(status="void")
                 )
             still_open = runs.update().where(runs.c.id == identifier, runs.c.status.not_in(CLOSED))
             return connection.execute(still_open.values(**values)).rowcount > 0
 
-    def report(self, identifier: str, progress: Progress) -> None:
-        self._database.change(
-            runs.update().where(runs.c.id == identifier).values(progress=progress.model_dump())
-        )
+    def record(self, identifier: str, data: Printed) -> None:
+        """Add to the result of a run that goes on."""
+        self.update(identifier, "running", result={**self.get(identifier).result, **data})
+
+    def report(self, identifier: str, progress: Progress) -> bool:
+        """False if the run has been cancelled."""
+        row = runs.update().where(runs.c.id == identifier, runs.c.status != "cancelled")
+        return self._database.change(row.values(progress=progress.model_dump()))
 
     def touch(self, identifier: str) -> None:
         self._database.change(runs.update().where(runs.c.id == identifier).values(seen_at=time.time()))

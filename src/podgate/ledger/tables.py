@@ -11,6 +11,7 @@ from sqlalchemy import (
     String,
     Table,
     TypeDecorator,
+    UniqueConstraint,
     types,
 )
 
@@ -47,11 +48,13 @@ gates = Table(
     "gates",
     metadata,
     Column("id", String, primary_key=True),
-    Column("run_id", String, ForeignKey("runs.id"), nullable=False, unique=True),
+    Column("run_id", String, ForeignKey("runs.id"), nullable=False),
+    Column("number", Integer, nullable=False, server_default="1"),
     Column("digest", String, nullable=False),
     Column("plan", JSON, nullable=False),
     Column("status", String, nullable=False, index=True),
     Column("created_at", Float, nullable=False),
+    UniqueConstraint("run_id", "number", name="one_gate_a_turn"),
 )
 
 # The primary key allows one decision a gate.
@@ -65,12 +68,12 @@ decisions = Table(
     Column("decided_at", Float, nullable=False),
 )
 
-# The keys allow one operation a run, none without a decision, and no decision spent twice.
+# The keys allow no operation without a decision, and no decision spent twice.
 operations = Table(
     "operations",
     metadata,
-    Column("run_id", String, ForeignKey("runs.id"), primary_key=True),
-    Column("gate_id", String, ForeignKey("decisions.gate_id"), nullable=False, unique=True),
+    Column("run_id", String, ForeignKey("runs.id"), nullable=False, index=True),
+    Column("gate_id", String, ForeignKey("decisions.gate_id"), primary_key=True),
     Column("plan", JSON, nullable=False),
     Column("created_at", Float, nullable=False),
 )

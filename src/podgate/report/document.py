@@ -1,24 +1,26 @@
 """A report as plain data. Its text is never markup, whoever wrote it."""
 
+import time
 import unicodedata
 from collections.abc import Mapping
-from typing import Annotated
-
-from pydantic import BaseModel, BeforeValidator
+from dataclasses import dataclass, field
 
 from podgate.agent.findings import as_text
 
-Text = Annotated[str, BeforeValidator(as_text)]
 
-
-class Section(BaseModel):
+@dataclass
+class Section:
     """A heading, lines of text and a table, each optional. A table without columns is a list of facts."""
 
-    heading: Text = ""
-    lines: list[Text] = []
-    columns: list[Text] = []
-    rows: list[list[Text]] = []
-    links: dict[str, str] = {}  # The cells that link somewhere, by their text.
+    heading: str = ""
+    lines: list[str] = field(default_factory=list)
+    columns: list[str] = field(default_factory=list)
+    rows: list[list[str]] = field(default_factory=list)
+    links: dict[str, str] = field(default_factory=dict)  # The cells that link somewhere, by their text.
+
+    def __post_init__(self) -> None:
+        self.heading, self.lines = as_text(self.heading), list(map(as_text, self.lines))
+        self.columns, *self.rows = (list(map(as_text, row)) for row in (self.columns, *self.rows))
 
 
 def facts(heading: str, pairs: Mapping[str, object]) -> Section:
@@ -40,3 +42,9 @@ def printable(text: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def ago(moment: float) -> str:
+    import humanize  # Help is shown without it.
+
+    return humanize.naturaltime(max(0.0, time.time() - moment))

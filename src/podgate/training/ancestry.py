@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from podgate.agent import files, seals
-from podgate.errors import PodgateError
+from podgate.errors import PodgateError, tolerated
 from podgate.fleet.lab import Lab
 from podgate.fleet.pods import Pod
 from podgate.ledger.checkpoints import Checkpoint, Place
@@ -50,11 +50,9 @@ def whole_places(lab: Lab, checkpoint: Checkpoint, first: str = "") -> Iterator[
     """The pods that answer, and have it whole."""
     on_pods = [place for place in checkpoint.places if place.kind == "pod" and place.name in lab.fleet.pods]
     for place in sorted(on_pods, key=lambda place: place.name != first):
-        try:
+        with tolerated(f"check {place}"):
             if is_whole(lab, checkpoint, place):
                 yield place
-        except PodgateError:
-            continue
 
 
 def copy_sealed(lab: Lab, source: Pod, path: str, target: Pod, folder: str) -> None:

@@ -5,19 +5,22 @@ from pathlib import Path
 
 from podgate.agent.claims import Claim
 from podgate.agent.watchdog import Stop
+from podgate.fleet.lab import Lab
 from podgate.ledger.attempts import Attempt
 from podgate.ledger.checkpoints import Checkpoint
 from podgate.ledger.gates import Operation
 from podgate.ledger.ledger import Ledger
-from podgate.training.launching import stage_folder
-from podgate.training.manifest import Inputs, Setup, cost_of, manifest_of
+from podgate.training.keeping import Destination
+from podgate.training.launching import Launch, pod_of, stage_folder
+from podgate.training.manifest import Context, Inputs, Setup, cost_of, manifest_of, setup_of
 from podgate.workspace.folder import resolve
 
 
 class Training:
     def __init__(self, ledger: Ledger, operation: Operation) -> None:
         self.ledger, self.operation, self.id = ledger, operation, operation.run_id
-        self.inputs = Inputs(**operation.plan.inputs)
+        self.inputs = Inputs.model_validate(operation.plan.inputs)
+        self.context = Context.model_validate(operation.plan.context)
         self.stages, self.cells = self.inputs.stages, self.inputs.cells()
 
     def checkpoint_id(self, key: str) -> str:
@@ -47,7 +50,31 @@ class Training:
         return self.ledger.attempts.add(first)
 
     def folder(self, attempt: Attempt) -> str:
-        return stage_folder(Setup(**attempt.setup), attempt.run_id, attempt.stage)
+        return stage_folder(setup_of(attempt), attempt.run_id, attempt.stage)
+
+    def launch(self, lab: Lab, attempt: Attempt) -> Launch:
+        key, setup = attempt.stage, setup_of(attempt)
+        # On this machine the supervisor keeps the mirror, also when no flow is watching.
+        mirror = None if pod_of(lab, setup).address else self.mirror(key)
+        claim, limit = self.claim(key, setup), self.limit(key, setup)
+        return Launch(
+            self.stages[key],
+            setup,
+            attempt.manifest,
+            self.folder(attempt),
+            attempt.number,
+            claim,
+            limit,
+            mirror,
+        )
+
+    def destination(self, key: str) -> Destination | None:
+        name = self.stages[key].recipe.archive
+        return Destination(name, self.inputs.archives[name], self.operation.decision.by) if name else None
+
+    def mirror(self, key: str) -> str | None:
+        written = self.stages[key].recipe.output_dir
+        return str(self.local_path(written)) if written else None
 
     def claim(self, key: str, setup: Setup) -> Claim:
         """Runs queue by the time of their approval, and a sweep's cells in their order."""
@@ -60,7 +87,7 @@ class Training:
         return min(self._limits(key, setup), key=lambda limit: limit[0], default=None)
 
     def local_path(self, written: str) -> Path:
-        return resolve(written, Path(self.operation.plan.context["recipe_file"]))
+        return resolve(written, Path(self.context.recipe_file))
 
     def _limits(self, key: str, setup: Setup) -> Iterator[tuple[float, Stop]]:
         recipe, tried = self.stages[key].recipe, self.ledger.attempts.of_run(self.id)

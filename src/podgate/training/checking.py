@@ -62,6 +62,7 @@ class Checked:
 
 
 def check_recipe(lab: Lab, path: Path, overrides: Sequence[str], cwd: Path) -> Checked:
+    lab.report("checking the recipe and its data")
     pipeline = load_pipeline(path, overrides, cwd)
     reports: dict[str, Report] = {}
     stages, findings = {}, list(pipeline.findings)

@@ -2,19 +2,19 @@
 
 import contextlib
 import json
-from typing import Any
 
 import humanize
 
 from podgate.agent import files, jobs, run_folder
 from podgate.agent.findings import Finding, faults
-from podgate.errors import Blocked, PodError, PodgateError, UsageError
+from podgate.errors import PodgateError, UsageError
 from podgate.fleet.jobs import how_it_ended
 from podgate.fleet.link import Link
 from podgate.ledger.attempts import Attempt, Ending
 from podgate.ledger.checkpoints import Checkpoint, Place
 from podgate.ledger.ledger import Ledger
 from podgate.ledger.runs import Progress
+from podgate.report.outcome import Outcome
 from podgate.training import placement
 from podgate.training.approved import Training
 from podgate.training.curves import collapse_in, reward_health, telemetry, training_health
@@ -22,13 +22,11 @@ from podgate.training.launching import job_folder
 from podgate.training.losses import parse_losses
 
 # From a job's folder.
-PROGRESS, SUMMARY = (f"../../{name}" for name in (run_folder.PROGRESS, run_folder.SUMMARY))
+READ = PROGRESS, SUMMARY = f"../../{run_folder.PROGRESS}", f"../../{run_folder.SUMMARY}"
 LOG_BYTES = 20_000_000
 
 
 def progress_of(status: jobs.Status) -> Progress:
-    if status["state"] == "queued":
-        return Progress(doing=f"queued: {status['detail']}")
     told = status["files"].get(PROGRESS) or {"status": "starting"}
     detail = f", loss {told['loss']:.3f}" if told.get("loss") is not None else ""
     if told.get("status") == "downloading":
@@ -58,9 +56,10 @@ def failure_of(status: jobs.Status, run_id: str, pod: str, resumable: bool) -> F
     return Finding(code, "error", f"Training failed: {told.get('error') or how_it_ended(status)}", fix, pod)
 
 
-def raise_for(findings: list[Finding]) -> None:
-    if failures := faults(findings):
-        raise (Blocked if failures[0].code == run_folder.NO_CUDA else PodError).by(failures)
+def outcome_of(findings: list[Finding]) -> Outcome:
+    failures = faults(findings)
+    refused = failures and failures[0].code == run_folder.NO_CUDA
+    return Outcome(findings=findings, verdict="blocked" if refused else "failed" if failures else "done")
 
 
 def ending_of(link: Link, training: Training, attempt: Attempt, status: jobs.Status) -> Ending:
@@ -70,9 +69,9 @@ def ending_of(link: Link, training: Training, attempt: Attempt, status: jobs.Sta
     if failure and status["state"] == "lost":
         link.remote(run_folder.note)(folder, {"status": "failed", "error": how_it_ended(status)})
     if not failure:
-        ending.summary = {
-            k: v for k, v in status["files"][SUMMARY].items() if k not in ("losses", "dev_losses")
-        }
+        ending.summary = status["files"][SUMMARY].copy()
+        ending.summary.pop("losses", None)
+        ending.summary.pop("dev_losses", None)
     if is_script:
         log, _ = link.remote(jobs.log)(job_folder(folder, attempt.number), LOG_BYTES)
         with contextlib.suppress(UsageError):
@@ -91,7 +90,7 @@ def ending_of(link: Link, training: Training, attempt: Attempt, status: jobs.Sta
 
 def losses_so_far(link: Link, folder: str) -> tuple[list[float | None], list[tuple[int, float | None]]]:
     text = link.remote(files.read_text)(f"{folder}/{run_folder.LOSSES}") or ""
-    steps: list[dict[str, Any]] = []
+    steps = []
     for line in text.splitlines():
         with contextlib.suppress(ValueError):  # The last line of a killed trainer.
             steps.append(json.loads(line))
@@ -126,8 +125,11 @@ def register(training: Training, attempt: Attempt, ending: Ending) -> Checkpoint
             parent=parent and parent["id"],
             dataset=attempt.manifest["dataset"],
             manifest=attempt.manifest,
-            places=[Place(kind="pod", name=attempt.setup["pod"], path=ending.summary["adapter_dir"])],
-            **{key: seal[key] for key in ("kind", "fingerprint", "files", "tensors")},
+            places=[Place(kind="pod", name=attempt.pod, path=str(ending.summary["adapter_dir"]))],
+            kind=seal["kind"],
+            fingerprint=seal["fingerprint"],
+            files=seal["files"],
+            tensors=seal["tensors"],
         )
     )
 
@@ -139,12 +141,6 @@ def send_telemetry(training: Training, attempt: Attempt, ending: Ending) -> list
         try:
             files.write_json(str(training.local_path(recipe.telemetry_sink)), told)
         except (OSError, PodgateError) as error:
-            return [
-                Finding(
-                    "telemetry.failed",
-                    "warning",
-                    f"The telemetry was not written: {error}",
-                    "Check the path.",
-                )
-            ]
+            message = f"The telemetry was not written: {error}"
+            return [Finding("telemetry.failed", "warning", message, "Check the path.")]
     return []

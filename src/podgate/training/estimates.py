@@ -2,14 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from podgate.agent import run_folder
 from podgate.agent.findings import Finding
 from podgate.training.fitting import described
-from podgate.training.manifest import Inputs, StagePlan, shape_of
-
-Rehearsals = Mapping[str, Mapping[str, Any]]
+from podgate.training.manifest import Inputs, Rehearsal, StagePlan, shape_of
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,7 @@ class Estimate:
     fitted: list[str]  # What was changed, for want of memory.
 
 
-def estimate(inputs: Inputs, rehearsals: Rehearsals) -> Estimate | None:
+def estimate(inputs: Inputs, rehearsals: Mapping[str, Rehearsal]) -> Estimate | None:
     due = [stage for stage in inputs.stages.values() if not stage.sealed]
     measured = [
         (stage, rehearsals[shape_of(stage.recipe)]) for stage in due if shape_of(stage.recipe) in rehearsals
@@ -37,9 +34,10 @@ def estimate(inputs: Inputs, rehearsals: Rehearsals) -> Estimate | None:
     setup = next(iter(inputs.pods.values()))
     hours = [(stage, stage.steps * found["step_seconds"] / 3600) for stage, found in measured]
     cost = sum(spent * (setup.rate_for(stage.recipe) or 0) for stage, spent in hours)
-    largest = ("trainable_parameters", "parameters", "peak_memory_bytes")
     return Estimate(
-        **{name: max(found[name] for _, found in measured) for name in largest},
+        trainable_parameters=max(found["trainable_parameters"] for _, found in measured),
+        parameters=max(found["parameters"] for _, found in measured),
+        peak_memory_bytes=max(found["peak_memory_bytes"] for _, found in measured),
         seconds=3600 * sum(spent for _, spent in hours),
         cost=None if any(setup.rate_for(stage.recipe) is None for stage, _ in hours) else cost,
         disk_bytes=sum(_disk(stage, found) for stage, found in measured),
@@ -69,7 +67,7 @@ def beyond_means(inputs: Inputs, expected: Estimate, free_bytes: int | None) -> 
         yield Finding("disk.low", "error", message, "Free some space, or lower train.save_total_limit.")
 
 
-def _disk(stage: StagePlan, found: Mapping[str, Any]) -> int:
+def _disk(stage: StagePlan, found: Rehearsal) -> int:
     """An old checkpoint goes only once the new one is sealed, and the best on the dev data stays."""
     train = stage.recipe.train
     every = run_folder.every(train.save_steps, stage.steps)

@@ -1,18 +1,10 @@
 """What to try next when a rehearsal has run out of memory. Neither change alters the rows of a step."""
 
-from typing import TypedDict
-
 from podgate.agent.findings import Finding
+from podgate.agent.messages import Fitted
 from podgate.recipes.recipe import Recipe
 
 OUT_OF_MEMORY = "train.out_of_memory"
-
-
-class Fitted(TypedDict, total=False):
-    """Keys of `train` that stand in for the recipe's."""
-
-    micro_batch_size: int
-    gradient_checkpointing: bool
 
 
 def smaller(recipe: Recipe, tried: Fitted, micro: int) -> Fitted | None:

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 
 from podgate.agent import files
 from podgate.agent.findings import Finding, demote
-from podgate.data import checking, hub_sets
+from podgate.data import checking, hub_sets, tables
 from podgate.data.origins import Origin, divide
 from podgate.data.settings import DataGates
 from podgate.data.sides import SIDES, Side
 from podgate.errors import UsageError
 from podgate.recipes.recipe import Data
+from podgate.report.outcome import Outcome
 from podgate.workspace.folder import resolve, state_folder
 
 if TYPE_CHECKING:  # Each worker of `data check` imports this module, and has no use for SSH or the ledger.
@@ -62,6 +63,11 @@ def check_data(lab: Lab, data: Data, rules: DataGates, beside: Path, freeze: boo
     report.findings += demote(unknown, lab.fleet.policy.allow)
     report.dataset = str(version) if data.dataset else None
     return report
+
+
+def report_of(report: checking.Report) -> Outcome:
+    data = report.as_json()
+    return Outcome({**data}, tables.check_sections(data), report.findings)
 
 
 def origins_of(data: Data, rules: DataGates, beside: Path, lab: Lab | None = None) -> dict[str, Origin]:

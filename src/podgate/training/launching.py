@@ -1,11 +1,9 @@
 """Make the job for one attempt at a stage, and put what it needs on its pod."""
 
 import posixpath
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from podgate.agent import command, run_folder
+from podgate.agent import command, messages, run_folder
 from podgate.agent.claims import Claim
 from podgate.agent.watchdog import Stop, Watch
 from podgate.errors import Blocked, PodLost
@@ -13,6 +11,7 @@ from podgate.fleet.health import examine
 from podgate.fleet.jobs import Job
 from podgate.fleet.lab import Lab
 from podgate.fleet.pods import Pod
+from podgate.ledger.manifest import Manifest
 from podgate.recipes.placeholders import names_in
 from podgate.training import placement
 from podgate.training.inputs import data_store
@@ -27,15 +26,23 @@ NEARLY_FULL_GB = 1
 class Launch:
     stage: StagePlan
     setup: Setup
-    manifest: dict[str, Any]
+    manifest: Manifest
     folder: str
     number: int
     claim: Claim
-    # Has them on a pod, and returns their folders: `model`, `adapter`, `resume`, and for a script, `input`.
-    starting_points: Callable[[Pod], Mapping[str, str | None]]
     limit: tuple[float, Stop] | None = None
     mirror: str | None = None
     rehearsal: bool = False
+
+
+@dataclass(frozen=True)
+class Points:
+    """The folders that an attempt starts from, on one pod."""
+
+    model: str | None = None
+    adapter: str | None = None
+    resume: str | None = None
+    input: str | None = None  # For a script.
 
 
 def pod_of(lab: Lab, setup: Setup) -> Pod:
@@ -60,10 +67,10 @@ def output_of(stage: StagePlan, setup: Setup, folder: str) -> str:
     return posixpath.normpath(posixpath.join(own if told else setup.scripts[given.script]["root"], output))
 
 
-def prepare(lab: Lab, launch: Launch) -> Job:
+def prepare(lab: Lab, launch: Launch, points: Points) -> Job:
     """The files go first, so that the GPUs are claimed only for the work."""
     pod, recipe = pod_of(lab, launch.setup), launch.stage.recipe
-    link, points = lab.link(pod), launch.starting_points(pod)
+    link = lab.link(pod)
     data = {
         name: send_data(link, data_store(lab.fleet) / f"{file.sha256}.jsonl", file.sha256)
         for name, file in launch.stage.data.items()
@@ -72,15 +79,19 @@ def prepare(lab: Lab, launch: Launch) -> Job:
     link.put_json(f"{launch.folder}/{run_folder.MANIFEST}", launch.manifest)
     python, script = launch.setup.environment(recipe)["python"], None
     if recipe.command:
-        argv, script = _script(pod, launch, points.get("input"))
+        argv, script = _script(pod, launch, points.input)
     else:
         send_bundle(lab, link, launch.manifest["bundle"])
-        places = {name: points.get(name) for name in ("model", "adapter", "resume")}
-        function = launch.setup.scripts[recipe.script] if recipe.script else None
-        link.put_json(
-            f"{launch.folder}/{run_folder.LAUNCH}",
-            {"format": 1, "python": python["prefix"], "data": data, "reward_script": function, **places},
+        paths = messages.Launch(
+            format=1,
+            python=python["prefix"],
+            data=data,
+            reward_script=launch.setup.scripts[recipe.script] if recipe.script else None,
+            model=points.model,
+            adapter=points.adapter,
+            resume=points.resume,
         )
+        link.put_json(f"{launch.folder}/{run_folder.LAUNCH}", paths)
         # -I keeps the user's site-packages and the current folder off the import path.
         program = [python["executable"], "-I", "-u", bundle_path(pod, launch.manifest["bundle"])]
         argv = [*program, "rehearse" if launch.rehearsal else "train", launch.folder]
@@ -95,14 +106,13 @@ def prepare(lab: Lab, launch: Launch) -> Job:
         mirror=launch.mirror,
         command=script,
     )
-    folder = job_folder(launch.folder, launch.number)
-    return Job(folder, argv, launch.claim, watch, python["prefix"], lambda: _preflight(lab, launch, script))
+    return Job(job_folder(launch.folder, launch.number), argv, launch.claim, watch, python["prefix"])
 
 
-def _preflight(lab: Lab, launch: Launch, script: command.Command | None) -> None:
+def preflight(lab: Lab, launch: Launch, job: Job) -> None:
     """A turn can come days after the approval. The trainer itself checks its interpreter and libraries."""
     recipe, link = launch.stage.recipe, lab.link(pod_of(lab, launch.setup))
-    health = examine(lab, link.pod, "write")
+    health, script = examine(lab, link.pod, "write"), job.watch and job.watch["command"]
     if health.facts is None:
         raise PodLost.by(health.findings)
     if found := placement.obstacles([recipe], health):

@@ -5,14 +5,18 @@ import hashlib
 import math
 import subprocess
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, NotRequired, Required, TypedDict, cast
 
-from pydantic import BaseModel
+from pydantic import BaseModel, JsonValue
 
+from podgate.agent import messages
+from podgate.agent.command import Script
+from podgate.agent.managed import Managed
 from podgate.ledger.attempts import Attempt
 from podgate.ledger.checkpoints import Checkpoint
 from podgate.ledger.gates import Operation
-from podgate.ledger.plan import differences
+from podgate.ledger.manifest import Manifest, Origin
+from podgate.ledger.plan import AS_IT_IS, differences
 from podgate.recipes.recipe import Recipe, added
 from podgate.training.templates import Chat
 from podgate.workspace.config import Archive
@@ -23,6 +27,32 @@ NOT_OF_THE_SHAPE: Any = {
     "job_name": True,
     "train": {"learning_rate", "epochs", "max_steps", "warmup_steps", "weight_decay", "lr_scheduler"},
 }
+
+
+StoredPin = Annotated[messages.Pin, AS_IT_IS]
+
+
+class Venv(TypedDict):
+    python: messages.Python
+    libraries: dict[str, str | None]
+    managed: NotRequired[Managed]
+
+
+class Environment(Venv, total=False):
+    """The part of a manifest that depends on the pod: `script` for a script, and the rest for the trainer."""
+
+    gpus: Required[int]
+    device: Required[messages.Device]
+    script: Script
+    dtype: str
+    optimizer: str
+    processes: int
+    nodes: int
+    reward_script: Script | None
+
+
+class Rehearsal(messages.RehearsalReport):
+    fitted: messages.Fitted
 
 
 class DataFile(BaseModel):
@@ -40,8 +70,8 @@ class StagePlan(BaseModel):
     recipe: Recipe
     data: dict[str, DataFile]
     dataset: str | None
-    base_model: dict[str, str | None] | None
-    reward_model: dict[str, str | None] | None = None
+    base_model: StoredPin | None
+    reward_model: StoredPin | None = None
     chat: Chat | None = added(None)
     start: str | None  # The registered model that a cell's first stage starts from.
     fingerprint: str  # Of all that decides the result, the earlier stages included.
@@ -70,10 +100,10 @@ class Setup(BaseModel):
     workspace: str
     gpus: list[str]  # Their names.
     price_per_hour: float | None
-    venvs: dict[str, dict[str, Any]]  # For "trainer" and "command": `python` and `libraries`.
+    venvs: dict[str, Annotated[Venv, AS_IT_IS]]  # For "trainer" and "command".
     bf16: bool = False
     optimizers: list[str] = []
-    scripts: dict[str, dict[str, Any]] = {}
+    scripts: dict[str, Annotated[Script, AS_IT_IS]] = {}
     peers: list["Setup"] = []  # The other pods of a run on several.
 
     def peers_for(self, recipe: Recipe) -> list["Setup"]:
@@ -99,17 +129,15 @@ class Setup(BaseModel):
         )
         return ", ".join(f"{name} is {a} and not {b}" for name, (b, a) in differences(theirs, ours).items())
 
-    def environment(self, recipe: Recipe) -> dict[str, Any]:
-        """The part of a manifest that depends on the pod."""
-        gpus = self.gpus_for(recipe)
-        told = {"gpus": gpus, "device": "cuda" if gpus else "cpu"}
+    def environment(self, recipe: Recipe) -> Environment:
+        gpus, venv = self.gpus_for(recipe), self.venvs["command" if recipe.command else "trainer"]
+        told = cast(Environment, {**venv, "gpus": gpus, "device": "cuda" if gpus else "cpu"})
         if recipe.command:
-            return {**self.venvs["command"], **told, "script": self.scripts[recipe.command.script]}
+            return {**told, "script": self.scripts[recipe.command.script]}
         dtype = recipe.dtype or "bfloat16"
         optimizer = recipe.train.optimizer
         runs = optimizer in self.optimizers if gpus else "8bit" not in optimizer
         return {
-            **self.venvs["trainer"],
             **told,
             "dtype": dtype if gpus and (dtype != "bfloat16" or self.bf16) else "float32",
             "optimizer": optimizer if runs else "adamw",
@@ -138,8 +166,30 @@ class Inputs(BaseModel):
         return found
 
 
+class Context(BaseModel):
+    """What a training's plan records beside its inputs."""
+
+    recipe_file: str
+    overrides: list[str]
+    extra: dict[str, JsonValue]
+    data_files: dict[str, dict[str, str]]  # By stage and split, as are the origins.
+    data_origins: dict[str, dict[str, Annotated[Origin, AS_IT_IS]]] = {}
+    git: Annotated[messages.Git | None, AS_IT_IS]
+    pod_git: dict[str, Annotated[messages.Git, AS_IT_IS]]
+    rehearsals: dict[str, Annotated[Rehearsal, AS_IT_IS]]  # By shape.
+    estimate: dict[str, JsonValue] | None
+
+
+def setup_of(attempt: Attempt) -> Setup:
+    return Setup.model_validate(attempt.setup)
+
+
+def recipe_of(manifest: Manifest) -> Recipe:
+    return Recipe.model_validate(manifest["recipe"])
+
+
 def cost_of(attempt: Attempt) -> float | None:
-    rate = Setup(**attempt.setup).rate_for(Recipe(**attempt.manifest["recipe"]))
+    rate = setup_of(attempt).rate_for(recipe_of(attempt.manifest))
     return None if rate is None else rate * attempt.seconds / 3600
 
 
@@ -149,12 +199,15 @@ def shape_of(recipe: Recipe) -> str:
 
 def manifest_of(
     operation: Operation, inputs: Inputs, key: str, setup: Setup, parent: Checkpoint | None
-) -> dict[str, Any]:
-    stage, context, decision = inputs.stages[key], operation.plan.context, operation.decision
-    environment = setup.environment(stage.recipe)
+) -> Manifest:
+    stage, context, decision = (
+        inputs.stages[key],
+        Context.model_validate(operation.plan.context),
+        operation.decision,
+    )
+    environment, rehearsal = setup.environment(stage.recipe), context.rehearsals.get(shape_of(stage.recipe))
     approved = datetime.datetime.fromtimestamp(decision.decided_at, datetime.UTC)
-    pod_git = context["pod_git"].get(setup.pod)
-    return {
+    manifest = {
         "format": 1,
         "run": operation.run_id,
         **inputs.model_dump(include={"track", "recipe_sha256", "bundle", "allowed"}),
@@ -165,15 +218,15 @@ def manifest_of(
         "scorer": setup.scripts.get((stage.recipe.promotion and stage.recipe.promotion.script) or ""),
         "pod": setup.pod,
         "peers": [peer.pod for peer in setup.peers_for(stage.recipe)],
-        "sharing": context["rehearsals"].get(shape_of(stage.recipe), {}).get("sharing"),
-        "fitted": context["rehearsals"].get(shape_of(stage.recipe), {}).get("fitted"),
+        "sharing": rehearsal and rehearsal.get("sharing"),
+        "fitted": rehearsal and rehearsal.get("fitted"),
         **environment,
         "gpu_names": sorted(set(setup.gpus)) if environment["gpus"] else [],
-        **{name: context[name] for name in ("recipe_file", "overrides", "extra")},
-        "data_files": context["data_files"][key],
-        "data_origins": context.get("data_origins", {}).get(key, {}),
-        "git": context["git"] or pod_git,
-        "pod_git": pod_git,
+        **context.model_dump(include={"recipe_file", "overrides", "extra"}),
+        "data_files": context.data_files[key],
+        "data_origins": context.data_origins.get(key, {}),
+        "git": context.git or context.pod_git.get(setup.pod),
+        "pod_git": context.pod_git.get(setup.pod),
         "findings": [finding.as_json() for finding in operation.plan.findings],
         "approval": {
             "gate": operation.gate_id,
@@ -183,9 +236,10 @@ def manifest_of(
             "at": approved.isoformat(timespec="seconds"),
         },
     }
+    return cast(Manifest, manifest)
 
 
-def git_state(folder: Path) -> dict[str, Any] | None:
+def git_state(folder: Path) -> messages.Git | None:
     """The commit of the checkout that holds the recipe, if there is one."""
 
     def git(*arguments: str) -> str:

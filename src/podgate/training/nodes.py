@@ -1,39 +1,59 @@
-"""A stage on several pods. The first pod's job is the attempt; the others' jobs start before it, or not at all."""
+"""Start a stage on its pods. The first pod's job is the attempt; the others' start before it, or not at all."""
 
-import contextlib
 import dataclasses
 import json
 import posixpath
 import secrets
 import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from podgate.agent import claims, jobs, run_folder
+from podgate.agent.messages import Node
 from podgate.agent.watchdog import Stop
-from podgate.errors import PodgateError
+from podgate.errors import Blocked, PodError, tolerated
 from podgate.fleet.addresses import resolve
-from podgate.fleet.jobs import Job, how_it_ended, start_now
+from podgate.fleet.context import RunContext
+from podgate.fleet.jobs import Job, how_it_ended, look_at, patiently, start
 from podgate.fleet.lab import Lab
 from podgate.fleet.link import Link
 from podgate.fleet.pods import Pod
 from podgate.training import launching
 from podgate.training.endings import PROGRESS
-from podgate.training.launching import Launch, pod_of
+from podgate.training.launching import Launch, Points, pod_of
 
 # Another pod's part ends by itself within moments of the first's.
 PARTING_SECONDS = 15
 CONSEQUENCES = ("nodes.lost", "nodes.unreachable")
 
 
-def prepare(lab: Lab, launch: Launch) -> Job:
-    job = launching.prepare(lab, launch)
-    return dataclasses.replace(job, peers=_Peers(lab, launch)) if _parts(launch) else job
+class Part(NamedTuple):
+    link: Link
+    launch: Launch
+    job: Job
+
+
+def pods_of(lab: Lab, launch: Launch) -> list[Pod]:
+    return [pod_of(lab, part.setup) for part in (launch, *_peers(launch))]
+
+
+def start_in_turn(run: RunContext, launch: Launch, points: Mapping[str, Points], lane: str) -> None:
+    """Send each pod its files, wait until all have room, and start their jobs."""
+    parts = [
+        Part(run.link(pod_of(run, one.setup)), one, launching.prepare(run, one, points[one.setup.pod]))
+        for one in (launch, *_peers(launch))
+    ]
+    run.add_job(parts[0].link.pod, parts[0].job.folder)
+    while obstacle := patiently(_start_if_free, run, parts):
+        run.report(f"queued: {obstacle}", lane)
+        time.sleep(1)
 
 
 def conclude(lab: Lab, launch: Launch, status: jobs.Status) -> jobs.Status:
     """Once the first pod's job has ended: leave no other, and where it ended for another's fault, name that."""
     deadline, told = time.monotonic() + PARTING_SECONDS, status["files"].get(PROGRESS) or {}
     for link, folder in _started(lab, launch):
-        with contextlib.suppress(PodgateError):  # A pod that is gone has lost its part with it.
+        with tolerated(f"end the part on {link.pod.name}"):  # A pod that is gone has lost its part with it.
             while (part := link.remote(jobs.status)(folder, (PROGRESS,)))["state"] == "running":
                 if time.monotonic() > deadline:
                     link.remote(jobs.cancel)(folder)
@@ -49,43 +69,47 @@ def conclude(lab: Lab, launch: Launch, status: jobs.Status) -> jobs.Status:
     return status
 
 
-class _Peers:
-    def __init__(self, lab: Lab, launch: Launch) -> None:
-        self._lab, self._launch = lab, launch
-        self._parts = [
-            (lab.link(pod_of(lab, part.setup)), part, launching.prepare(lab, part)) for part in _parts(launch)
-        ]
-        self._begun: list[tuple[Link, str]] = []
-        self.arguments: list[str] = []
-
-    def obstacle(self) -> str | None:
-        asked = [(link, link.remote(claims.obstacle)(link.site, part.claim)) for link, part, _ in self._parts]
-        return "; ".join(f"{link.pod.name}: {why}" for link, why in asked if why) or None
-
-    def start(self) -> str | None:
-        """If the controller dies now, they give up waiting for the first pod within minutes."""
-        for _, _, job in self._parts:
-            job.before_start()
-        first = self._lab.link(pod_of(self._lab, self._launch.setup))
-        token, port = secrets.token_hex(8), first.remote(run_folder.free_port)()
-        node = {"address": _address(first.pod), "port": port, "token": token}
-        self.arguments = ["--node", json.dumps({**node, "rank": 0})]
-        for rank, (link, _, job) in enumerate(self._parts, 1):
-            work = [*job.work, "--node", json.dumps({**node, "rank": rank})]
-            own = dataclasses.replace(job, folder=f"{job.folder}.{token}", work=work)
-            self._lab.ledger.runs.add_job(self._launch.manifest["run"], link.pod.name, own.folder)
-            self._begun.append((link, own.folder))
-            if (status := start_now(link, own))["state"] == "queued":
-                return f"{link.pod.name}: {status['detail']}"
+def _start_if_free(run: RunContext, parts: Sequence[Part]) -> str | None:
+    """Every pod's queue is in the same order, so two runs that want the same pods cannot block each other."""
+    first = parts[0]
+    if look_at(first.link, first.job.folder)["state"] != "absent":
         return None
+    asked = [(part, part.link.remote(claims.obstacle)(part.link.site, part.launch.claim)) for part in parts]
+    if obstacles := [why if part is first else f"{part.link.pod.name}: {why}" for part, why in asked if why]:
+        return "; ".join(obstacles)
+    try:
+        for part in parts:
+            launching.preflight(run, part.launch, part.job)
+    except (Blocked, PodError):
+        for part in parts:
+            part.link.remote(claims.withdraw)(part.link.site, part.launch.claim)
+        raise
+    begun: list[Part] = []
+    # If the controller dies on the way, the others give up waiting for the first pod within minutes.
+    for part in reversed(_joined(run, parts) if parts[1:] else parts):
+        status = start(part.link, part.job)
+        if status["state"] in ("queued", "cancelled"):
+            for other in begun:
+                other.link.remote(jobs.cancel)(other.job.folder)
+            return f"{part.link.pod.name}: {status['detail'] or status['state']}"
+        begun.append(part)
+    return None
 
-    def stop(self) -> None:
-        while self._begun:
-            link, folder = self._begun.pop()
-            link.remote(jobs.cancel)(folder)
+
+def _joined(run: RunContext, parts: Sequence[Part]) -> list[Part]:
+    """Each told where to find the first. The others' jobs are new at every try."""
+    first, token, joined = parts[0].link, secrets.token_hex(8), []
+    address, port = _address(first.pod), first.remote(run_folder.free_port)()
+    for rank, part in enumerate(parts):
+        node = json.dumps(Node(rank=rank, address=address, port=port, token=token))
+        folder = f"{part.job.folder}.{token}" if rank else part.job.folder
+        run.add_job(part.link.pod, folder)
+        job = dataclasses.replace(part.job, folder=folder, work=[*part.job.work, "--node", node])
+        joined.append(part._replace(job=job))
+    return joined
 
 
-def _parts(launch: Launch) -> list[Launch]:
+def _peers(launch: Launch) -> list[Launch]:
     """Each has a folder of its own, so it makes no difference whether the pods share a volume."""
     inside = posixpath.relpath(launch.folder, launch.setup.workspace)
     return [
@@ -99,7 +123,7 @@ def _parts(launch: Launch) -> list[Launch]:
 def _started(lab: Lab, launch: Launch) -> list[tuple[Link, str]]:
     return [
         (lab.link(pod_of(lab, part.setup)), folder)
-        for part in _parts(launch)
+        for part in _peers(launch)
         for pod, folder in lab.ledger.runs.jobs(launch.manifest["run"])
         if pod == part.setup.pod and folder.startswith(f"{launching.job_folder(part.folder, part.number)}.")
     ]

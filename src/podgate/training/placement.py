@@ -1,14 +1,13 @@
 """Choose pods for a run, and wait for room on them. A GPU that was asked for is never replaced by a CPU."""
 
-import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from podgate.agent import claims
 from podgate.agent.findings import Finding
 from podgate.agent.run_folder import NO_CUDA
-from podgate.errors import Blocked, PodgateError, PodLost
+from podgate.errors import Blocked, PodgateError, PodLost, tolerated
 from podgate.fleet.health import PodHealth
 from podgate.fleet.jobs import PATIENCE_SECONDS
 from podgate.fleet.lab import Lab
@@ -85,10 +84,8 @@ def enough_for(cells: int, candidates: Sequence[Candidate]) -> list[Candidate]:
     return list(candidates[: sum(candidate.room > 0 for candidate in candidates) + MOST_BUSY])
 
 
-def wait_for_room(
-    lab: Lab, setups: Sequence[Setup], claim: claims.Claim, waiting: Callable[[str], None]
-) -> Setup:
-    """Queue on every pod, and take the first whose turn comes. `waiting` is told why, and may raise."""
+def wait_for_room(lab: Lab, setups: Sequence[Setup], claim: claims.Claim, lane: str) -> Setup:
+    """Queue on every pod, and take the first whose turn comes."""
     links = {setup.pod: lab.link(lab.fleet.pod(setup.pod)) for setup in setups}
     heard, asked, chosen = time.monotonic(), set(), None
     try:
@@ -108,9 +105,9 @@ def wait_for_room(
                     chosen = setup.pod
                     return setup
                 reasons.append(f"{setup.pod}: {obstacle}")
-            waiting("; ".join(reasons))
+            lab.report(f"queued: {'; '.join(reasons)}", lane)
             time.sleep(1)
     finally:
         for name in asked - {chosen}:
-            with contextlib.suppress(PodLost):
+            with tolerated(f"leave the queue of {name}", PodLost):
                 links[name].remote(claims.withdraw)(links[name].site, claim)

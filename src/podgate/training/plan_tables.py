@@ -46,13 +46,13 @@ def substitutions(inputs: Inputs) -> Iterator[Finding]:
         for recipe in (stage.recipe for stage in inputs.stages.values() if not stage.recipe.command):
             real = setup.environment(recipe)
             for key, asked in (("optimizer", recipe.train.optimizer), ("dtype", recipe.dtype)):
-                if asked and asked != real[key]:
-                    message = f"{asked} cannot run here, so the run uses {real[key]}"
+                if asked and asked != real.get(key):
+                    message = f"{asked} cannot run here, so the run uses {real.get(key)}"
                     yield Finding(f"recipe.{key}", "warning", message, "", setup.pod)
 
 
-def _stage(stage: StagePlan, survey: Survey) -> dict[str, Any]:
-    setup, answer = survey.setup, survey.answers.get(shape_of(stage.recipe), {})
+def _stage(stage: StagePlan, survey: Survey) -> dict[str, object]:
+    setup = survey.setup
     recipe, model, real = stage.recipe, stage.base_model, setup.environment(stage.recipe)
     if stage.sealed and not stage.cell:
         return {"Skipped": f"it is sealed as {stage.sealed}"}
@@ -69,7 +69,7 @@ def _stage(stage: StagePlan, survey: Survey) -> dict[str, Any]:
             **prune,
         }
     assert model
-    train, adapter = recipe.train, recipe.adapter
+    train, adapter, answer = recipe.train, recipe.adapter, survey.answers[shape_of(recipe)]
     weights = "all weights"
     if adapter:
         weights = f"{'rs' * adapter.rslora}{'DoRA' if adapter.dora else 'LoRA'} rank {adapter.rank}, alpha {adapter.alpha:g}"
@@ -120,7 +120,7 @@ def _cells(inputs: Inputs) -> list[Section]:
     )
 
 
-def _whole(checked: Checked, inputs: Inputs, surveys: Sequence[Survey]) -> dict[str, Any]:
+def _whole(checked: Checked, inputs: Inputs, surveys: Sequence[Survey]) -> dict[str, object]:
     recipe, pods = (
         checked.recipes[0],
         [survey.health.pod for survey in surveys if survey.setup.pod in inputs.pods],
@@ -169,7 +169,7 @@ def _rehearsal(inputs: Inputs, expected: Estimate | None) -> list[Section]:
 def _data(checked: Checked, survey: Survey) -> list[Section]:
     rows = {}
     for stage in checked.stages.values():
-        tokens = survey.answers.get(shape_of(stage.recipe), {}).get("tokens") or {}
+        tokens = {} if stage.recipe.command else survey.answers[shape_of(stage.recipe)]["tokens"] or {}
         for name, split in stage.data.splits.items() if stage.data else ():
             trained = "sealed" if name == "eval" else f"{tokens[name]['trained']:,}" if name in tokens else ""
             source = (stage.data and stage.data.dataset) or split.label
@@ -184,13 +184,13 @@ def _since_last(ledger: Ledger, inputs: Inputs) -> Section:
     operation = ledger.gates.operation(last) if last else None
     if operation is None:
         return Section(lines=[f"This is the first run of {inputs.track}."])
-    changes = differences(_outline(Inputs(**operation.plan.inputs)), _outline(inputs))
+    changes = differences(_outline(Inputs.model_validate(operation.plan.inputs)), _outline(inputs))
     lines = [f"{name}: {_brief(old)} → {_brief(new)}" for name, (old, new) in changes.items()]
     more = [f"and {len(lines) - MOST_LINES} more"] if len(lines) > MOST_LINES else []
     return Section(heading=f"Since {last}", lines=lines[:MOST_LINES] + more or ["Nothing differs."])
 
 
-def _outline(inputs: Inputs) -> dict[str, Any]:
+def _outline(inputs: Inputs) -> dict[str, object]:
     setup, outline = next(iter(inputs.pods.values())), {}
     for key, stage in inputs.stages.items():
         real = setup.environment(stage.recipe)

@@ -1,25 +1,44 @@
 """From a checked recipe and the pods' answers to the inputs that a person approves."""
 
+import dataclasses
 import hashlib
 import json
 import posixpath
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass
 
 from podgate.agent import command, seals
-from podgate.agent.findings import Finding
+from podgate.agent.findings import Finding, demote, faults
+from podgate.agent.messages import Git
 from podgate.data.checking import digest_of
 from podgate.errors import Blocked, UsageError
+from podgate.fleet.context import RunContext
 from podgate.fleet.lab import Lab
 from podgate.ledger.checkpoints import Checkpoint
-from podgate.recipes.recipe import Recipe
+from podgate.ledger.manifest import Origin
+from podgate.ledger.plan import Plan
+from podgate.report.document import Section
+from podgate.report.outcome import Outcome
+from podgate.training import estimates
 from podgate.training.ancestry import HASH_SECONDS, weights_of, whole_places
 from podgate.training.checking import Checked, CheckedStage
+from podgate.training.keeping import require_private
 from podgate.training.launching import output_of, stage_folder
-from podgate.training.manifest import DataFile, Inputs, Setup, StagePlan, git_state, shape_of
+from podgate.training.manifest import (
+    Context,
+    DataFile,
+    Inputs,
+    Rehearsal,
+    Setup,
+    StagePlan,
+    git_state,
+    recipe_of,
+    shape_of,
+)
+from podgate.training.plan_tables import plan_sections, substitutions
 from podgate.training.probe import kept_bundle, trainer_bundle
 from podgate.training.surveying import Survey
-from podgate.training.templates import Chat
+from podgate.training.templates import Chat, chat_of
 
 # The keys of a recipe that decide its result. Data and base model count by their hashes.
 DECISIVE = {
@@ -36,7 +55,83 @@ DECISIVE = {
 }
 
 
-def inputs_of(lab: Lab, checked: Checked, surveys: Sequence[Survey], approved: Inputs | None) -> Inputs:
+@dataclass(frozen=True)
+class Draft:
+    """A plan, but for its rehearsals."""
+
+    checked: Checked
+    surveys: list[Survey]
+    inputs: Inputs
+    findings: list[Finding]
+
+
+def draft_plan(
+    run: RunContext, checked: Checked, surveys: list[Survey], fresh: bool, approved: Inputs | None
+) -> Draft:
+    inputs = _inputs_of(run, checked, surveys, approved)
+    findings = list(substitutions(inputs))
+    findings += [f for s in surveys for f in (*s.health.findings, *s.findings) if f.code != "pod.idle"]
+    if checked.pipeline.reuses and not fresh:
+        findings += _skip_sealed(run, inputs, approved)
+    _find_resume_points(run, inputs)
+    _refuse_taken_outputs(run, inputs, run.id)
+    for name, archive in inputs.archives.items() if not approved else ():
+        require_private(run, surveys[0].health.pod, name, archive)
+    return Draft(checked, surveys, inputs, findings)
+
+
+def plan_of(
+    run: RunContext,
+    draft: Draft,
+    rehearsals: dict[str, Rehearsal],
+    overrides: Sequence[str],
+    passed_over: list[Finding],
+) -> Plan:
+    checked, surveys, inputs = draft.checked, draft.surveys, draft.inputs
+    expected = estimates.estimate(inputs, rehearsals)
+    means = _within_means(run, draft, expected) if expected else []
+    checkouts = {s.setup.pod: s.health.facts.get("checkout") for s in surveys if s.health.facts}
+    context = Context(
+        recipe_file=str(checked.pipeline.path),
+        overrides=list(overrides),
+        extra=checked.pipeline.extra,
+        data_files={
+            key: {name: str(split.source) for name, split in stage.data.splits.items()} if stage.data else {}
+            for key, stage in checked.stages.items()
+        },
+        data_origins={key: _origins(stage) for key, stage in checked.stages.items()},
+        git=git_state(checked.pipeline.path.parent),
+        pod_git={pod: Git(sha=c["commit"], dirty=bool(c["changed"])) for pod, c in checkouts.items() if c},
+        rehearsals=rehearsals,
+        estimate=dataclasses.asdict(expected) if expected else None,
+    )
+    return Plan(
+        title=f"Train {inputs.track} on {', '.join(inputs.pods)}",
+        choices=["approve"],
+        inputs=inputs.model_dump(mode="json"),
+        context=context.model_dump(mode="json"),
+        uses=_paths_used(run, inputs, run.id),
+        sections=plan_sections(run.ledger, checked, inputs, surveys, expected),
+        findings=list(dict.fromkeys([*checked.findings, *passed_over, *draft.findings, *means])),
+    )
+
+
+def dry_run_of(plan: Plan) -> Outcome:
+    closing = Section(lines=["This was a dry run: nothing was trained or registered."])
+    data = {"dry_run": True, "estimate": plan.context["estimate"], "rehearsals": plan.context["rehearsals"]}
+    return Outcome(data, [Section(heading=plan.title), *plan.sections, closing], plan.findings)
+
+
+def _within_means(lab: Lab, draft: Draft, expected: estimates.Estimate) -> list[Finding]:
+    disks = [survey.health.facts.get("disk") if survey.health.facts else None for survey in draft.surveys]
+    free = sum(disk["free_bytes"] for disk in disks if disk) if all(disks) else None
+    found = demote(estimates.beyond_means(draft.inputs, expected, free), lab.fleet.policy.allow)
+    if faults(found):
+        raise Blocked.by(found)
+    return found
+
+
+def _inputs_of(lab: Lab, checked: Checked, surveys: Sequence[Survey], approved: Inputs | None) -> Inputs:
     stages: dict[str, StagePlan] = {}
     before: dict[str, StagePlan] = {}
     for key, stage in checked.stages.items():
@@ -61,7 +156,7 @@ def inputs_of(lab: Lab, checked: Checked, surveys: Sequence[Survey], approved: I
     return inputs
 
 
-def skip_sealed(lab: Lab, inputs: Inputs, shown: Inputs | None) -> list[Finding]:
+def _skip_sealed(lab: Lab, inputs: Inputs, shown: Inputs | None) -> list[Finding]:
     """Skip each cell's stages up to the last one that an earlier run has sealed and that can still be had."""
     found: list[Finding] = []
     for keys in inputs.cells().values():
@@ -81,16 +176,7 @@ def skip_sealed(lab: Lab, inputs: Inputs, shown: Inputs | None) -> list[Finding]
     return found
 
 
-def earlier_pod(lab: Lab, checked: Checked) -> str | None:
-    """The pod that has the checkpoints which `resume_from` names."""
-    named = next((recipe.resume_from for recipe in checked.recipes if recipe.resume_from), None)
-    if not named or named.startswith("/"):
-        return None
-    tried = lab.ledger.attempts.of_run(_run_named(lab, named))
-    return next((str(attempts[-1].setup["pod"]) for attempts in tried.values()), None)
-
-
-def find_resume_points(lab: Lab, inputs: Inputs) -> None:
+def _find_resume_points(lab: Lab, inputs: Inputs) -> None:
     """`resume_from` carries a run on under a new approval, as after a limit or a cancellation."""
     setup = next(iter(inputs.pods.values()))
     link, wanted = lab.link(lab.fleet.pod(setup.pod)), None
@@ -102,7 +188,7 @@ def find_resume_points(lab: Lab, inputs: Inputs) -> None:
                 seal = link.remote(seals.whole, HASH_SECONDS)(named)
                 stage.resume_from = named if seal and seal["fingerprint"] == stage.fingerprint else None
             else:
-                folder = posixpath.join(stage_folder(setup, _run_named(lab, named), key), "checkpoints")
+                folder = posixpath.join(stage_folder(setup, run_named(lab, named), key), "checkpoints")
                 stage.resume_from = link.remote(seals.newest_whole, HASH_SECONDS)(folder, stage.fingerprint)[
                     0
                 ]
@@ -113,7 +199,7 @@ def find_resume_points(lab: Lab, inputs: Inputs) -> None:
         inputs.pods = {setup.pod: setup}
 
 
-def refuse_taken_outputs(lab: Lab, inputs: Inputs, run_id: str) -> None:
+def _refuse_taken_outputs(lab: Lab, inputs: Inputs, run_id: str) -> None:
     for setup in inputs.pods.values():
         link = lab.link(lab.fleet.pod(setup.pod))
         for key, stage in inputs.stages.items():
@@ -126,24 +212,7 @@ def refuse_taken_outputs(lab: Lab, inputs: Inputs, run_id: str) -> None:
                     )
 
 
-def context_of(checked: Checked, surveys: Sequence[Survey]) -> dict[str, Any]:
-    checkouts = {s.setup.pod: s.health.facts.get("checkout") for s in surveys if s.health.facts}
-    return {
-        "recipe_file": str(checked.pipeline.path),
-        "extra": checked.pipeline.extra,
-        "data_files": {
-            key: {name: str(split.source) for name, split in stage.data.splits.items()} if stage.data else {}
-            for key, stage in checked.stages.items()
-        },
-        "data_origins": {key: _origins(stage) for key, stage in checked.stages.items()},
-        "git": git_state(checked.pipeline.path.parent),
-        "pod_git": {
-            pod: {"sha": c["commit"], "dirty": bool(c["changed"])} for pod, c in checkouts.items() if c
-        },
-    }
-
-
-def paths_used(lab: Lab, inputs: Inputs, run_id: str) -> dict[str, list[str]]:
+def _paths_used(lab: Lab, inputs: Inputs, run_id: str) -> dict[str, list[str]]:
     used: dict[str, set[str]] = {name: set() for name in inputs.all_pods()}
     for key, stage in inputs.stages.items():
         for name, setup in inputs.all_pods().items():
@@ -173,7 +242,7 @@ def _stage_plan(stage: CheckedStage, survey: Survey, earlier: StagePlan | None) 
         earlier.fingerprint if earlier else start,
         *([stage.chat.model_dump(exclude={"name"})] if stage.chat != Chat() else []),
     ]
-    frozen = survey.answers.get(shape_of(recipe), {}).get("chat")
+    frozen = None if recipe.command else survey.answers[shape_of(recipe)]["chat"]
     return StagePlan(
         cell=stage.cell.name,
         stage=stage.name,
@@ -190,8 +259,7 @@ def _stage_plan(stage: CheckedStage, survey: Survey, earlier: StagePlan | None) 
     )
 
 
-def _origins(stage: CheckedStage) -> dict[str, Any]:
-    """What it takes to read the rows again, where they are more than one file as it is."""
+def _origins(stage: CheckedStage) -> dict[str, Origin]:
     splits = stage.data.splits.items() if stage.data else ()
     return {
         name: {
@@ -228,7 +296,7 @@ def _as_used(setup: Setup, checked: Checked) -> Setup:
 def _refuse_other_adapter(lab: Lab, stage: CheckedStage, earlier: StagePlan | None) -> None:
     before = earlier.recipe if earlier else None
     if not earlier and (adapter := weights_of(lab.ledger, stage.start)[1]):
-        before = Recipe(**adapter.manifest["recipe"])
+        before = recipe_of(adapter.manifest)
     if (
         before
         and before.adapter
@@ -254,14 +322,15 @@ def _other_code(key: str, sealed: Checkpoint, inputs: Inputs) -> Iterator[Findin
     then, now = sealed.manifest, setup.environment(inputs.stages[key].recipe)
     changed = [name for name in ("libraries", "dtype") if then.get(name) != now.get(name)]
     chat = inputs.stages[key].chat
-    changed += ["chat template"] if chat and chat.sha256 != (then.get("chat") or {}).get("sha256") else []
-    for script in ("script", "reward_script"):  # What it starts or reads is not in the fingerprint.
-        changed += ["commit"] if now.get(script) and then[script]["commit"] != now[script]["commit"] else []
+    changed += ["chat template"] if chat and chat.sha256 != chat_of(sealed).sha256 else []
+    old, new = then.get("script") or then.get("reward_script"), now.get("script") or now.get("reward_script")
+    if old and new and old["commit"] != new["commit"]:  # What it starts or reads is not in the fingerprint.
+        changed.append("commit")
     if changed:
         message = f"{key} is skipped for {sealed.id}, which was made with other {' and '.join(changed)}"
         yield Finding("stage.reused", "warning", message, "If that matters, add --fresh.")
 
 
-def _run_named(lab: Lab, name: str) -> str:
+def run_named(lab: Lab, name: str) -> str:
     checkpoint = lab.ledger.checkpoints.find(name)
     return checkpoint.run_id if checkpoint else lab.ledger.runs.get(name).id

@@ -1,11 +1,12 @@
 """Ask a pod's own venv whether it can train a recipe: libraries, CUDA, model and tokens."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from podgate.agent import files, venv_call
 from podgate.agent.managed import needed_by
+from podgate.agent.messages import ProbeReport
 from podgate.fleet.bundles import Bundle, bundle
 from podgate.fleet.lab import Lab
 from podgate.fleet.link import Link
@@ -57,10 +58,10 @@ def extras_for(recipes: Iterable[Recipe]) -> set[str]:
 
 
 def probe(
-    lab: Lab, link: Link, venv: str, request: dict[str, Any], frozen: dict[str, Path]
-) -> dict[str, Any]:
+    lab: Lab, link: Link, venv: str, request: Mapping[str, object], frozen: dict[str, Path]
+) -> ProbeReport:
+    """`request` is a `ProbeRequest`, but for the data."""
     data = {name: send_data(link, path, path.stem) for name, path in frozen.items()}
     ask, program = link.remote(venv_call.ask, PROBE_SECONDS + 30), [send_bundle(lab, link), "probe"]
-    return dict(
-        ask(link.site_with(venv), program, {"revision": None, **request, "data": data}, PROBE_SECONDS)
-    )
+    answer = ask(link.site_with(venv), program, {"revision": None, **request, "data": data}, PROBE_SECONDS)
+    return cast(ProbeReport, answer)

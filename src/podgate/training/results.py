@@ -1,16 +1,22 @@
 """What a training has come to, stage by stage, for `show` and `compare`."""
 
-from typing import Any
+from collections.abc import Mapping
 
+from podgate.fleet.lab import Lab
 from podgate.ledger.attempts import Attempt, Ending
+from podgate.ledger.runs import Progress
 from podgate.report.document import Section, facts
+from podgate.report.outcome import Printed
 from podgate.training.approved import Training
 from podgate.training.comparing import Result
-from podgate.training.endings import health_of
-from podgate.training.manifest import cost_of
+from podgate.training.endings import health_of, losses_so_far
+from podgate.training.launching import pod_of
+from podgate.training.manifest import cost_of, setup_of
+
+MOST_CURVES = 12
 
 
-def result_of(training: Training) -> dict[str, Any]:
+def result_of(training: Training) -> Printed:
     """Without a sweep, the keys of the last stage that has begun also stand at the top."""
     stages = [_stage(training, key) for key in training.stages]
     costs = [stage["cost"] for stage in stages if stage.get("cost") is not None]
@@ -25,7 +31,7 @@ def result_of(training: Training) -> dict[str, Any]:
     }
 
 
-def sections_of(training: Training, result: dict[str, Any]) -> list[Section]:
+def sections_of(training: Training, result: Printed) -> list[Section]:
     if "stages" in result:
         rows = [
             [
@@ -68,6 +74,29 @@ def sections_of(training: Training, result: dict[str, Any]) -> list[Section]:
     return [facts(f"Registered {checkpoint.id}", told)]
 
 
+def percent_done(training: Training, lanes: Mapping[str, Progress]) -> float:
+    done = {checkpoint.stage for checkpoint in training.ledger.checkpoints.of_run(training.id)}
+    due = [key for key, stage in training.stages.items() if not stage.sealed]
+    begun = [
+        one.done / one.total
+        for key, one in lanes.items()
+        if one.total and one.unit == "steps" and key not in done
+    ]
+    return round(100 * (len(done) + sum(begun)) / len(due), 1) if due else 100.0
+
+
+def curves_of(lab: Lab, training: Training) -> dict[str, list[tuple[int, float | None]]]:
+    """The losses of the latest stages. Those that still train are asked."""
+    curves = {}
+    for key, (*_, attempt) in list(lab.ledger.attempts.of_run(training.id).items())[-MOST_CURVES:]:
+        if attempt.ending:
+            losses, dev = attempt.ending.losses, attempt.ending.dev_losses
+        else:
+            losses, dev = losses_so_far(lab.link(pod_of(lab, setup_of(attempt))), training.folder(attempt))
+        curves.update({key or "train": list(enumerate(losses, 1)), f"{key} dev".strip(): dev})
+    return {name: points for name, points in curves.items() if points}
+
+
 def comparable(training: Training) -> list[Result]:
     found = []
     for key, plan in training.stages.items():
@@ -101,9 +130,9 @@ def _attempt_behind(training: Training, key: str) -> Attempt | None:
     )
 
 
-def _stage(training: Training, key: str) -> dict[str, Any]:
+def _stage(training: Training, key: str) -> Printed:
     plan, attempt, checkpoint = training.stages[key], _attempt_behind(training, key), training.result(key)
-    told: dict[str, Any] = {"cell": plan.cell, "stage": plan.stage, "status": "not started"}
+    told: Printed = {"cell": plan.cell, "stage": plan.stage, "status": "not started"}
     if attempt is None:
         return told
     ending, tried = (
@@ -114,7 +143,7 @@ def _stage(training: Training, key: str) -> dict[str, Any]:
     return {
         **told,
         "status": "skipped" if plan.sealed else attempt.ending.status if attempt.ending else "unfinished",
-        "pod": attempt.setup["pod"],
+        "pod": attempt.pod,
         "dir": training.folder(attempt),
         "attempts": len(tried),
         "checkpoint": checkpoint and checkpoint.id,
@@ -130,7 +159,7 @@ def _stage(training: Training, key: str) -> dict[str, Any]:
     }
 
 
-def _last(stage: dict[str, Any]) -> float | None:
+def _last(stage: Printed) -> float | None:
     return stage["losses"][-1] if stage.get("losses") else None
 
 

@@ -1,6 +1,6 @@
 """Give an interrupted training another attempt, under the approval that it has."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from podgate.agent import files, jobs, run_folder, seals
@@ -17,7 +17,7 @@ from podgate.training.ancestry import HASH_SECONDS
 from podgate.training.approved import Training
 from podgate.training.checking import FROM_STAGE, check_recipe, for_stage
 from podgate.training.launching import job_folder, pod_of
-from podgate.training.manifest import Setup
+from podgate.training.manifest import Setup, setup_of
 from podgate.training.probe import extras_for, probe
 from podgate.training.surveying import bare_setup, note_probe
 
@@ -45,7 +45,7 @@ def training_of(lab: Lab, run: Run) -> Training:
 def require_same_recipe(
     lab: Lab, training: Training, path: Path, overrides: Sequence[str], cwd: Path
 ) -> None:
-    earlier = training.operation.plan.context["overrides"]
+    earlier = training.context.overrides
     checked = check_recipe(lab, path, [*earlier, *overrides], cwd)
     now = {
         key: {
@@ -71,7 +71,7 @@ def resume(lab: Lab, training: Training, onto: str | None) -> list[Finding]:
     following, refusals = [], []
     for attempt in stopped:
         try:
-            following.append(_next_attempt(lab, training, attempt, onto or attempt.setup["pod"]))
+            following.append(_next_attempt(lab, training, attempt, onto or attempt.pod))
         except Blocked as refusal:
             refusals += for_stage(attempt.stage, refusal.findings)
     if refusals and not following:
@@ -91,10 +91,10 @@ def _has_stopped(lab: Lab, training: Training, attempt: Attempt, onto: str | Non
     """Only its own pod can say that a job is dead, and an attempt that is alive is left to go on."""
     if attempt.ending:
         return attempt.ending.status == "failed"
-    pod, folder = attempt.setup["pod"], job_folder(training.folder(attempt), attempt.number)
+    pod, folder = attempt.pod, job_folder(training.folder(attempt), attempt.number)
     try:
-        link = lab.link(pod_of(lab, Setup(**attempt.setup)))
-        status = link.remote(jobs.status)(folder, (endings.PROGRESS, endings.SUMMARY))
+        link = lab.link(pod_of(lab, setup_of(attempt)))
+        status = link.remote(jobs.status)(folder, endings.READ)
     except (PodLost, UsageError) as lost:
         if onto in (None, pod):
             raise
@@ -118,7 +118,7 @@ def _has_stopped(lab: Lab, training: Training, attempt: Attempt, onto: str | Non
 
 
 def _next_attempt(lab: Lab, training: Training, attempt: Attempt, pod: str) -> Attempt:
-    key, setup = attempt.stage, Setup(**attempt.setup)
+    key, setup = attempt.stage, setup_of(attempt)
     if pod != setup.pod:
         setup = _setup_elsewhere(lab, training, attempt, pod)
     link, following = lab.link(pod_of(lab, setup)), attempt.model_copy(update={"setup": setup.model_dump()})
@@ -126,7 +126,7 @@ def _next_attempt(lab: Lab, training: Training, attempt: Attempt, pod: str) -> A
     if any(
         "managed" in venv for venv in setup.venvs.values()
     ):  # The pod may have come back with an empty disk.
-        trainer_venv(link, extras_for(stage.recipe for stage in training.stages.values()))
+        trainer_venv(lab, link.pod, extras_for(stage.recipe for stage in training.stages.values()))
     if link.remote(files.read_json)(f"{folder}/{run_folder.MANIFEST}") not in (None, attempt.manifest):
         message = f"{folder}/{run_folder.MANIFEST} is not the manifest that was approved"
         raise Blocked("resume.differs", message, AFRESH, pod)
@@ -143,9 +143,9 @@ def _next_attempt(lab: Lab, training: Training, attempt: Attempt, pod: str) -> A
         newest
         or archived_checkpoints(training, key)
         or training.stages[key].resume_from
-        or any(_sealed(training))
+        or any(map(training.result, training.stages))
     ):
-        where = "" if pod == attempt.setup["pod"] else ", and none in an archive"
+        where = "" if pod == attempt.pod else ", and none in an archive"
         message = examples(f"{training.id} has no whole checkpoint on {pod}{where}", passed_over)
         raise Blocked("resume.no_checkpoint", message, AFRESH, pod)
     return Attempt(
@@ -154,13 +154,9 @@ def _next_attempt(lab: Lab, training: Training, attempt: Attempt, pod: str) -> A
     )
 
 
-def _sealed(training: Training) -> Iterator[bool]:
-    return (training.result(key) is not None for key in training.stages)
-
-
 def _setup_elsewhere(lab: Lab, training: Training, attempt: Attempt, pod: str) -> Setup:
     """Another pod will do if it has the libraries, the device and the model of the manifest."""
-    before, keys = Setup(**attempt.setup), training.cells[training.stages[attempt.stage].cell]
+    before, keys = setup_of(attempt), training.cells[training.stages[attempt.stage].cell]
     recipes = [training.stages[key].recipe for key in keys[keys.index(attempt.stage) :]]
     if pod in training.inputs.pods:
         setup = training.inputs.pods[pod]
@@ -181,7 +177,7 @@ def _setup_elsewhere(lab: Lab, training: Training, attempt: Attempt, pod: str) -
             "max_length": 2,
         }
         extras = extras_for(stage.recipe for stage in training.stages.values())
-        venv, managed = trainer_venv(lab.link(health.pod), extras)
+        venv, managed = trainer_venv(lab, health.pod, extras)
         answer = probe(lab, lab.link(health.pod), venv, request, {})
         if found := faults(note_probe(setup, answer, recipes[0], managed)):
             raise Blocked.by(found)

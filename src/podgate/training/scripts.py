@@ -7,7 +7,7 @@ import os
 import posixpath
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from podgate.agent import command, files
 from podgate.agent.findings import Finding, demote, faults, from_json
@@ -20,7 +20,7 @@ from podgate.workspace.folder import resolve
 
 def inspect_script(
     lab: Lab, pod: Pod, written: str, recipe_file: Path, words: list[str], venv: str | None = None
-) -> tuple[dict[str, Any], list[Finding]]:
+) -> tuple[command.Script, list[Finding]]:
     link, ours = lab.link(pod), resolve(written, recipe_file)
     site = link.site_with(venv)
     inspected = link.remote(command.inspect, 120)(site, list(_places(written, ours, pod)), words)
@@ -40,10 +40,10 @@ def inspect_script(
         problems.append(
             Finding("command.differs", "error", message, "Push it, and run `podgate sync`.", pod.name)
         )
-    return dict(script), demote(problems, lab.fleet.policy.allow)
+    return script, demote(problems, lab.fleet.policy.allow)
 
 
-def is_as_approved(link: Link, approved: dict[str, Any], venv: str | None) -> bool:
+def is_as_approved(link: Link, approved: command.Script, venv: str | None) -> bool:
     if approved.get("sent"):
         holds = link.remote(files.holds)
         return all(
@@ -54,7 +54,7 @@ def is_as_approved(link: Link, approved: dict[str, Any], venv: str | None) -> bo
     )
 
 
-def _send(link: Link, script: command.Script) -> dict[str, Any]:
+def _send(link: Link, script: command.Script) -> command.Script:
     """With what it imports and names, laid out as in the checkout, in a folder that is called after their hashes."""
     root, own = Path(script["root"]), os.path.relpath(script["path"], script["root"])
     code = command.code_of(script)
@@ -65,7 +65,7 @@ def _send(link: Link, script: command.Script) -> dict[str, Any]:
     for name, sha256 in code.items():
         mode = 0o755 if os.access(root / name, os.X_OK) else 0o644
         link.ensure(f"{folder}/{name}", sha256, functools.partial(files.read, str(root / name)), mode)
-    return {**script, "path": f"{folder}/{own}", "root": folder, "sent": True}
+    return cast(command.Script, {**script, "path": f"{folder}/{own}", "root": folder, "sent": True})
 
 
 def _places(written: str, ours: Path, pod: Pod) -> Iterator[str]:

@@ -3,26 +3,30 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from podgate.agent import files
 from podgate.agent.environment import interpreter
 from podgate.agent.findings import Finding, faults
 from podgate.agent.managed import Managed
+from podgate.agent.messages import Pin, ProbeReport
 from podgate.errors import Blocked, UsageError
+from podgate.fleet.context import RunContext
 from podgate.fleet.health import PodHealth
 from podgate.fleet.lab import Lab
-from podgate.fleet.managed import Tell, trainer_venv
+from podgate.fleet.managed import trainer_venv
 from podgate.fleet.pods import Pod
 from podgate.ledger.checkpoints import Checkpoint
 from podgate.recipes.recipe import Recipe
+from podgate.report.outcome import contained
 from podgate.training import placement
 from podgate.training.ancestry import weights_of
 from podgate.training.checking import FROM_STAGE, Checked, CheckedStage
-from podgate.training.manifest import Setup, shape_of
+from podgate.training.keeping import bring
+from podgate.training.manifest import Setup, Venv, shape_of
 from podgate.training.probe import extras_for, probe
 from podgate.training.scripts import inspect_script
 from podgate.training.tokens import problems_of
@@ -35,28 +39,26 @@ class Survey:
     setup: Setup
     venv: str  # The trainer's.
     managed: Managed | None
-    models: dict[str, dict[str, str | None]] = field(default_factory=dict)  # Pins, by `base_model`.
-    answers: dict[str, dict[str, Any]] = field(default_factory=dict)  # The probe's, by shape.
+    models: dict[str, Pin | None] = field(default_factory=dict)  # By `base_model`.
+    answers: dict[str, ProbeReport] = field(default_factory=dict)  # By shape.
     findings: list[Finding] = field(default_factory=list)
 
 
-def survey(
-    lab: Lab, checked: Checked, health: PodHealth, bring: Callable[[Checkpoint], str], tell: Tell, again: bool
-) -> Survey:
-    """`bring` has a registered model on the pod, and says where. Asked `again`, the rows' hashes stand for them."""
-    link, setup = lab.link(health.pod), bare_setup(health)
+@contained
+def survey(lab: RunContext, health: PodHealth, checked: Checked, again: bool) -> Survey:
+    """Asked `again`, after the approval, the rows' hashes stand for them."""
+    lab.report(f"checking the venv and the model on {health.pod.name}")
+    setup = bare_setup(health)
     borrows = (
         any(recipe.command for recipe in checked.recipes) and not setup.venvs["command"]["python"]["version"]
     )
     builds = borrows or not all(recipe.command for recipe in checked.recipes)
     found = Survey(
-        health, setup, *(trainer_venv(link, extras_for(checked.recipes), tell) if builds else ("", None))
+        health, setup, *(trainer_venv(lab, health.pod, extras_for(checked.recipes)) if builds else ("", None))
     )
     if borrows and found.managed:  # A pod with no venv of the lab's runs scripts in podgate's.
-        python = {"executable": interpreter(found.venv), "prefix": found.venv, "version": None}
         setup.venvs["command"] = {
-            "python": python,
-            "libraries": found.managed["packages"],
+            **_venv(found.venv, None, found.managed["packages"]),
             "managed": found.managed,
         }
     for stage in checked.stages.values():
@@ -69,7 +71,7 @@ def survey(
             )
             found.findings += unsound
         if not stage.recipe.command and shape_of(stage.recipe) not in found.answers:
-            _probe(lab, found, stage, checked.pipeline.path, bring, {} if again else stage.frozen)
+            _probe(lab, found, stage, checked.pipeline.path, {} if again else stage.frozen)
     found.findings = list(dict.fromkeys(found.findings))
     if problems := faults(found.findings):
         is_recipes_fault = all(f.code == "model.unknown" or f.code.startswith("config.") for f in problems)
@@ -80,64 +82,53 @@ def survey(
 def bare_setup(health: PodHealth) -> Setup:
     assert health.facts
     pod, venv = health.pod, health.facts.get("venv")
-    canonical = {
-        "python": {
-            "executable": interpreter(pod.venv),
-            "prefix": pod.venv,
-            "version": venv and venv["python"],
-        },
-        "libraries": {name: library["version"] for name, library in venv["libraries"].items()}
-        if venv
-        else {},
-    }
+    libraries = {name: library["version"] for name, library in venv["libraries"].items()} if venv else {}
     gpus = [gpu["name"] for gpu in health.gpus]
     return Setup(
         pod=pod.name,
         workspace=pod.workspace,
         gpus=gpus,
         price_per_hour=pod.price_per_hour,
-        venvs={"command": canonical},
+        venvs={"command": _venv(pod.venv, venv["python"] if venv else None, libraries)},
     )
 
 
-def note_probe(
-    setup: Setup, answer: dict[str, Any], recipe: Recipe, managed: Managed | None
-) -> list[Finding]:
+def _venv(prefix: str, version: str | None, libraries: Mapping[str, str] | None) -> Venv:
+    python = {"executable": interpreter(prefix), "prefix": prefix, "version": version}
+    return cast(Venv, {"python": python, "libraries": libraries})
+
+
+def note_probe(setup: Setup, answer: ProbeReport, recipe: Recipe, managed: Managed | None) -> list[Finding]:
     """Put the trainer's venv into the setup. Returns what is wrong with it."""
     problems = problems_of(answer, setup.pod)
     if answer["cuda"] and answer["cuda"]["devices"] < setup.gpus_for(recipe):
         sees = f"has torch {answer['libraries']['torch']}, which sees {answer['cuda']['devices'] or 'none'}"
         problems.append(placement.no_cuda(setup.pod, sees, setup.gpus_for(recipe)))
-    if not faults(problems):
-        setup.venvs["trainer"] = {key: answer[key] for key in ("python", "libraries")}
-        setup.venvs["trainer"].update({"managed": managed} if managed else {})
+    if answer["cuda"] and not faults(problems):
+        setup.venvs["trainer"] = {"python": answer["python"], "libraries": answer["libraries"]}
+        if managed:
+            setup.venvs["trainer"]["managed"] = managed
         setup.bf16, setup.optimizers = answer["cuda"]["bf16"], answer["optimizers"]
     return problems
 
 
-def _probe(
-    lab: Lab,
-    found: Survey,
-    stage: CheckedStage,
-    path: Path,
-    bring: Callable[[Checkpoint], str],
-    rows: dict[str, Path],
-) -> None:
+def _probe(lab: RunContext, found: Survey, stage: CheckedStage, path: Path, rows: dict[str, Path]) -> None:
     assert stage.base_model
     pod, recipe = found.health.pod, stage.recipe
-    asked: dict[str, Any] = {"base_model": model_name(stage.base_model, path, pod)}
-    pin: dict[str, str | None] | None = None
+    base: str | None = model_name(stage.base_model, path, pod)
+    pin: Pin | None = None
     if stage.base_model.startswith(FROM_STAGE):
-        asked, pin = {"base_model": None}, {"name": stage.base_model, "revision": None, "digest": None}
+        base, pin = None, Pin(name=stage.base_model, revision=None, digest=None)
         message = "A script makes the base model, so the rows cannot be tokenized, nor a step rehearsed, before it has run"
         found.findings.append(
             Finding("model.unchecked", "warning", message, "Name a like model as base_model.")
         )
     elif stage.start:
-        asked, pin = _registered_base(lab, stage.start, bring)
+        base, pin = _registered_base(lab, stage.start, pod)
     reward, is_sound = recipe.reward, not faults(found.findings)
     request = {
-        **asked,
+        "base_model": base,
+        "revision": pin and pin["revision"],
         "max_length": recipe.train.max_length,
         "recipe": recipe.model_dump(),
         "chat": stage.chat.model_dump(),
@@ -163,19 +154,17 @@ def _probe(
         found.findings.append(Finding("venv.stale", "error", message, "Name another.", pod.name))
 
 
-def _registered_base(
-    lab: Lab, start: Checkpoint, bring: Callable[[Checkpoint], str]
-) -> tuple[dict[str, Any], dict[str, str | None] | None]:
-    """What to probe, and the pin where that is not the probe's to give."""
-    model, adapter = weights_of(lab.ledger, start)
+def _registered_base(run: RunContext, start: Checkpoint, pod: Pod) -> tuple[str, Pin]:
+    """What to probe, and its pin."""
+    model, adapter = weights_of(run.ledger, start)
     if model:
         digest = hashlib.sha256(json.dumps(model.files, sort_keys=True).encode()).hexdigest()
-        return {"base_model": bring(model)}, {"name": model.id, "revision": None, "digest": digest}
+        return bring(run, model, pod), Pin(name=model.id, revision=None, digest=digest)
     pin = adapter.manifest["base_model"] if adapter else None
     if pin is None:
         message = f"{start.id} is neither a whole model nor an adapter with a known base"
         raise UsageError("model.unknown", message, "Name another base_model.")
-    return {"base_model": pin["name"], "revision": pin["revision"]}, pin
+    return pin["name"], pin
 
 
 def model_name(name: str, recipe_file: Path, pod: Pod) -> str:

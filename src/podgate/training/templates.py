@@ -29,10 +29,14 @@ class Chat(BaseModel):
         return ", ".join([self.name or "the model's own", *self.changes, *settings])
 
 
+def chat_of(model: Checkpoint) -> Chat:
+    return Chat.model_validate(model.manifest.get("chat") or {})
+
+
 def asked_by(recipe: Recipe, recipe_file: Path, start: Checkpoint | None) -> Chat:
     """A run that goes on from a registered model keeps that one's template and settings, unless it names its own."""
     named = recipe.chat_template
-    earlier = Chat(**((start and not named and start.manifest.get("chat")) or {}))
+    earlier = chat_of(start) if start and not named else Chat()
     name, text = named or earlier.name, earlier.text if earlier.name else None
     if named and "{" in named:
         name, text = "the recipe's", named

@@ -1,0 +1,87 @@
+"""A lab as one run uses it: what it reports is that run's progress, and its jobs are that run's."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import ParamSpec, TypeVar, cast
+
+from podgate.agent import claims, jobs
+from podgate.agent.work import PROGRESS, RESULT
+from podgate.errors import Ended, PodError, tolerated
+from podgate.fleet.jobs import Job, follow, how_it_ended, next_attempt, patiently, start
+from podgate.fleet.lab import Lab
+from podgate.fleet.link import call_of
+from podgate.fleet.pods import Pod
+from podgate.ledger.runs import Progress, Run
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class RunContext(Lab):
+    """Procedures return what they find. Nothing is gathered here."""
+
+    def __init__(self, lab: Lab, record: Run) -> None:
+        super().__init__(lab.fleet, lab.ledger, lab.keys, lab.secrets, lab.hub_tokens)
+        self.id, self.kind, self.created_at = record.id, record.kind, record.created_at
+        self.lanes: dict[str, Progress] = {}
+
+    def report(self, doing: str | Progress, lane: str | None = None) -> None:
+        """Raises if the run has been cancelled, so that no wait outlasts it."""
+        super().report(doing, lane)
+        shown = Progress(doing=doing) if isinstance(doing, str) else doing
+        if lane is not None:
+            self.lanes[lane] = shown
+            shown = Progress.of_all({**self.lanes, lane: shown})
+        if not self.ledger.runs.report(self.id, shown):
+            raise Ended("cancelled")
+
+    def add_job(self, pod: Pod, folder: str) -> None:
+        """Before the job starts, so that a cancellation either finds it or is seen here."""
+        self.ledger.runs.add_job(self.id, pod.name, folder)
+        if self.ledger.runs.get(self.id).status == "cancelled":
+            raise Ended("cancelled")
+
+    def follow(
+        self, pod: Pod, folder: str, read: Sequence[str], claim: claims.Claim | None = None
+    ) -> Iterator[jobs.Status]:
+        """A started job's states, the last of which is its end."""
+        link, before = self.link(pod), None
+        for status in follow(link, folder, read):
+            if claim and status["state"] != before:
+                before = status["state"]
+                with tolerated(f"see who has the GPUs of {pod.name}"):
+                    owners = link.remote(claims.owners)(link.site, claim["gpus"] > 0)
+                    self.ledger.pods.note_owners({pod.name: owners})
+            if status["state"] == "cancelled":
+                raise Ended("cancelled")
+            yield status
+
+    def work(
+        self,
+        pod: Pod,
+        stem: str,
+        function: Callable[P, R],
+        via: list[str] | None = None,
+        check: Callable[[], None] = lambda: None,
+    ) -> Callable[P, R]:
+        """One of the agent's functions as a detached job, in the folder `stem` plus the attempt's number.
+
+        A failed attempt is followed by another only on a later pass of the flow. `check` may raise to stop watching.
+        """
+
+        def call(*args: P.args, **kwargs: P.kwargs) -> R:
+            link = self.link(pod)
+            job = Job(next_attempt(link, stem), {**call_of(function, *args, **kwargs), "via": via})
+            self.add_job(pod, job.folder)
+            patiently(start, link, job)
+            for status in self.follow(pod, job.folder, (PROGRESS, RESULT)):
+                check()
+                told = status["files"].get(PROGRESS) or {"doing": "working"}
+                self.report(Progress(**{**told, "unit": "bytes"}), pod.name)
+            self.lanes.pop(pod.name, None)
+            result = status["files"].get(RESULT) or {"error": how_it_ended(status)}
+            if "error" in result:
+                fix = f"Mend that, then run the command again. `podgate logs {self.id}` has the log."
+                raise PodError(f"{self.kind}.failed", result["error"], fix, pod.name)
+            return cast(R, result["value"])
+
+        return call

@@ -1,0 +1,93 @@
+"""What the Prefect UI shows: reports, the lab's board, and a training's progress bar and loss chart."""
+
+import contextlib
+import datetime
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from uuid import UUID
+
+from prefect import get_client, runtime
+from prefect.artifacts import create_markdown_artifact
+from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
+from prefect.client.schemas.filters import ArtifactFilter
+from prefect.client.schemas.sorting import ArtifactSort
+
+from podgate.agent.findings import Finding
+from podgate.evaluation.board import read_board
+from podgate.fleet.context import RunContext
+from podgate.fleet.lab import Lab
+from podgate.report import markdown
+from podgate.report.chart import loss_chart
+from podgate.report.document import Section
+from podgate.runtime.supervisor import repeating
+from podgate.training import results
+from podgate.training.approved import Training
+
+BAR_SECONDS, CHART_SECONDS = 3, 30
+
+
+def publish_report(key: str, sections: Sequence[Section], findings: Sequence[Finding]) -> None:
+    create_markdown_artifact(markdown.render(sections, findings), key=key)
+
+
+def refresh_board(lab: Lab) -> None:
+    folder = re.sub(r"[^a-z0-9]+", "-", lab.fleet.root.name.lower()).strip("-")[:30]
+    key = f"board-{folder}-{hashlib.sha256(bytes(lab.fleet.config)).hexdigest()[:6]}"
+    stamp = Section(lines=[f"As of {datetime.datetime.now(datetime.UTC):%Y-%m-%d %H:%M:%S} UTC."])
+    text = markdown.render([stamp, *read_board(lab.fleet, lab.ledger).sections])
+    _keep_current(ArtifactCreate(key=key, type="markdown", data=text, description="The lab's board"))
+
+
+@contextlib.contextmanager
+def live(run: RunContext, training: Training) -> Iterator[None]:
+    """Show how a training stands while it goes on, and at its end."""
+    own = UUID(runtime.flow_run.id)
+
+    def bar() -> None:
+        percent = results.percent_done(training, dict(run.lanes))
+        _keep_current(
+            ArtifactCreate(
+                key="train-progress",
+                type="progress",
+                data=percent,
+                description="Training progress",
+                flow_run_id=own,
+            )
+        )
+
+    def chart() -> None:
+        if curves := results.curves_of(run, training):
+            image = f"![Loss]({loss_chart(curves)})"
+            _keep_current(
+                ArtifactCreate(
+                    key="train-loss",
+                    type="markdown",
+                    data=image,
+                    description="Loss at each step",
+                    flow_run_id=own,
+                )
+            )
+
+    with (
+        repeating("show the progress", BAR_SECONDS, bar, at_end=True),
+        repeating("draw the losses", CHART_SECONDS, chart, at_end=True),
+    ):
+        yield
+
+
+def _keep_current(wanted: ArtifactCreate) -> None:
+    """The one artifact of that key, and of that flow run if it has one."""
+    same = {"key": {"any_": [wanted.key]}} | (
+        {"flow_run_id": {"any_": [wanted.flow_run_id]}} if wanted.flow_run_id else {}
+    )
+    with get_client(sync_client=True) as client:
+        shown = client.read_artifacts(
+            artifact_filter=ArtifactFilter.model_validate(same), sort=ArtifactSort.CREATED_DESC
+        )
+        if not shown:
+            client.create_artifact(wanted)
+        elif shown[0].data != wanted.data:
+            client.update_artifact(shown[0].id, ArtifactUpdate(data=wanted.data))
+        for artifact in shown[1:]:  # Two made the first at once.
+            client.delete_artifact(artifact.id)

@@ -1,1 +1,0 @@
-"""The Prefect server and worker that podgate starts, and the way to any other server."""

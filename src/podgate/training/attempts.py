@@ -1,0 +1,181 @@
+"""Launch one attempt at a stage, or pick it up, and watch it to its end."""
+
+import contextvars
+import posixpath
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from podgate.agent import jobs, messages, run_folder, seals
+from podgate.agent.findings import Finding, examples
+from podgate.errors import Blocked, PodError, log, tolerated
+from podgate.fleet.context import RunContext
+from podgate.fleet.jobs import look_at
+from podgate.fleet.pods import Pod
+from podgate.ledger.attempts import Attempt
+from podgate.training import endings, keeping, nodes, results
+from podgate.training.ancestry import HASH_SECONDS, copy_sealed, weights_of
+from podgate.training.approved import Training
+from podgate.training.checking import FROM_STAGE
+from podgate.training.launching import Launch, Points, job_folder, pod_of
+from podgate.training.resuming import archived_checkpoints
+
+SPENT_SECONDS = 10
+
+
+def run_attempt(run: RunContext, training: Training, attempt: Attempt) -> None:
+    """Leaves the attempt's ending in the ledger, with the warnings that came up on the way."""
+    launch = training.launch(run, attempt)
+    pod, folder, warnings = (
+        pod_of(run, launch.setup),
+        job_folder(launch.folder, attempt.number),
+        list[Finding](),
+    )
+    if len(training.cells) == 1:
+        run.ledger.runs.record(run.id, results.result_of(training))
+    if (pod.name, folder) not in run.ledger.runs.jobs(run.id) or look_at(run.link(pod), folder)[
+        "state"
+    ] == "absent":
+        resume, warnings = _resume_point(run, training, attempt, pod)
+        points = _starting_points(run, training, attempt, nodes.pods_of(run, launch), resume)
+        nodes.start_in_turn(run, launch, points, attempt.stage)
+    with _Copies(run, training, attempt, launch) as copies:
+        noted = 0.0
+        for status in run.follow(pod, folder, endings.READ, launch.claim):
+            run.report(endings.progress_of(status), attempt.stage)
+            copies.keep_up(status)
+            if time.monotonic() - noted > SPENT_SECONDS:
+                noted = time.monotonic()
+                run.ledger.attempts.spent(attempt, status["seconds"])
+        status = nodes.conclude(run, launch, status)
+        run.ledger.attempts.spent(attempt, status["seconds"])
+        ending = endings.ending_of(run.link(pod), training, attempt, status)
+        if ending.status == "failed":
+            copies.after_failure(status)
+    ending.findings += [*warnings, *copies.warnings]
+    run.ledger.attempts.end(attempt, ending)
+
+
+def _resume_point(
+    run: RunContext, training: Training, attempt: Attempt, pod: Pod
+) -> tuple[str | None, list[Finding]]:
+    """The newest whole checkpoint, from the pod or else the archive, and a warning about any that is newer."""
+    stage = training.stages[attempt.stage]
+    if attempt.number == 1 or stage.recipe.command:
+        return stage.resume_from, []
+    newest, passed_over = run.link(pod).remote(seals.newest_whole, HASH_SECONDS)(
+        f"{training.folder(attempt)}/{run_folder.CHECKPOINTS}", stage.fingerprint
+    )
+    archived = archived_checkpoints(training, attempt.stage)
+    for receipt in archived if newest is None else ():
+        try:
+            newest = keeping.fetch(run, receipt, pod)
+            break
+        except PodError as error:
+            passed_over.append(str(error))
+    message = examples("Not every checkpoint is whole", passed_over)
+    warnings = [Finding("resume.passed_over", "warning", message, "", pod.name)] if passed_over else []
+    if newest is None and archived:
+        message, fix = (
+            "None of the archived checkpoints could be restored",
+            "Check the archive, and resume again.",
+        )
+        raise Blocked.by([*warnings, Finding("resume.no_checkpoint", "error", message, fix, pod.name)])
+    return newest or stage.resume_from, warnings
+
+
+def _starting_points(
+    run: RunContext, training: Training, attempt: Attempt, pods: Sequence[Pod], resume: str | None
+) -> dict[str, Points]:
+    """Has them on each pod. The first has `resume` already."""
+    parent, found = training.parent(attempt.stage), {}
+    if training.stages[attempt.stage].recipe.command:
+        return {pod.name: Points(input=keeping.bring(run, parent, pod) if parent else None) for pod in pods}
+    weights = weights_of(run.ledger, parent)
+    if not weights[0] and attempt.manifest["base_model"]["name"].startswith(FROM_STAGE):
+        message = "The script before this stage left no whole model, and the recipe names no base_model"
+        raise Blocked("model.unknown", message, "Have it save one in {output}, or name a base_model.")
+    for pod in pods:
+        model, adapter = (keeping.bring(run, one, pod) if one else None for one in weights)
+        own = resume
+        if resume and pod is not pods[0]:
+            own = pod.own("restored", training.receipt_name(attempt.stage), posixpath.basename(resume))
+            copy_sealed(run, pods[0], resume, pod, own)
+        found[pod.name] = Points(model, adapter, own)
+    return found
+
+
+class _Copies:
+    """What is kept off the pod while it trains: the mirror of its progress, and its checkpoints in the archive."""
+
+    def __init__(self, run: RunContext, training: Training, attempt: Attempt, launch: Launch) -> None:
+        self._run, self._training, self._attempt, self._folder = run, training, attempt, launch.folder
+        self._pod, self._to = pod_of(run, launch.setup), training.destination(attempt.stage)
+        self._mirror = training.mirror(attempt.stage)
+        self._uploads = ThreadPoolExecutor(1)
+        self._upload: Future[None] | None = None
+        self._offered: str | None = None
+        self.warnings: list[Finding] = []
+
+    def __enter__(self) -> "_Copies":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._uploads.shutdown()
+
+    def keep_up(self, status: jobs.Status) -> None:
+        told = status["files"].get(endings.PROGRESS)
+        if told and self._pod.address:
+            self._keep_mirror(told, status["files"].get(endings.SUMMARY))
+        if told and status["state"] == "running" and (self._upload is None or self._upload.done()):
+            self._offer(told.get("checkpoint"))
+
+    def after_failure(self, status: jobs.Status) -> None:
+        """The last good checkpoint goes to the archive too, since the pod may be next to go."""
+        told: messages.Progress = status["files"].get(endings.PROGRESS) or {}
+        self._keep_mirror({**told, "status": "failed"} if status["state"] == "lost" else told, None)
+        self._offer(told.get("checkpoint"))
+
+    def _keep_mirror(self, told: messages.Progress, summary: messages.Summary | None) -> None:
+        if self._mirror:
+            try:
+                run_folder.mirror(self._mirror, told, summary)
+            except OSError as error:
+                self._warn("mirror.failed", f"{self._mirror} cannot be written: {error.strerror}")
+                self._mirror = None
+
+    def _offer(self, checkpoint: str | None) -> None:
+        """One upload at a time, always of the newest checkpoint."""
+        if self._to and checkpoint and checkpoint != self._offered:
+            self._offered = checkpoint
+            self._upload = self._uploads.submit(
+                contextvars.copy_context().run, self._archive, checkpoint, self._to
+            )
+
+    def _archive(self, checkpoint: str, to: keeping.Destination) -> None:
+        training, key, link = self._training, self._attempt.stage, self._run.link(self._pod)
+        path, name = (
+            f"{self._folder}/{run_folder.CHECKPOINTS}/{checkpoint}",
+            f"{checkpoint}-attempt-{self._attempt.number}",
+        )
+        base = f"{training.inputs.track}/{training.checkpoint_id(key)}.checkpoints/{name}"
+        try:
+            link.remote(run_folder.hold)(self._folder, checkpoint)
+            if seal := link.remote(seals.read)(path):
+                keeping.keep(
+                    self._run,
+                    self._pod,
+                    path,
+                    seal["files"],
+                    to,
+                    base,
+                    f"{training.receipt_name(key)}.{name}",
+                )
+        except Exception as error:  # Nothing else would see it, in this thread.
+            self._warn("archive.failed", f"{checkpoint} was not archived: {error}")
+        with tolerated(f"let go of {checkpoint}"):
+            link.remote(run_folder.hold)(self._folder, "")
+
+    def _warn(self, code: str, message: str) -> None:
+        log.warning("%s: %s", code, message)
+        self.warnings.append(Finding(code, "warning", message, "", self._pod.name))
