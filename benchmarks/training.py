@@ -23,9 +23,12 @@ from datasets import Dataset
 from transformers import PrinterCallback
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
-from podgate.trainer import base_model, settings, weights
-from podgate.trainer.encoding import IGNORED, Encoder
-from podgate.trainer.methods import Loaded, method_of
+from podgate.agent.messages import Settings
+from podgate.trainer import upstream
+from podgate.trainer.encoding import IGNORED
+from podgate.trainer.encoding.encoder import Encoder
+from podgate.trainer.methods import Loaded, method_of, settings
+from podgate.trainer.models import base_model, model_files, weights
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WORDS = "the pod run data file train model plan gate check find send list open call tool name time user rule"
@@ -51,11 +54,8 @@ class Timing:
         return f"{self.wall:.2f} s, {self.cpu:.2f} CPU s, losses {', '.join(f'{x:.6f}' for x in self.losses)}"
 
 
-class EncodedDPOTrainer(DPOTrainer):
+class EncodedDPOTrainer(upstream.EncodedPairs, DPOTrainer):
     """Takes the rows as token ids, so that both sides train on the same ones."""
-
-    def _prepare_dataset(self, dataset: Any, *arguments: Any) -> Any:
-        return dataset
 
 
 def turn(role: str, tokens: int) -> dict[str, str]:
@@ -110,20 +110,18 @@ def load(method: str, items: list[Any], batch_size: int, output: Path) -> Loaded
     recipe |= {"reward": None, "report_to": [], "resources": {"strategy": "ddp"}}
     manifest = {"run": "benchmark", "recipe": recipe, "device": "cpu", "dtype": "float32"}
     manifest |= {"optimizer": "adamw", "processes": 1, "nodes": 1, "sharing": None}
-    pin, _ = base_model.pin(MODEL, None)
-    folder = base_model.fetch(pin)
+    pin, _ = model_files.pin(MODEL, None)
+    folder = model_files.fetch(pin)
 
     def model() -> Any:
-        return weights.load(manifest, pin, folder, None, None)
+        return weights.load(manifest, arguments, pin, folder, None, None)
 
-    arguments = settings.training_arguments(
-        manifest, output, settings.tokens_a_row(manifest, {"train": items})
-    )
+    arguments = settings.training_arguments(manifest, output, settings.tokens_a_row(recipe, {"train": items}))
     tokenizer = base_model.load_tokenizer(MODEL, folder)
     return Loaded(manifest, pin, model(), model, tokenizer, {"train": items}, arguments)
 
 
-def stock(loaded: Loaded, options: dict[str, Any]) -> Any:
+def stock(loaded: Loaded, options: Settings) -> Any:
     accumulated = loaded.recipe["train"]["batch_size"] // options["per_device_train_batch_size"]
     arguments = {
         **loaded.arguments,
@@ -155,8 +153,8 @@ def timed(trainer: Any) -> Timing:
     return Timing(wall, cpu, [line["loss"] for line in trainer.state.log_history if "loss" in line])
 
 
-def fastest_options(case: Case, output: Path) -> dict[str, Any]:
-    tried: list[dict[str, Any]] = [{"per_device_train_batch_size": size} for size in (TRIAL_ROWS, 1)]
+def fastest_options(case: Case, output: Path) -> Settings:
+    tried: list[Settings] = [{"per_device_train_batch_size": size} for size in (TRIAL_ROWS, 1)]
     if case.method == "sft":
         tried.append({"per_device_train_batch_size": TRIAL_ROWS, "padding_free": True})
     seconds = []
@@ -195,7 +193,7 @@ def main() -> None:
         parser.error("the alpaca case needs its file")
     torch.set_num_threads(given.threads)
     torch.backends.mkldnn.enabled = not given.no_onednn
-    encoder = Encoder(base_model.load_tokenizer(MODEL, base_model.pin(MODEL, None)[1]))
+    encoder = Encoder(base_model.load_tokenizer(MODEL, model_files.pin(MODEL, None)[1]))
     cases = {"shared": shared_prompts(encoder), "dpo": preferences(encoder)}
     if given.alpaca:
         cases["alpaca"] = alpaca(encoder, given.alpaca)

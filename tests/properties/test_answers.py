@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from podgate.trainer.answers import from_text, grade
+from podgate.trainer.scoring.answers import from_text, grade
 from support.seeded import JSON, seeded, soup
 
 ARGUMENTS = st.dictionaries(st.sampled_from(["path", "lines", "decision"]), JSON, max_size=2)

@@ -2,7 +2,7 @@
 
 import re
 
-from podgate.trainer import chat
+from podgate.trainer.encoding import chat
 from support import tiny_model
 
 SHIPPED = {name: text for name, text in chat.shipped().items() if not name.endswith("_training")}

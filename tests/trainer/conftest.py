@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -8,10 +9,13 @@ from unittest import mock
 
 import pytest
 
+from podgate.agent import messages
 from podgate.agent.files import sha256_of
-from podgate.trainer import base_model, libraries
+from podgate.trainer import libraries
 from podgate.trainer.main import main
+from podgate.trainer.models import model_files
 from support import tiny_model
+from support.schemas import assert_is
 
 TRAIN = {
     "learning_rate": 1e-2,
@@ -67,10 +71,16 @@ class Bench:
     def ask(self, command, **request):
         question, answer = self.folder / "request.json", self.folder / "result.json"
         question.write_text(json.dumps(request, default=str))
-        return self.run(command, question, answer) or json.loads(answer.read_text())
+        return self.run(command, question, answer) or self.read(answer, messages.ProbeReport)
+
+    def read(self, path, kind):
+        """Whatever the trainer writes in any test must be as `messages` describes it."""
+        told = json.loads(path.read_text())
+        assert_is(kind, told, path.name)
+        return told
 
     def data(self, chats=CHATS, name="train"):
-        """Each is a list of messages, or a row as the data gate stores it."""
+        """Each is a list of messages, or a row as podgate stores it."""
         path = self.folder / f"{name}.jsonl"
         rows = [chat if isinstance(chat, dict) else {"messages": chat} for chat in chats]
         rows = [{"line": line, **row} for line, row in enumerate(rows, 1)]
@@ -83,11 +93,12 @@ class Bench:
         return self.model
 
     def pin(self):
-        return base_model.pin(str(self.model), None)[0]
+        return model_files.pin(str(self.model), None)[0]
 
     def plan(self, name="run", adapter=LORA, train=None, data=None, launch=None, recipe=None, **changes):
         data = data or {"train": self.data()}
         settings = {"name": "tiny", "job_name": None, "method": "sft", "seed": 7, "report_to": []}
+        settings |= {"promotion": None}
         settings |= {"quantization": "none", "merge": False, "reward": None, "resources": {"strategy": "ddp"}}
         manifest = {
             "format": 1,
@@ -105,7 +116,6 @@ class Bench:
             "processes": 1,
             "nodes": 1,
             "sharing": None,
-            "reward_script": None,
             "reward_model": None,
             "dtype": "float32",
             "git": {"sha": "abc123", "dirty": False},
@@ -132,16 +142,24 @@ class Bench:
             assert self.spawn(command, run_dir).wait() == 0
         else:
             assert self.run(command, run_dir) is None
-        return json.loads((run_dir / "training_summary.json").read_text())
+        self.read(run_dir / "progress.json", messages.Progress)
+        return self.read(run_dir / "training_summary.json", messages.Summary)
 
     def refusal(self, *arguments, **changes):
         """The progress that a failed run leaves."""
         run_dir = self.plan(*arguments, **changes)
         error = self.run("train", run_dir)
-        progress = json.loads((run_dir / "progress.json").read_text())
+        progress = self.read(run_dir / "progress.json", messages.Progress)
         assert (progress["status"], progress["error"]) == ("failed", error)
         assert not (run_dir / "training_summary.json").exists()
         return progress
+
+
+@pytest.fixture(autouse=True)
+def _old_objects_set_aside():
+    """Trainer looks for garbage as it starts. Among all that torch has loaded, that takes longer than a tiny run."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -13,8 +13,9 @@ from safetensors.torch import load_file
 
 from podgate.agent import seals
 from podgate.fleet.bundles import bundle
-from podgate.trainer import checkpoints, sft
+from podgate.trainer import checkpoints
 from podgate.trainer.history import History
+from podgate.trainer.methods import sft
 
 DROPOUT = {"rank": 8, "alpha": 16, "dropout": 0.3, "bias": "none", "target_modules": None}
 # Eight rows make three steps an epoch, the last of them short.

@@ -8,8 +8,8 @@ from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
-from podgate.trainer import passthrough
-from podgate.trainer.encoding import Encoder
+from podgate.trainer.encoding.encoder import Encoder
+from podgate.trainer.methods import passthrough
 from podgate.trainer.problems import Problem
 from support import tiny_model
 

@@ -2,8 +2,9 @@ from itertools import groupby
 
 import pytest
 
-from podgate.trainer.encoding import IGNORED, Encoder
-from podgate.trainer.template import Unencodable
+from podgate.trainer.encoding import IGNORED
+from podgate.trainer.encoding.encoder import Encoder
+from podgate.trainer.encoding.template import Unencodable
 from support import tiny_model
 
 END = "<|im_end|>"

@@ -3,9 +3,11 @@ import json
 import pytest
 
 from podgate.agent.files import sha256_of
-from podgate.trainer import base_model, marking
-from podgate.trainer.encoding import Encoder
-from podgate.trainer.generation import greedy
+from podgate.agent.messages import EvaluationReport
+from podgate.trainer.encoding.encoder import Encoder
+from podgate.trainer.models import base_model
+from podgate.trainer.scoring import marking
+from podgate.trainer.scoring.generation import greedy
 from support import tiny_model
 
 ASKED = {"role": "user", "content": "Tools: weather, clock. Oslo?"}
@@ -38,7 +40,7 @@ def sit(bench, data, trained=None, **changes):
     (bench.folder / "exam.json").write_text(json.dumps(request))
     if error := bench.run("evaluate", bench.folder):
         return error
-    measured = json.loads((bench.folder / "measured.json").read_text())["subjects"]
+    measured = bench.read(bench.folder / "measured.json", EvaluationReport)["subjects"]
     return {role: [row["scores"] for row in found["rows"]] for role, found in measured.items()}
 
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
-from podgate.trainer import grpo
-from podgate.trainer.encoding import Encoder
-from podgate.trainer.step_rows import StepRows
+from podgate.trainer.encoding import in_parts
+from podgate.trainer.encoding.encoder import Encoder
+from podgate.trainer.methods import grpo, order
 from support.reinforcing import only_problem, probe, rewarded
 
 TOOLS = [{"type": "function", "function": {"name": "look", "parameters": {}}}]
@@ -71,11 +71,12 @@ def test_padding_does_not_move_learned_positions(bench, trained_on):
 
 def test_each_epoch_has_every_row_whatever_the_number_of_processes():
     def steps(world_size, epoch):
-        same = {"gradient_accumulation_steps": 1, "train_sampling_strategy": "random", "data_seed": 1}
-        places = [
-            SimpleNamespace(world_size=world_size, process_index=rank, **same) for rank in range(world_size)
+        same = {"train_sampling_strategy": "random", "data_seed": 1, "world_size": world_size}
+        places = [SimpleNamespace(process_index=rank, **same) for rank in range(world_size)]
+        shares = [
+            [order.share_of(args, rows) for rows in in_parts(order.filled(args, 10, 4, epoch), 4)]
+            for args in places
         ]
-        shares = [StepRows(list(range(10)), 4, args, epoch=epoch) for args in places]
         return [[row for share in step for row in share] for step in zip(*shares, strict=True)]
 
     assert [len(step) for step in steps(1, 0)] == [4, 4, 4]

@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from podgate.trainer import launcher
+from podgate.trainer.distributed import launcher
 
 
 def test_nccl_and_gloo_use_the_interface_that_holds_the_pods_address(monkeypatch):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from podgate.trainer import model_files
+from podgate.trainer.models import model_files
 from podgate.trainer.progress import Progress
 from podgate.training import endings
 from support.hub import REPO, TOKEN
@@ -32,7 +32,7 @@ def test_the_download_is_announced_and_shows_its_progress(bench, published):
     assert not list(bench.folder.glob("hub/**/model.safetensors"))
     progress = Progress(bench.folder, "tiny")
     model_files.fetch(planned["model"], progress)
-    progress.enter("downloading")
+    progress.enter()
     assert json.loads((bench.folder / "progress.json").read_text())["download"] == [published, published]
     assert probe(bench)["download_bytes"] == 0
 

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from podgate.data import checking, shapes
 from podgate.data.settings import DataGates
-from podgate.trainer.encoding import IGNORED, Encoder
-from podgate.trainer.template import Unencodable
+from podgate.trainer.encoding import IGNORED
+from podgate.trainer.encoding.encoder import Encoder
+from podgate.trainer.encoding.template import Unencodable
 from support import tiny_model
 from support.data import jsonl, turns
 from support.seeded import seeded

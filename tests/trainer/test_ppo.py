@@ -9,8 +9,8 @@ from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from podgate.trainer import ppo_maths
-from podgate.trainer.encoding import Encoder
+from podgate.trainer.encoding.encoder import Encoder
+from podgate.trainer.methods.ppo import maths
 from support.reinforcing import largest_difference, only_problem, probe, rewarded
 
 LOGGED = {"method": "ppo"}
@@ -49,14 +49,14 @@ def likelihood(model, tokenizer, row):
 
 def test_gae_matches_a_worked_example():
     # Errors: 1 + .9*1 - .5 = 1.4, 0 + .9*2 - 1 = .8, 3 + 0 - 2 = 1. Each adds .9*.5 of the next advantage.
-    advantages, returns = ppo_maths.gae(torch.tensor([1.0, 0, 3]), torch.tensor([0.5, 1, 2]), 0.9, 0.5)
+    advantages, returns = maths.gae(torch.tensor([1.0, 0, 3]), torch.tensor([0.5, 1, 2]), 0.9, 0.5)
 
     assert advantages.tolist() == pytest.approx([1.9625, 1.25, 1])
     assert returns.tolist() == pytest.approx([2.4625, 2.25, 3])
 
 
 def test_tokens_pay_for_their_kl_and_the_last_earns_the_score():
-    paid = ppo_maths.token_rewards(2.0, torch.tensor([-1.0, -3]), torch.tensor([-2.0, -1]), 0.1)
+    paid = maths.token_rewards(2.0, torch.tensor([-1.0, -3]), torch.tensor([-2.0, -1]), 0.1)
 
     assert paid.tolist() == pytest.approx([-0.1, 2.2])
 
@@ -65,7 +65,7 @@ def test_the_policy_loss_is_clipped_only_where_the_move_helps():
     log_probs = torch.tensor([1.5, 0.5, 1.5, 0.5, 1.1]).log().sub(2).requires_grad_()
     advantages = torch.tensor([2.0, 2, -1, -1, 3])
 
-    losses = ppo_maths.policy_loss(log_probs, torch.full([5], -2.0), advantages, 0.2)
+    losses = maths.policy_loss(log_probs, torch.full([5], -2.0), advantages, 0.2)
     losses.sum().backward()
 
     assert losses.tolist() == pytest.approx([-1.2 * 2, -0.5 * 2, 1.5, 0.8, -1.1 * 3])
@@ -74,7 +74,7 @@ def test_the_policy_loss_is_clipped_only_where_the_move_helps():
 
 def test_the_value_loss_takes_the_worse_of_clipped_and_unclipped():
     # From 0 towards 1: a move to .9 counts as one to .2, a move to -1 in full, and one to .1 as it is.
-    losses = ppo_maths.value_loss(torch.tensor([0.9, -1, 0.1]), torch.zeros(3), torch.ones(3), 0.2)
+    losses = maths.value_loss(torch.tensor([0.9, -1, 0.1]), torch.zeros(3), torch.ones(3), 0.2)
 
     assert losses.tolist() == pytest.approx([0.32, 2, 0.405])
 
@@ -236,9 +236,10 @@ def test_equal_logged_rewards_are_refused_but_not_among_the_rehearsed_rows(bench
     [
         ({}, {"resources": {"strategy": "zero2"}}, "set resources.strategy to ddp"),
         ({"lam": 0.5}, {}, "lam is for sampling"),
-        ({"kl_coef": "high"}, {}, "must be a number"),
+        ({"kl_coef": "high"}, {}, "should be a number"),
         ({"cliprange": 0}, {}, "cliprange must be above 0"),
         ({"gamma": 1.5}, {"reward": {"builtin": "tool_call"}}, "at most 1"),
+        ({"num_ppo_epochs": 1.5}, {"reward": {"builtin": "tool_call"}}, "should be a whole number"),
         ({"kl_coeff": 0.1}, {}, "Did you mean `kl_coef`"),
     ],
 )

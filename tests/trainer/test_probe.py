@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from podgate.trainer import libraries, model_files
+from podgate.trainer import libraries
+from podgate.trainer.models import model_files
 
 
 def chat(answer="ok", **more):

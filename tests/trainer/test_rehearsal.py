@@ -2,9 +2,10 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from podgate.trainer import rehearsal, strategies
-from podgate.trainer.passes import Costs
-from podgate.trainer.tree import Tree
+from podgate.trainer import rehearsal
+from podgate.trainer.distributed import strategies
+from podgate.trainer.prefix_sharing.passes import Costs
+from podgate.trainer.prefix_sharing.tree import Tree
 
 
 def chat(length):

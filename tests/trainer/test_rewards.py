@@ -9,11 +9,11 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForSequenceClassification
 
 from podgate.data.scanning import Scanner, scan_file
-from podgate.trainer import answers, reward_model
-from podgate.trainer.encoding import Encoder
+from podgate.trainer.encoding.encoder import Encoder
 from podgate.trainer.problems import Problem
-from podgate.trainer.reward_function import FunctionReward
-from podgate.trainer.rewards import Samples, ToolCallReward
+from podgate.trainer.scoring import Samples, answers, reward_model
+from podgate.trainer.scoring.reward_builtin import ToolCallReward
+from podgate.trainer.scoring.reward_function import FunctionReward
 from support import tiny_model
 from support.reinforcing import only_problem, probe, rewarded, script, weights
 

@@ -8,8 +8,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from podgate.trainer.weights import load
+from podgate.trainer.models.weights import load
 from support import families
+from support.reinforcing import rewarded
 
 pytestmark = pytest.mark.slow
 STRATEGIES = ["fsdp", "zero3"]
@@ -60,6 +61,17 @@ def test_all_weights_go_on_from_an_adapter_against_a_reference(bench, strategy):
     assert_sharded(many, strategy, one["parameters_held"][0]["loaded"])
     assert many["losses"] == pytest.approx(one["losses"], rel=1e-2)
     torch.testing.assert_close(weights(many), weights(one), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_grpo_on_all_weights_measures_its_kl_from_the_starting_policy(bench, strategy):
+    launch = {"adapter": bench.train("sft")["adapter_dir"]}
+    train = {"max_steps": 2, "learning_rate": 1e-3, "settings": {"beta": 0.1, "num_generations": 2}}
+    data = {"train": bench.data(), "dev": bench.data(name="dev")}
+    own = rewarded(bench, "grpo", resources={"strategy": strategy})
+    first, second = bench.train("run", None, train, data, launch, processes=2, **own)["metrics"]["kl"]
+    assert first == pytest.approx(0, abs=1e-6)
+    assert second > 1e-4
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)

@@ -11,11 +11,11 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM, TrainerCallback
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
-from podgate.trainer import cpu_kernels, dpo, settings, sft, sharing, tree
 from podgate.trainer.encoding import IGNORED, Example, Pair
-from podgate.trainer.methods import Loaded
-from podgate.trainer.passes import Costs, Layout
-from podgate.trainer.tree import Tree
+from podgate.trainer.methods import Loaded, dpo, settings, sft
+from podgate.trainer.prefix_sharing import cpu_kernels, sharing, tree
+from podgate.trainer.prefix_sharing.passes import Costs, Layout
+from podgate.trainer.prefix_sharing.tree import Tree
 from support import tiny_model
 
 SMALL = {"vocab_size": 259, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -330,7 +330,7 @@ def test_sharded_processes_take_as_many_passes_as_each_other(tmp_path, monkeypat
     trainer.planner = dataclasses.replace(trainer.planner, processes=2)
     for process in (0, 1):
         monkeypatch.setattr(SFTConfig, "process_index", process)
-        everyones.append([slot["passes"] for slot in trainer._slots(list(range(rows)))])
+        everyones.append([slot["passes"] for slot in trainer.inputs_of(list(range(rows)))])
     assert trainer.record["sharing"]["path"] == "plain"
     assert list(map(len, everyones[0])) == list(map(len, everyones[1]))
     counted = [work for slots in everyones for slot in slots for work in slot if work.share]

@@ -9,11 +9,12 @@ import pytest
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from podgate.trainer import chat, marking
-from podgate.trainer.encoding import IGNORED, Encoder
+from podgate.trainer.encoding import IGNORED, chat
+from podgate.trainer.encoding.encoder import Encoder
+from podgate.trainer.encoding.template import Unencodable
 from podgate.trainer.problems import Problem
-from podgate.trainer.rewards import Samples, ToolCallReward
-from podgate.trainer.template import Unencodable
+from podgate.trainer.scoring import Samples, marking
+from podgate.trainer.scoring.reward_builtin import ToolCallReward
 from support import tiny_model
 from support.templates import ASKED, CASES, SAID, SHIPPED, TOOLS, calls, say, tokenizer_for
 

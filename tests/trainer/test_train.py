@@ -12,8 +12,9 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from podgate.agent import seals
-from podgate.trainer import settings, sft
-from podgate.trainer.encoding import IGNORED, Encoder, read_rows
+from podgate.trainer.encoding import IGNORED, read_rows
+from podgate.trainer.encoding.encoder import Encoder
+from podgate.trainer.methods import settings, sft
 from podgate.trainer.recorder import Recorder
 
 

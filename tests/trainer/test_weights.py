@@ -8,7 +8,7 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
-from podgate.trainer.encoding import Encoder
+from podgate.trainer.encoding.encoder import Encoder
 
 TOKENS = torch.tensor([list(range(3, 40))])
 STEPS = {"max_steps": 8}

@@ -6,10 +6,11 @@ import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from podgate.agent import seals
 from podgate.agent.files import holds, read_json
+from podgate.agent.messages import Launch, Manifest, Recipe
 from podgate.trainer import libraries
 from podgate.trainer.problems import Problem
 
@@ -19,13 +20,12 @@ FORMAT = 1
 @dataclass(frozen=True)
 class Attempt:
     folder: Path
-    manifest: dict[str, Any]
-    launch: dict[str, Any]
+    manifest: Manifest
+    launch: Launch
 
     @property
-    def recipe(self) -> dict[str, Any]:
-        recipe: dict[str, Any] = self.manifest["recipe"]
-        return recipe
+    def recipe(self) -> Recipe:
+        return self.manifest["recipe"]
 
     def require_same_environment(self) -> None:
         changes = [
@@ -43,7 +43,7 @@ class Attempt:
             )
 
     def data(self, split: str) -> str:
-        path: str = self.launch["data"].get(split) or ""
+        path = self.launch["data"].get(split) or ""
         if not holds(path, self.manifest["data"][split]["sha256"]):
             raise Problem(
                 "data.changed",
@@ -52,9 +52,10 @@ class Attempt:
             )
         return path
 
-    def earlier_result(self, kind: seals.Kind) -> Path | None:
+    def earlier_result(self, kind: Literal["model", "adapter"]) -> Path | None:
         """The model or the adapter that this run starts from, if any."""
-        return verified_result(self.launch[kind], kind) if self.launch[kind] else None
+        folder = self.launch[kind]
+        return verified_result(folder, kind) if folder else None
 
     def checkpoint(self) -> Path | None:
         """The checkpoint to resume from, if any."""
@@ -66,7 +67,7 @@ class Attempt:
         return Path(folder)
 
 
-def read_document(path: Path) -> dict[str, Any]:
+def read_document(path: Path) -> Any:
     try:
         document = read_json(str(path))
     except ValueError:

@@ -4,20 +4,20 @@ A checkpoint is enough to finish the run on another pod. So if an earlier one ha
 it carries a copy of that one's weights.
 """
 
-from __future__ import annotations
-
 import shutil
 from pathlib import Path
 from typing import Any
 
-from accelerate.utils import broadcast_object_list, wait_for_everyone
+from accelerate.utils import wait_for_everyone
 from transformers import TrainerCallback, TrainerState
 
 from podgate.agent import run_folder, seals
 from podgate.agent.files import holds, read_text
-from podgate.trainer import output, ranks
+from podgate.agent.messages import Pin
+from podgate.trainer import output
 from podgate.trainer.attempt import Attempt, damaged_checkpoint, verified_checkpoint
-from podgate.trainer.base_model import Pin
+from podgate.trainer.distributed import ranks
+from podgate.trainer.distributed.exchange import as_first_says, gather_files
 from podgate.trainer.history import History
 from podgate.trainer.progress import Progress
 
@@ -31,8 +31,8 @@ class Checkpoints(TrainerCallback):
         self, attempt: Attempt, base: Pin, resumed: Path | None, history: History, progress: Progress
     ) -> None:
         self._folder = attempt.folder / run_folder.CHECKPOINTS
-        self._fingerprint = attempt.manifest["fingerprint"]
         self._manifest = attempt.manifest
+        self._fingerprint = attempt.manifest["fingerprint"]
         self._settings = attempt.recipe["train"]
         self._has_dev = bool(attempt.manifest["data"].get("dev"))
         self._base = base
@@ -58,9 +58,8 @@ class Checkpoints(TrainerCallback):
 
     def on_step_end(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
         step, last = state.global_step, state.global_step >= state.max_steps
-        save_steps, eval_steps = (
-            run_folder.every(self._settings[key], state.max_steps) for key in ("save_steps", "eval_steps")
-        )
+        save_steps = run_folder.every(self._settings["save_steps"], state.max_steps)
+        eval_steps = run_folder.every(self._settings["eval_steps"], state.max_steps)
         due = step % save_steps == 0 if save_steps else self._time_is_up() and not last
         if self._has_dev:
             scheduled = step % eval_steps == 0 if eval_steps else due
@@ -68,7 +67,7 @@ class Checkpoints(TrainerCallback):
             control.should_evaluate = last or scheduled or (due and not save_steps)
         if due:
             free = state.is_world_process_zero and self._remove(self._folder / f"checkpoint-{step}")
-            control.should_save = _as_first_process_says(free)
+            control.should_save = as_first_says(free)
             self._progress.note(status="saving")
 
     def on_evaluate(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
@@ -80,7 +79,7 @@ class Checkpoints(TrainerCallback):
         folder = self._folder / f"checkpoint-{step}"
         history.best_step = history.best_with_present()
         wait_for_everyone()
-        ranks.gather_files(folder, self._manifest)
+        gather_files(folder, self._manifest)
         if ranks.rank() and not ranks.local_rank():
             shutil.rmtree(folder, ignore_errors=True)
         if state.is_world_process_zero:
@@ -89,13 +88,13 @@ class Checkpoints(TrainerCallback):
             history.save(folder)
             output.name_base(folder, self._base)
             output.seal(folder, self._fingerprint, step)
-            self._progress.enter("saving", checkpoint=folder.name)
+            self._progress.enter(status="saving", checkpoint=folder.name)
             self._prune(step)
         self._newest, self._newest_step, self._saved_at_seconds = folder, step, history.seconds
         self._progress.beat()
 
     def _time_is_up(self) -> bool:
-        return _as_first_process_says(self._history.seconds - self._saved_at_seconds >= SAVE_EVERY_SECONDS)
+        return as_first_says(self._history.seconds - self._saved_at_seconds >= SAVE_EVERY_SECONDS)
 
     def _best(self) -> Path:
         assert self._newest is not None
@@ -135,8 +134,3 @@ class Checkpoints(TrainerCallback):
             return False
         output.remove(folder)
         return True
-
-
-def _as_first_process_says(choice: bool) -> bool:
-    """Clocks and disks differ between processes, and all must save at the same step."""
-    return bool(broadcast_object_list([choice])[0])

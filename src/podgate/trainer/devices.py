@@ -4,8 +4,9 @@ import os
 import resource
 import sys
 
+from podgate.agent.messages import Cuda
 from podgate.agent.run_folder import NO_CUDA
-from podgate.trainer import ranks
+from podgate.trainer.distributed import ranks
 from podgate.trainer.problems import Problem
 
 
@@ -35,11 +36,18 @@ def own(device: str) -> str:
     return f"cuda:{ranks.local_rank()}" if device == "cuda" else device
 
 
-def usual_dtype(device: str) -> str:
+def cuda() -> Cuda:
     import torch
 
-    has_bf16 = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return "bfloat16" if has_bf16 else "float32"
+    if not torch.cuda.is_available():
+        return Cuda(devices=0, bf16=False)
+    return Cuda(
+        devices=torch.cuda.device_count(), bf16=torch.cuda.is_bf16_supported(including_emulation=False)
+    )
+
+
+def usual_dtype(device: str) -> str:
+    return "bfloat16" if device == "cuda" and cuda()["bf16"] else "float32"
 
 
 def peak_memory_bytes(device: str) -> int:

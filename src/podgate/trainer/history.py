@@ -1,15 +1,14 @@
 """What a run has measured so far. Each checkpoint holds a copy, so it covers every attempt."""
 
-from __future__ import annotations
-
 import json
 import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Self
 
 from podgate.agent.files import read_json, write_atomically, write_json
 from podgate.agent.run_folder import LOSSES
-from podgate.trainer import ranks
+from podgate.trainer.distributed import ranks
 
 NAME = "podgate_history.json"
 FORMAT = 1
@@ -45,7 +44,7 @@ class History:
         write_json(str(checkpoint / NAME), {"format": FORMAT, **asdict(self)})
 
     @classmethod
-    def load(cls, checkpoint: Path) -> History:
+    def load(cls, checkpoint: Path) -> Self:
         saved = read_json(str(checkpoint / NAME))
         del saved["format"]
         return cls(**{**saved, "dev_losses": [tuple(pair) for pair in saved["dev_losses"]]})

@@ -7,9 +7,9 @@ import importlib.metadata
 import platform
 import re
 import sys
-from typing import Any
 
 from podgate.agent.managed import needed_by
+from podgate.agent.messages import Recipe
 from podgate.trainer.problems import Problem, one_line
 
 # From the first version up to, but not including, the second.
@@ -62,14 +62,14 @@ def unfit(versions: dict[str, str | None]) -> list[Problem]:
     return problems
 
 
-def missing_for(recipe: dict[str, Any]) -> list[Problem]:
+def missing_for(recipe: Recipe) -> list[Problem]:
     return [
         Problem(
             "lib.missing",
             f"The recipe needs {name}, which {sys.prefix} lacks.",
             f"Install {name} in that venv, or change {key}, or {MANAGED}",
         )
-        for name, key in needed_by(recipe).items()
+        for name, key in needed_by(dict(recipe)).items()
         if version(name) is None
     ]
 

@@ -1,7 +1,5 @@
 """Save what was trained, and seal it."""
 
-from __future__ import annotations
-
 import contextlib
 import shutil
 from collections.abc import Iterator
@@ -11,10 +9,10 @@ from typing import Any
 
 from podgate.agent import seals
 from podgate.agent.files import read_json, write_json
+from podgate.agent.messages import Pin
 from podgate.agent.protocol import AgentError
 from podgate.agent.tensors import NotFinite
-from podgate.trainer import ranks
-from podgate.trainer.base_model import Pin
+from podgate.trainer.distributed import ranks
 from podgate.trainer.problems import Problem, diverged
 
 # Of all that a Trainer saves, these are the model.

@@ -1,131 +1,80 @@
-"""The check before the gate: can this environment train this model on this data? Loads no weights."""
+"""The check before the gate: can this environment train this model on this data? Loads no weights.
 
-from __future__ import annotations
+What needs TRL's trainers or peft is imported only for a recipe that has to be put to them, since that is slow.
+"""
 
 import itertools
-import platform
-import sys
+from collections.abc import Iterator
 from typing import Any
 
-from podgate.trainer import base_model, chat, libraries, model_files, passthrough
-from podgate.trainer.encoding import Encoder, Example, form_of, longest, read_rows
+from podgate.agent.messages import ProbeReport, ProbeRequest, TokenCounts
+from podgate.trainer.encoding import Item, chat, longest, read_rows
+from podgate.trainer.encoding.encoder import Encoder
+from podgate.trainer.methods import METHODS, form_of
+from podgate.trainer.models import base_model, model_files
 from podgate.trainer.problems import Problem
+from podgate.trainer.scoring import marking, reward_model, rewards
 
 CALLS_TRIED = 50
 
 
-def probe(request: dict[str, Any]) -> dict[str, Any]:
-    versions = libraries.installed()
-    result: dict[str, Any] = {
-        "python": {"executable": sys.executable, "prefix": sys.prefix, "version": platform.python_version()},
-        "libraries": versions,
-        "optimizers": [],
-        "cuda": None,
-        "model": None,
-        "reward_model": None,
-        "tokens": None,
-        "sample": None,
-        "chat": None,
-        "adapted": None,
-        "warnings": [],
-    }
-    if unfit := libraries.unfit(versions):
-        return {"problems": [problem.as_json() for problem in unfit], **result}
+def probe(request: ProbeRequest, report: ProbeReport) -> None:
+    """Adds to the report. It raises a problem after which nothing more can be checked."""
     recipe = request.get("recipe")
-    problems = libraries.missing_for(recipe) if recipe else []
-    try:
-        libraries.require_importable()
-        result["optimizers"] = libraries.optimizers()
-        result["cuda"] = _cuda()
-        if recipe:
-            passthrough.check(recipe, request["processes"])
-        tokenizer = None
-        items: dict[str, list[Any]] = {}
-        if request["base_model"] is not None:
-            tokenizer, items = _try_model(request, result, problems)
-        if recipe and recipe["method"] in ("ppo", "grpo"):
-            _try_reward(request, result, tokenizer, {} if problems else items)
-    except Problem as problem:
-        problems.append(problem)
-    return {"problems": [problem.as_json() for problem in problems], **result}
+    if recipe and (recipe["train"]["settings"] or not METHODS[recipe["method"]].defaults_always_work):
+        from podgate.trainer.methods import passthrough
+
+        passthrough.check(recipe, request["processes"])
+    name = request["base_model"]
+    tokenizer, items = (None, {}) if name is None else _try_model(name, request, report)
+    if recipe and (recipe["reward"] or form_of(recipe) is Encoder.scored):
+        if judge := request.get("reward_model"):
+            report["reward_model"] = reward_model.pin(judge)
+        rewards.check(request, tokenizer, {} if report["problems"] else items)
 
 
-def _try_model(
-    request: dict[str, Any], result: dict[str, Any], problems: list[Problem]
-) -> tuple[Any, dict[str, list[Any]]]:
-    """Adds to `result` and `problems`. Returns the tokenizer, and the items by split."""
-    result["model"], folder = base_model.pin(request["base_model"], request.get("revision"))
-    recipe = request.get("recipe") or {}
+def _try_model(name: str, request: ProbeRequest, report: ProbeReport) -> tuple[Any, dict[str, list[Any]]]:
+    """Returns the tokenizer, and the items by split."""
+    pin, folder = model_files.pin(name, request.get("revision"))
+    report["model"], recipe = pin, request.get("recipe")
     if recipe:
-        result["download_bytes"] = model_files.to_download(result["model"], folder)
-    is_adapter = bool(recipe.get("adapter") and not recipe["merge"])
-    tokenizer, frozen = chat.load_tokenizer(
-        request["base_model"], folder, request.get("chat"), adapter=is_adapter
-    )
-    encoder, by_split, result["chat"] = Encoder(tokenizer, frozen["closing"]), {}, frozen
-    result["tokens"], form = {}, form_of(request.get("recipe"))
+        report["download_bytes"] = model_files.to_download(pin, folder)
+    is_adapter = bool(recipe and recipe["adapter"] and not recipe["merge"])
+    tokenizer, frozen = chat.load_tokenizer(name, folder, request.get("chat"), adapter=is_adapter)
+    encoder, form = Encoder(tokenizer, frozen["closing"]), form_of(recipe) if recipe else Encoder.as_shaped
+    report["chat"], items = frozen, {}
     for split, path in request["data"].items():
-        items, found = encoder.split(split, path, request["max_length"], form)
-        result["tokens"][split] = _counts([sequence for item in items for sequence in item.sequences])
-        result["sample"] = result["sample"] or encoder.sample(path, form)
-        problems += found
-        by_split[split] = items
+        items[split], problems = encoder.split(split, path, request["max_length"], form)
+        report["sample"] = report["sample"] or encoder.sample(path, form)
+        report["problems"] += [problem.as_json() for problem in problems]
+    report["tokens"] = {split: _counts(own) for split, own in items.items()}
     warnings = [Problem("template.changes", *change) for change in sorted(encoder.changes)]
     for key in chat.unused_kwargs(frozen):
         message = f"The chat template does not read chat_template_kwargs.{key}."
         warnings.append(Problem("template.unused", message, "Check its spelling, or remove it."))
-    if (
-        recipe.get("promotion")
-        and not recipe["promotion"]["function"]
-        and "train" in by_split
-        and not problems
-    ):
+    promotion = recipe["promotion"] if recipe else None
+    if promotion and not promotion["function"] and "train" in items and not report["problems"]:
         warnings += _unscorable(tokenizer, request["data"]["train"])
     if recipe and request["data"]:  # Asked again after the approval, the probe is sent no rows.
-        from podgate.trainer import adapters
+        from podgate.trainer.models import adapters
 
-        result["adapted"] = adapters.describe(base_model.load_weights(folder, "float32", "meta"), recipe)
-    result["warnings"] = [warning.as_json() for warning in warnings]
-    return tokenizer, by_split
+        report["adapted"] = adapters.describe(base_model.load_weights(folder, "float32", "meta"), recipe)
+    report["warnings"] = [warning.as_json() for warning in warnings]
+    return tokenizer, items
 
 
-def _unscorable(tokenizer: Any, path: str) -> list[Problem]:
+def _unscorable(tokenizer: Any, path: str) -> Iterator[Problem]:
     """The sealed rows are not here, so training's own calls show what an evaluation would make of them."""
-    from podgate.trainer.marking import items_of
-
     calling = (row for row in read_rows(path) if row.get("messages", [{}])[-1].get("tool_calls"))
     try:
         if rows := list(itertools.islice(calling, CALLS_TRIED)):
-            items_of(Encoder(tokenizer), rows, has_function=False)
+            marking.items_of(Encoder(tokenizer), rows, has_function=False)
     except Problem as problem:
-        return [
-            Problem(problem.code, f"`podgate eval` will refuse this model. {problem.message}", problem.fix)
-        ]
-    return []
+        yield Problem(problem.code, f"`podgate eval` will refuse this model. {problem.message}", problem.fix)
 
 
-def _try_reward(
-    request: dict[str, Any], result: dict[str, Any], tokenizer: Any, items: dict[str, list[Any]]
-) -> None:
-    from podgate.trainer import reward_model, rewards
-
-    if request.get("reward_model"):
-        result["reward_model"] = reward_model.pin(request["reward_model"])
-    rewards.check(request, tokenizer, items)
-
-
-def _cuda() -> dict[str, int | bool]:
-    import torch
-
-    if not torch.cuda.is_available():
-        return {"devices": 0, "bf16": False}
-    return {
-        "devices": torch.cuda.device_count(),
-        "bf16": torch.cuda.is_bf16_supported(including_emulation=False),
-    }
-
-
-def _counts(examples: list[Example]) -> dict[str, int]:
+def _counts(items: list[Item]) -> TokenCounts:
+    examples = [example for item in items for example in item.sequences]
     return {
         "total": sum(len(example.input_ids) for example in examples),
         "trained": sum(example.labelled for example in examples),

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from podgate.agent import messages
 from podgate.agent.run_folder import NO_CUDA
-from podgate.trainer import ranks
+from podgate.trainer.distributed import ranks
 
 # torch.save reports a short write in the last two ways, without the system's reason.
 DISK_FULL = ("no space left on device", "disk quota exceeded", "file write failed", "unexpected pos")
@@ -20,10 +21,10 @@ class Problem(Exception):
     def __reduce__(self) -> tuple[type[Problem], tuple[str, str, str]]:
         return Problem, (self.code, self.message, self.fix)
 
-    def as_json(self) -> dict[str, str]:
+    def as_json(self) -> messages.Complaint:
         return {"code": self.code, "message": self.message, "fix": self.fix}
 
-    def as_progress(self) -> dict[str, str]:
+    def as_progress(self) -> messages.Progress:
         return {
             "status": NO_CUDA if self.code == NO_CUDA else "failed",
             "error": str(self),

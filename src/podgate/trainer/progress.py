@@ -7,12 +7,16 @@ import os
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
+from podgate.agent import messages
 from podgate.agent.files import write_json
 from podgate.agent.run_folder import PROGRESS, now
-from podgate.trainer import ranks
+from podgate.trainer.distributed import ranks
 from podgate.trainer.problems import as_problem
+
+if TYPE_CHECKING:
+    from typing import Unpack
 
 INTERVAL_SECONDS = 0.5
 
@@ -21,16 +25,10 @@ class Progress:
     def __init__(self, run_dir: Path, track: str) -> None:
         self._path = str(run_dir / PROGRESS)
         self._writing = threading.Lock()
-        self._fields: dict[str, Any] = {
-            "status": "starting",
-            "pid": os.getpid(),
-            "track": track,
-            "step": 0,
-            "beat": 0,
-            **dict.fromkeys(("max_steps", "epoch", "loss", "eval_loss", "lr", "checkpoint")),
-        }
+        self._fields = messages.Progress(status="starting", pid=os.getpid(), track=track, step=0, beat=0)
+        self.note(max_steps=None, epoch=None, loss=None, eval_loss=None, lr=None, checkpoint=None)
 
-    def note(self, **fields: Any) -> None:
+    def note(self, **fields: Unpack[messages.Progress]) -> None:
         """Goes out with the next write, so that a step never waits for a slow volume."""
         self._fields = {**self._fields, **fields}
 
@@ -42,12 +40,12 @@ class Progress:
         self.note(status="downloading", download=[done, total])
         self.beat()
 
-    def enter(self, status: str, **fields: Any) -> None:
-        self.note(status=status, **fields)
+    def enter(self, **fields: Unpack[messages.Progress]) -> None:
+        self.note(**fields)
         self._write()
 
     @contextlib.contextmanager
-    def kept_fresh(self) -> Iterator[None]:
+    def _kept_fresh(self) -> Iterator[None]:
         stop = threading.Event()
 
         def refresh() -> None:
@@ -68,16 +66,16 @@ class Progress:
     def to_the_end(self) -> Iterator[None]:
         """Kept fresh, and left with a last status however the work ends."""
         try:
-            with self.kept_fresh():
+            with self._kept_fresh():
                 yield
         except KeyboardInterrupt:
-            self.enter("cancelled")
+            self.enter(status="cancelled")
             raise
         except Exception as error:
             with contextlib.suppress(OSError):  # On a full disk, the first error is the one to tell.
                 self.enter(**as_problem(error).as_progress())
             raise
-        self.enter("done")
+        self.enter(status="done")
 
     def _write(self) -> None:
         if ranks.local_rank():

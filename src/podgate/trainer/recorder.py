@@ -1,7 +1,5 @@
 """Record each step of any Trainer, and end the run when it diverges or collapses."""
 
-from __future__ import annotations
-
 import math
 import time
 from pathlib import Path
@@ -10,7 +8,7 @@ from typing import Any
 from transformers import TrainerCallback, TrainerState
 
 from podgate.agent.collapse import fell_to_zero_at
-from podgate.trainer import ranks
+from podgate.trainer.distributed import ranks
 from podgate.trainer.history import History, LossLog
 from podgate.trainer.problems import diverged
 from podgate.trainer.progress import Progress
@@ -43,7 +41,7 @@ class Recorder(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
         self.history.max_steps = state.max_steps
-        self._progress.enter("training", max_steps=state.max_steps)
+        self._progress.enter(status="training", max_steps=state.max_steps)
 
     def on_step_begin(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
         self._progress.note(status="training")

@@ -1,7 +1,5 @@
 """Take real steps on the longest rows, and measure what the run will need."""
 
-from __future__ import annotations
-
 import math
 import statistics
 import tempfile
@@ -10,15 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate.utils import broadcast_object_list, gather_object
+from accelerate.utils import gather_object
 from transformers import TrainerCallback, TrainerState
 
+from podgate.agent.messages import RehearsalReport
 from podgate.trainer import devices
+from podgate.trainer.distributed.exchange import as_first_says
+from podgate.trainer.distributed.strategies import count
 from podgate.trainer.encoding import longest
 from podgate.trainer.methods import Loaded
-from podgate.trainer.passes import sampled_steps
+from podgate.trainer.methods.base import Base
+from podgate.trainer.prefix_sharing.passes import sampled_steps
 from podgate.trainer.recorder import OVERFLOWS_IN_A_ROW, Recorder
-from podgate.trainer.strategies import count
 
 # On a CPU, a first step that takes longer than this has hardly any warm-up in it.
 CHEAP_SECONDS = 2.0
@@ -47,13 +48,13 @@ class Rehearsal(TrainerCallback):
     def on_log(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
         # The processes' clocks differ, and all must stop at the same step.
         costly = args.use_cpu and self._recorder.last_step_seconds > CHEAP_SECONDS
-        self._costly = broadcast_object_list([costly])[0]
+        self._costly = as_first_says(costly)
         if self._recorder.history.updates >= (1 if self._costly else 2):
             control.should_training_stop = True
 
-    def measurements(self, trainer: Any) -> dict[str, Any]:
+    def measurements(self, trainer: Base) -> RehearsalReport:
         """Every process must ask."""
-        if hasattr(trainer, "take_largest_pass") and not self._costly:
+        if not self._costly:
             trainer.take_largest_pass()  # Shorter rows may fill a pass that the longest did not.
         parameters = list(trainer.model.parameters())
         trainable = [parameter for parameter in parameters if parameter.requires_grad]
@@ -76,31 +77,21 @@ class Rehearsal(TrainerCallback):
             "step_seconds": seconds * self._usual_part(trainer),
             "checkpoint_bytes": weights * copies + _optimizer_bytes(trainer, trainable) + tokenizer,
             "output_bytes": weights + tokenizer,
+            **trainer.record,
         }
 
-    def _usual_part(self, trainer: Any) -> float:
+    def _usual_part(self, trainer: Base) -> float:
         """What a usual step costs, as a part of the rehearsed one. It is above 1 if that one shared more."""
-        items, recipe = self._loaded.items["train"], self._loaded.recipe
-        steps = sampled_steps(len(items), self._batch)
-        if planner := getattr(trainer, "planner", None):
-            costs = [planner.step_cost(items, rows) for rows in (self.rows, *steps)]
-        else:
-            sampled = recipe["train"]["max_new_tokens"] if recipe["reward"] else 0
-            costs = [self._padded(rows, sampled) for rows in (self.rows, *steps)]
-        return float(statistics.fmean(costs[1:]) / costs[0])
-
-    def _padded(self, rows: list[int], sampled: int) -> int:
-        """How many tokens these rows come to, in this order, once each micro-batch is padded."""
-        items, micro = self._loaded.items["train"], self._loaded.arguments["per_device_train_batch_size"]
-        batches = ([items[row] for row in rows[at : at + micro]] for at in range(0, len(rows), micro))
-        return sum((longest(batch) + sampled) * len(batch) for batch in batches)
+        items = self._loaded.items["train"]
+        usual = [trainer.step_cost(items, rows) for rows in sampled_steps(len(items), self._batch)]
+        return statistics.fmean(usual) / trainer.step_cost(items, self.rows)
 
 
 def _bytes(values: Iterable[Any]) -> int:
     return sum(count(value) * value.element_size() for value in values if isinstance(value, torch.Tensor))
 
 
-def _optimizer_bytes(trainer: Any, trainable: list[Any]) -> int:
+def _optimizer_bytes(trainer: Base, trainable: list[Any]) -> int:
     if trainer.is_deepspeed_enabled:  # Each process has only its part of the state.
         return _bytes(trainable) + ZERO_BYTES_A_PARAMETER * sum(map(count, trainable))
     return _bytes(value for state in trainer.optimizer.state.values() for value in state.values())

@@ -1,0 +1,164 @@
+"""Rows to tokens and labels. The probe, training and evaluation all encode here."""
+
+import contextlib
+import itertools
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from podgate.agent.messages import Sample
+from podgate.trainer.encoding import (
+    IGNORED,
+    Example,
+    Item,
+    Pair,
+    Prompt,
+    Question,
+    Row,
+    Scored,
+    longest,
+    read_rows,
+)
+from podgate.trainer.encoding.template import ASKED, Change, Template, Unencodable, normalised
+from podgate.trainer.encoding.turns import Conversation
+from podgate.trainer.problems import Problem
+
+LINES_SHOWN = 5
+
+
+class Encoder:
+    def __init__(self, tokenizer: Any, closing: int | None = None) -> None:
+        """`closing` is a token to train after a row's last end token."""
+        self.tokenizer, self._closing = tokenizer, [] if closing is None else [closing]
+        self._template = Template(tokenizer)
+        self.changes: set[Change] = set()  # In the rows so far.
+
+    def example(self, row: Row, given: int = 0) -> Example:
+        """The row through its last answer, with labels on the assistant's turns after the first `given` messages."""
+        conversation = Conversation(self._template, row)
+        answers = [turn for turn in row["messages"][given:] if turn["role"] == "assistant"]
+        spans = [
+            span
+            for span, turn in zip(conversation.answer_spans(given), answers, strict=True)
+            if turn.get("weight") != 0
+        ]
+        self.changes |= conversation.changes
+        # The template has already written any start token.
+        tokens = self.tokenizer(
+            conversation.text[: spans[-1][1]], add_special_tokens=False, return_offsets_mapping=True
+        )
+        if "offset_mapping" not in tokens:
+            raise Unencodable("the tokenizer cannot say where its tokens lie in the text")
+        start = self.tokenizer.bos_token_id
+        written = self.tokenizer.bos_token and row["messages"][0]["content"].startswith(
+            self.tokenizer.bos_token
+        )
+        if tokens["input_ids"][:2] == [start, start] or (written and tokens["input_ids"][0] == start):
+            raise Unencodable(
+                "the start token is doubled, by the template or by the row's own text", "data.double_start"
+            )
+        labels = [
+            token if any(first < end and last > start for start, end in spans) else IGNORED
+            for token, (first, last) in zip(tokens["input_ids"], tokens["offset_mapping"], strict=True)
+        ]
+        return Example(tokens["input_ids"] + self._closing, labels + self._closing)
+
+    def pair(self, row: Row) -> Pair:
+        prompt = row["prompt_messages"]
+        chosen, rejected = (
+            self.example({**row, "messages": prompt + row[side]}, len(prompt))
+            for side in ("chosen", "rejected")
+        )
+        if chosen == rejected:
+            raise Unencodable("the chat template makes the same tokens of both sides", "data.same_sides")
+        return Pair(chosen, rejected)
+
+    def scored(self, row: Row) -> Scored:
+        return Scored(self.example(row), row["reward"])
+
+    def prompt(self, row: Row) -> Prompt:
+        messages = list(map(normalised, row.get("prompt") or row["messages"]))
+        answer = messages.pop() if messages[-1]["role"] == "assistant" else None
+        asked = {**row, "messages": [*messages, {"role": "assistant", "content": "."}]}
+        text = Conversation(self._template, asked).last_prompt()
+        return Prompt(self.tokenizer(text, add_special_tokens=False)["input_ids"], messages, answer, row)
+
+    def as_shaped(self, row: Row) -> Item:
+        """Where there is no recipe, each row's own shape decides."""
+        if "prompt_messages" in row:
+            return self.pair(row)
+        return self.prompt(row) if "prompt" in row else self.example(row)
+
+    def question(self, row: Row) -> Question:
+        conversation = Conversation(self._template, row)
+        start, end = conversation.answer_spans()[-1]
+        texts = [conversation.last_prompt(), conversation.text[start:end]]
+        return Question(*self.tokenizer(texts, add_special_tokens=False)["input_ids"])
+
+    def end_tokens(self) -> list[int]:
+        """With which the template ends an answer in text, and a call."""
+        found = []
+        for answer in (
+            {"content": "."},
+            {"content": "", "tool_calls": [{"name": "f", "arguments": {"a": 1}}]},
+        ):
+            with contextlib.suppress(Unencodable):
+                found.append(self.question({"messages": [ASKED, {"role": "assistant", **answer}]}).answer[-1])
+        return found
+
+    def sample(self, path: str, form: "Form") -> Sample | None:
+        """The first row that can be encoded, as stretches of text that are trained or not."""
+        for row in read_rows(path):
+            with contextlib.suppress(Unencodable):
+                example = form(self, row).sequences[0]
+                runs = itertools.groupby(
+                    zip(example.input_ids, example.labels, strict=True), lambda pair: pair[1] != IGNORED
+                )
+                parts = [
+                    (self.tokenizer.decode([token for token, _ in run]), trained) for trained, run in runs
+                ]
+                return {"line": row["line"], "parts": parts}
+        return None
+
+    def split(self, name: str, path: str, max_length: int, form: "Form") -> tuple[list[Any], list[Problem]]:
+        """A file's items, never truncated, and the problems that forbid training on it."""
+        items = []
+        too_long: dict[str, list[int]] = defaultdict(list)
+        refused = defaultdict(list)
+        for row in read_rows(path):
+            try:
+                item = form(self, row)
+            except Unencodable as reason:
+                refused[str(reason), reason.code, reason.fix].append(row["line"])
+                continue
+            items.append(item)
+            if longest([item]) > max_length:
+                too_long[_effect_of_cutting(item, max_length)].append(row["line"])
+        problems = [unencodable(name, lines, Unencodable(*reason)) for reason, lines in refused.items()]
+        for effect, lines in too_long.items():
+            message = f"max_length {max_length} {effect} in {_rows(name, lines)}."
+            fix = f"Raise train.max_length to {longest(items)}, or shorten those rows."
+            problems.append(Problem("data.cut_off", message, fix))
+        return items, problems
+
+
+# The method of `Encoder` that makes a run's items.
+Form = Callable[[Encoder, Row], Item]
+
+
+def unencodable(split: str, lines: list[int], reason: Unencodable) -> Problem:
+    fix = reason.fix or "Change those rows, or name a chat_template that can express them."
+    return Problem(reason.code, f"{_rows(split, lines)} cannot be encoded: {reason}.", fix)
+
+
+def _rows(split: str, lines: list[int]) -> str:
+    shown = ", ".join(map(str, lines[:LINES_SHOWN])) + (", ..." if len(lines) > LINES_SHOWN else "")
+    plural = "" if len(lines) == 1 else "s"
+    return f"{len(lines)} {split} row{plural} (line{plural} {shown})"
+
+
+def _effect_of_cutting(item: Item, max_length: int) -> str:
+    if isinstance(item, Prompt):
+        return "cuts off the prompt"
+    trains = all(any(label != IGNORED for label in one.labels[:max_length]) for one in item.sequences)
+    return "cuts off the answer" if trains else "leaves nothing of the answer"

@@ -1,0 +1,62 @@
+"""Which rows make each step. It depends on the seed and the batch size, and not on the processes."""
+
+import math
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from transformers.trainer_pt_utils import get_length_grouped_indices
+
+from podgate.trainer.encoding import in_parts
+
+STRATEGIES = ("random", "sequential", "group_by_length")
+
+
+@dataclass
+class Steps:
+    """Stands in for Trainer's data loader, whose shards would fill a short last step with repeated rows."""
+
+    dataset: list[Any]  # Trainer counts the examples by it.
+    rows_a_step: int
+    trainer: Any
+    epoch: int = 0
+    skipped: int = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        steps = math.ceil(len(self.dataset) / self.rows_a_step) - self.skipped
+        return int(steps * self.trainer.args.gradient_accumulation_steps)
+
+    def __iter__(self) -> Iterator[Any]:
+        for rows in in_parts(
+            self.trainer.order_of(self.epoch)[self.skipped * self.rows_a_step :], self.rows_a_step
+        ):
+            yield from self.trainer.inputs_of(rows)
+
+
+def once_each(args: Any, lengths: list[int], batch_size: int, epoch: int) -> list[int]:
+    """The random order is Trainer's own."""
+    if args.train_sampling_strategy == "sequential":
+        return list(range(len(lengths)))
+    generator = torch.Generator().manual_seed(args.data_seed + epoch)
+    if args.train_sampling_strategy == "group_by_length":
+        grouped: Any = get_length_grouped_indices
+        return list(grouped(lengths, batch_size, generator=generator))
+    return torch.randperm(len(lengths), generator=generator).tolist()
+
+
+def filled(args: Any, count: int, batch_size: int, epoch: int) -> list[int]:
+    """For methods whose processes need equal shares. An epoch's last step is filled from its first."""
+    rows = list(range(count))
+    if getattr(args, "shuffle_dataset", True) and args.train_sampling_strategy != "sequential":
+        random.Random(f"{args.data_seed} {epoch}").shuffle(rows)
+    return [rows[at % count] for at in range(math.ceil(count / batch_size) * batch_size)]
+
+
+def share_of(args: Any, rows: list[int]) -> list[int]:
+    size = len(rows) // args.world_size
+    return rows[args.process_index * size :][:size]

@@ -1,0 +1,53 @@
+"""Merge a trained adapter into its base, and check that the result answers the same."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import torch
+from peft import PeftModel
+
+from podgate.trainer import output
+from podgate.trainer.distributed import ranks
+from podgate.trainer.encoding import chat
+from podgate.trainer.methods import Loaded
+from podgate.trainer.models import base_model
+from podgate.trainer.problems import Problem
+
+CHECKED_TOKENS = 64
+TOLERANCE = 1e-3  # Of the largest logit.
+
+
+def merge(loaded: Loaded, base_folder: Path, adapter: Path) -> Path:
+    tokens = loaded.items["train"][0].sequences[0].input_ids[-CHECKED_TOKENS:]
+    work = (base_folder, adapter, tokens, loaded.recipe["quantization"] == "4bit")
+    if ranks.strategy_of(loaded.manifest) in ranks.SHARDED:  # Here, a model would be loaded in shards.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            folder = fresh.submit(_merge, *work).result()
+    else:
+        folder = _merge(*work)
+    chat.save(loaded.tokenizer, folder, base_folder)
+    return folder
+
+
+def _merge(base_folder: Path, adapter: Path, row: list[int], quantized: bool) -> Path:
+    """On the CPU and in float32: half precision would round much of a small adapter away."""
+    model = base_model.load_weights(base_folder, "float32", "cpu", quantized=quantized)
+    if quantized:  # The adapter was trained against the rounded weights.
+        model = model.dequantize()
+    attached = PeftModel.from_pretrained(model, adapter, torch_device="cpu").eval()
+    tokens = torch.tensor([row])
+    with torch.no_grad():
+        before = attached(input_ids=tokens).logits
+        folder = output.fresh(adapter.with_name("model"))
+        attached.merge_and_unload(safe_merge=True).save_pretrained(folder)
+        del attached, model
+        after = base_model.load_weights(folder, "float32", "cpu")(input_ids=tokens).logits
+    if not (gap := float((after - before).abs().max())) <= TOLERANCE * float(before.abs().max()):
+        output.remove(folder)
+        raise Problem(
+            "merge.differs",
+            f"The merged model's logits differ from the adapter's by {gap:.3g}. The adapter is kept in {adapter}.",
+            "Set `merge: false`, or leave tied layers such as lm_head out of adapter.target_modules.",
+        )
+    return folder

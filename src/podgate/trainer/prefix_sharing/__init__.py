@@ -1,0 +1,1 @@
+"""Compute the tokens that rows start with only once. docs/speed.md says when that is done."""
