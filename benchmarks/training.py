@@ -112,13 +112,13 @@ def load(method: str, items: list[Any], batch_size: int, output: Path) -> Loaded
     manifest |= {"optimizer": "adamw", "processes": 1, "nodes": 1, "sharing": None}
     pin, _ = model_files.pin(MODEL, None)
     folder = model_files.fetch(pin)
+    arguments = settings.training_arguments(manifest, output, settings.tokens_a_row(recipe, {"train": items}))
 
     def model() -> Any:
         return weights.load(manifest, arguments, pin, folder, None, None)
 
-    arguments = settings.training_arguments(manifest, output, settings.tokens_a_row(recipe, {"train": items}))
     tokenizer = base_model.load_tokenizer(MODEL, folder)
-    return Loaded(manifest, pin, model(), model, tokenizer, {"train": items}, arguments)
+    return Loaded(manifest, model(), model, tokenizer, {"train": items}, arguments)
 
 
 def stock(loaded: Loaded, options: Settings) -> Any:

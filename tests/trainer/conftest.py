@@ -98,8 +98,8 @@ class Bench:
     def plan(self, name="run", adapter=LORA, train=None, data=None, launch=None, recipe=None, **changes):
         data = data or {"train": self.data()}
         settings = {"name": "tiny", "job_name": None, "method": "sft", "seed": 7, "report_to": []}
-        settings |= {"promotion": None}
-        settings |= {"quantization": "none", "merge": False, "reward": None, "resources": {"strategy": "ddp"}}
+        settings |= {"quantization": "none", "merge": False, "reward": None, "promotion": None}
+        settings |= {"resources": {"strategy": "ddp"}}
         manifest = {
             "format": 1,
             "run": name,

@@ -11,6 +11,8 @@ from support import families, templates
 
 DEFAULT = {"dropout": 0.05}
 WITH_EXPERTS = ("qwen3_moe", "mixtral", "deepseek_v3", "glm4_moe", "gpt_oss")
+# Plain, with linear attention, with a vision tower, and with either layout of experts.
+QUICK = ("llama", "qwen3_5_text", "gemma3", "qwen3_moe", "gpt_oss")
 
 
 def use(bench, kind):
@@ -33,7 +35,10 @@ def trained_names(summary):
     return [name for name, weight in saved.items() if "lora_B" in name and weight.any()]
 
 
-@pytest.mark.parametrize("kind", families.FAMILIES)
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param(kind, marks=[] if kind in QUICK else pytest.mark.slow) for kind in families.FAMILIES],
+)
 def test_it_trains_what_the_plan_says_and_merges(bench, kind):
     use(bench, kind)
     planned = probe(bench)

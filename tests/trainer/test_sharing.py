@@ -83,9 +83,7 @@ def loaded_of(folder, model, items, own=None, **train):
     manifest |= {"processes": 1, "nodes": 1, "sharing": None}
     arguments, start = settings.training_arguments(manifest, folder, 1), copy.deepcopy(model)
     splits = {"train": items, "dev": items[:4]}
-    return Loaded(
-        manifest, None, model, lambda: copy.deepcopy(start), tiny_model.tokenizer(), splits, arguments
-    )
+    return Loaded(manifest, model, lambda: copy.deepcopy(start), tiny_model.tokenizer(), splits, arguments)
 
 
 class Gradients(TrainerCallback):

@@ -39,8 +39,7 @@ def _try_model(name: str, request: ProbeRequest, report: ProbeReport) -> tuple[A
     report["model"], recipe = pin, request.get("recipe")
     if recipe:
         report["download_bytes"] = model_files.to_download(pin, folder)
-    is_adapter = bool(recipe and recipe["adapter"] and not recipe["merge"])
-    tokenizer, frozen = chat.load_tokenizer(name, folder, request.get("chat"), adapter=is_adapter)
+    tokenizer, frozen = chat.load_tokenizer(name, folder, request.get("chat"), recipe)
     encoder, form = Encoder(tokenizer, frozen["closing"]), form_of(recipe) if recipe else Encoder.as_shaped
     report["chat"], items = frozen, {}
     for split, path in request["data"].items():

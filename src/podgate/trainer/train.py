@@ -5,7 +5,6 @@ import functools
 import gc
 import statistics
 from pathlib import Path
-from typing import Any
 
 from podgate.agent.messages import Pin, Summary
 from podgate.trainer import devices, output
@@ -17,7 +16,6 @@ from podgate.trainer.encoding import SPLITS, chat
 from podgate.trainer.encoding.encoder import Encoder
 from podgate.trainer.history import History
 from podgate.trainer.methods import Loaded, form_of, method_of, settings
-from podgate.trainer.methods.settings import SeedEachStep
 from podgate.trainer.models import merging, model_files, weights
 from podgate.trainer.progress import Progress
 from podgate.trainer.recorder import Recorder
@@ -30,10 +28,12 @@ def train(attempt: Attempt, progress: Progress) -> Summary | None:
     history = History.load(resumed) if resumed else History()
     resumed_from = history.step if resumed else None
     recorder = Recorder(attempt.folder, progress, history)
-    loaded, base_folder = _load(attempt, resumed, progress)
-    checkpoints = Checkpoints(attempt, loaded.base, resumed, history, progress)
+    base, base_folder = _base(attempt, progress)
+    loaded = _load(attempt, base, base_folder, resumed, progress)
+    checkpoints = Checkpoints(attempt, base, resumed, history, progress)
     shards = Shards(attempt.manifest, loaded.model)
-    trainer = method_of(attempt.recipe).build_trainer(loaded, [SeedEachStep(), shards, recorder, checkpoints])
+    callbacks = [settings.SeedEachStep(), shards, recorder, checkpoints]
+    trainer = method_of(attempt.recipe).build_trainer(loaded, callbacks)
     # Resumed at its last step, Trainer would take one more.
     finished = resumed if history.step == history.max_steps else None
     if not finished:
@@ -45,7 +45,7 @@ def train(attempt: Attempt, progress: Progress) -> Summary | None:
         if ranks.rank():
             return None
         source = present or (finished if best_step == history.step else None) or checkpoints.best_weights()
-        saved = output.save(source, loaded.base, attempt.folder, move=bool(present))
+        saved = output.save(source, base, attempt.folder, move=bool(present))
     chat.save(loaded.tokenizer, saved, base_folder)
     seal = output.seal(saved, fingerprint, best_step)
     if attempt.recipe["merge"]:
@@ -66,7 +66,7 @@ def train(attempt: Attempt, progress: Progress) -> Summary | None:
 
 def rehearse(attempt: Attempt, progress: Progress) -> Summary:
     recorder = Recorder(attempt.folder, progress, History())
-    loaded, _ = _load(attempt, None, progress)
+    loaded = _load(attempt, *_base(attempt, progress), None, progress)
     rehearsal = Rehearsal(loaded, recorder)
     trial = dataclasses.replace(
         loaded, items={"train": rehearsal.items}, arguments=rehearsal.arguments, rehearsed=loaded.items
@@ -84,42 +84,31 @@ def rehearse(attempt: Attempt, progress: Progress) -> Summary:
     }
 
 
-def _load(attempt: Attempt, resumed: Path | None, progress: Progress) -> tuple[Loaded, Path]:
-    """Also returns the folder with the base's weights."""
-    manifest = attempt.manifest
+def _base(attempt: Attempt, progress: Progress) -> tuple[Pin, Path]:
+    """With the folder that holds its weights."""
     if folder := attempt.earlier_result("model"):
-        base = Pin(name=str(folder), revision=None, digest=None)
-    else:
-        base, folder = manifest["base_model"], model_files.fetch(manifest["base_model"], progress)
+        return Pin(name=str(folder), revision=None, digest=None), folder
+    return attempt.manifest["base_model"], model_files.fetch(attempt.manifest["base_model"], progress)
+
+
+def _load(attempt: Attempt, base: Pin, folder: Path, resumed: Path | None, progress: Progress) -> Loaded:
+    manifest, recipe, items = attempt.manifest, attempt.recipe, {}
     progress.note(status="loading_model")
-    is_adapter = bool(attempt.recipe["adapter"] and not attempt.recipe["merge"])
-    tokenizer, frozen = chat.load_tokenizer(base["name"], folder, manifest.get("chat"), adapter=is_adapter)
-    encoder = Encoder(tokenizer, frozen["closing"])
-    items = {split: _items(attempt, encoder, split) for split in SPLITS if manifest["data"].get(split)}
-    arguments = settings.training_arguments(
-        manifest, attempt.folder, settings.tokens_a_row(attempt.recipe, items)
-    )
-    load = functools.partial(
-        weights.load, manifest, arguments, base, folder, attempt.earlier_result("adapter")
-    )
+    tokenizer, frozen = chat.load_tokenizer(base["name"], folder, manifest.get("chat"), recipe)
+    encoder, max_length = Encoder(tokenizer, frozen["closing"]), recipe["train"]["max_length"]
+    for split in filter(manifest["data"].get, SPLITS):
+        items[split], problems = encoder.split(split, attempt.data(split), max_length, form_of(recipe))
+        if problems:
+            raise problems[0]
+    arguments = settings.training_arguments(manifest, attempt.folder, settings.tokens_a_row(recipe, items))
+    earlier = attempt.earlier_result("adapter")
+    load = functools.partial(weights.load, manifest, arguments, base, folder, earlier)
     model = load(resumed)
     # Should memory run out from here on, the controller knows what to lower.
     progress.enter(status="loading_model", micro_batch_size=arguments["per_device_train_batch_size"])
     gc.set_threshold(700)  # The imports are done, and a tensor in a cycle holds memory.
     script = attempt.launch["reward_script"]
-    return Loaded(
-        manifest, base, model, lambda: load(None), tokenizer, items, arguments, script, resumed
-    ), folder
-
-
-def _items(attempt: Attempt, encoder: Encoder, split: str) -> list[Any]:
-    recipe = attempt.recipe
-    items, problems = encoder.split(
-        split, attempt.data(split), recipe["train"]["max_length"], form_of(recipe)
-    )
-    if problems:
-        raise problems[0]
-    return items
+    return Loaded(manifest, model, lambda: load(None), tokenizer, items, arguments, script, resumed)
 
 
 def _summary(loaded: Loaded, history: History) -> Summary:

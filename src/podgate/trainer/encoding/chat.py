@@ -13,7 +13,7 @@ from typing import Any
 from trl.chat_template_utils import get_training_chat_template
 
 from podgate.agent.files import read_json, write_json
-from podgate.agent.messages import Chat
+from podgate.agent.messages import Chat, Recipe
 from podgate.trainer.encoding.encoder import Encoder
 from podgate.trainer.encoding.template import ASKED, DATE, MARK, Template, Unencodable
 from podgate.trainer.models import base_model
@@ -40,7 +40,9 @@ OWN = Chat(
 )
 
 
-def load_tokenizer(name: str, folder: Path, chat: Chat | None, *, adapter: bool = False) -> tuple[Any, Chat]:
+def load_tokenizer(
+    name: str, folder: Path, chat: Chat | None, recipe: Recipe | None = None
+) -> tuple[Any, Chat]:
     """With the template that `chat` names, and that template as it is to be frozen."""
     tokenizer, chat = base_model.load_tokenizer(name, folder), chat or OWN
     if chat["sha256"]:
@@ -51,7 +53,8 @@ def load_tokenizer(name: str, folder: Path, chat: Chat | None, *, adapter: bool 
     tokenizer.chat_template, closing = _with_settings(text, chat), None
     own = _own_stops(folder) or [tokenizer.eos_token_id]
     # peft generates with the base's settings, so an adapter has to end on a token that stops the base.
-    if adapter and own[0] is not None and set(Encoder(tokenizer).end_tokens()[:1]) - set(own):
+    is_adapter = recipe and recipe["adapter"] and not recipe["merge"]
+    if is_adapter and own[0] is not None and set(Encoder(tokenizer).end_tokens()[:1]) - set(own):
         closing = own[0]
         changes.append(f"rows end with {tokenizer.decode([closing])}, on which the base model stops")
     sha256 = hashlib.sha256(json.dumps(text).encode()).hexdigest()

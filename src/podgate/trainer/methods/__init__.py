@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import Any, Protocol, cast
 
 from podgate.agent.command import Script
-from podgate.agent.messages import Manifest, Pin, Recipe, Settings
+from podgate.agent.messages import Manifest, Recipe, Settings
 from podgate.trainer.encoding.encoder import Encoder, Form
 
 
 @dataclass(frozen=True)
 class Loaded:
     manifest: Manifest
-    base: Pin
     model: Any  # When a full fine-tune is resumed, it already has the checkpoint's weights.
     starting_model: Callable[[], Any]  # Loads the stage's starting policy anew: the reference.
     tokenizer: Any

@@ -23,6 +23,7 @@ class Base(Mixin):  # type: ignore[misc]
 
     def __init__(self, loaded: Loaded, **options: Any) -> None:
         self.loaded, self.record = loaded, Choices()  # The record goes into the run's summary.
+        self.rows_a_step = loaded.recipe["train"]["batch_size"]
         super().__init__(model=loaded.model, processing_class=loaded.tokenizer, **options)
         self.remove_callback(PrinterCallback)
 
@@ -31,9 +32,7 @@ class Base(Mixin):  # type: ignore[misc]
         raise NotImplementedError
 
     def order_of(self, epoch: int) -> list[int]:
-        return order.filled(
-            self.args, len(self.loaded.items["train"]), self.loaded.recipe["train"]["batch_size"], epoch
-        )
+        return order.filled(self.args, len(self.loaded.items["train"]), self.rows_a_step, epoch)
 
     def inputs_of(self, rows: list[int]) -> list[Any]:
         """A step's rows, as one input for each accumulation step. Here each is this process's whole share."""
@@ -57,7 +56,7 @@ class Base(Mixin):  # type: ignore[misc]
         self.callback_handler.on_prediction_step(self.args, self.state, self.control)
 
     def get_train_dataloader(self) -> Any:
-        return order.Steps(self.loaded.items["train"], self.loaded.recipe["train"]["batch_size"], self)
+        return order.Steps(self.loaded.items["train"], self.rows_a_step, self)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         return dataclasses.replace(dataloader, skipped=num_batches // self.args.gradient_accumulation_steps)

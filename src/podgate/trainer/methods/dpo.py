@@ -64,10 +64,8 @@ class Trainer(Stepping, upstream.EncodedPairs, DPOTrainer):
         config, self._reference = configure(loaded.recipe, loaded.arguments), reference
         multiple: Any = AUTO_MULTIPLE if config.pad_to_multiple_of == "auto" else config.pad_to_multiple_of
         if config.sync_ref_model:
-            callbacks = [
-                AlsoSave(MOVED_REFERENCE, lambda path: torch.save(reference.state_dict(), path)),
-                *callbacks,
-            ]
+            saving = AlsoSave(MOVED_REFERENCE, lambda path: torch.save(reference.state_dict(), path))
+            callbacks = [saving, *callbacks]
             if loaded.resumed:
                 reference.load_state_dict(torch.load(loaded.resumed / MOVED_REFERENCE, map_location="cpu"))
         options = {"ref_model": reference, "data_collator": Collator(multiple), "callbacks": callbacks}
@@ -83,10 +81,9 @@ class Trainer(Stepping, upstream.EncodedPairs, DPOTrainer):
         return next((f"loss_type {kind}" for kind in self.loss_types if kind in (*SORTING, "sft")), None)
 
     def create_accelerator_and_postprocess(self) -> None:
+        """The first moment at which the reference can be sharded. TRL then leaves it as it is."""
         super().create_accelerator_and_postprocess()
-        if (
-            self._reference is not None and self.is_fsdp_enabled
-        ):  # TRL then finds it sharded, and leaves it so.
+        if self._reference is not None and self.is_fsdp_enabled:
             strategies.shard_reference(self._reference, self.accelerator)
 
 

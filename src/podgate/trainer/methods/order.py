@@ -1,5 +1,6 @@
 """Which rows make each step. It depends on the seed and the batch size, and not on the processes."""
 
+import itertools
 import math
 import random
 from collections.abc import Iterator
@@ -32,9 +33,8 @@ class Steps:
         return int(steps * self.trainer.args.gradient_accumulation_steps)
 
     def __iter__(self) -> Iterator[Any]:
-        for rows in in_parts(
-            self.trainer.order_of(self.epoch)[self.skipped * self.rows_a_step :], self.rows_a_step
-        ):
+        steps = in_parts(self.trainer.order_of(self.epoch), self.rows_a_step)
+        for rows in itertools.islice(steps, self.skipped, None):
             yield from self.trainer.inputs_of(rows)
 
 

@@ -69,7 +69,7 @@ class Stepping(Base):
 
     def order_of(self, epoch: int) -> list[int]:
         lengths = [longest([item]) for item in self.loaded.items["train"]]
-        return order.once_each(self.args, lengths, self.loaded.recipe["train"]["batch_size"], epoch)
+        return order.once_each(self.args, lengths, self.rows_a_step, epoch)
 
     def inputs_of(self, rows: list[int]) -> list[dict[str, list[Work]]]:
         """Trainer wants a fixed number of inputs a step. It syncs gradients in the last, which is never empty."""
