@@ -1,13 +1,14 @@
 """Every key of a row is used, is known to be metadata, or is named before the gate."""
 
 import contextlib
+import functools
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from podgate.data.messages import REASONING, is_false
-from podgate.data.records import BadRow, Message, Record, canonical
+from podgate.data.records import BadRow, Message, Record, UserRow, canonical
 
 UNUSED, UNHONOURED, NOT_TEXT, MARKERS = (
     "data.unused_key",
@@ -37,23 +38,28 @@ MARKER = re.compile(
 
 def problems_of(record: Record, line: bytes) -> Iterator[tuple[str, str]]:
     """A code and a cause for each thing in the row that training would not take as it is meant."""
-    turns = [*record.messages, *record.chosen, *record.rejected]
+    turns = record.turns
     for key, value in record.extra.items():
-        if not METADATA.fullmatch(key) and (code := _judged(key, value, record, turns)):
+        if not _is_metadata(key) and (code := _judged(key, value, record, turns)):
             yield code, key
     for key in record.dropped:
         yield UNUSED, key
     for turn in [turn for turn in turns if len(turn) > 2]:
         for key in sorted(turn.keys() - OF_A_MESSAGE):
-            if not METADATA.fullmatch(key) and (code := _judged(key, turn[key], record, turns)):
+            if not _is_metadata(key) and (code := _judged(key, turn[key], record, turns)):
                 yield code, f"{key} of a message"
         is_answer = turn["role"] == "assistant"
         if "weight" in turn and not is_false(turn["weight"]) and (turn["weight"] != 1 or not is_answer):
             yield UNHONOURED, f"a weight of {str(turn['weight'])[:20]} on a turn by the {turn['role']}"
-    if b"<" in line or b"INST]" in line:
+    if b"<" in line or (b"I" in line and b"INST]" in line):  # One byte is found many times faster.
         found = next(filter(None, (MARKER.search(turn["content"]) for turn in turns)), None)
         if found and not (found[0] == "</s>" and "<s>" in found.string[1:]):  # That one is HTML.
             yield MARKERS, found[0]
+
+
+@functools.lru_cache(1024)
+def _is_metadata(key: str) -> bool:
+    return bool(METADATA.fullmatch(key))
 
 
 def _judged(key: str, value: Any, record: Record, turns: list[Message]) -> str | None:
@@ -71,9 +77,9 @@ def _judged(key: str, value: Any, record: Record, turns: list[Message]) -> str |
     return UNHONOURED if is_verdict or (key in CONTEXTS and record.kind != "text") else UNUSED
 
 
-def typed(extra: dict[str, Any]) -> dict[str, Any]:
-    """Other keys as they are digested. A table cannot tell 7 from "7", so a digest does not either."""
-    return {key: _typed(value) for key, value in extra.items()}
+def retyped(extra: UserRow) -> UserRow:
+    """The other keys that are not digested as written. A table cannot tell 7 from "7", so a digest does not either."""
+    return {key: typed for key, value in extra.items() if (typed := _typed(value)) is not value}
 
 
 def _typed(given: Any) -> Any:

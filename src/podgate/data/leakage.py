@@ -11,14 +11,16 @@ from podgate.data.similarity import LeakIndex
 Hit = tuple[str, Hashable]
 
 
-class HeldRow(NamedTuple):
+class Asked(NamedTuple):
+    """What of a row can leak."""
+
     line: int
     group: str | None
     prompt: Prompt
 
 
 class HeldOut:
-    def __init__(self, rows: list[HeldRow], threshold: float, benchmark: bool) -> None:
+    def __init__(self, rows: list[Asked], threshold: float, benchmark: bool) -> None:
         self.benchmark = benchmark
         self._numbers: dict[str, int] = {}
         self._rows: dict[Hit, list[int]] = defaultdict(list)
@@ -31,14 +33,19 @@ class HeldOut:
                 self._rows["lineage", row.group].append(position)
         self._index = LeakIndex(list(self._numbers), threshold)
 
-    def hits(self, group: str | None, prompt: Prompt) -> Iterator[Hit]:
-        """A paraphrase is reported once by each process, which is enough to count it."""
-        keys = [("lineage", group), *(("exact", digest) for digest in (prompt.whole, *prompt.earlier))]
-        yield from filter(self._rows.__contains__, keys)
-        if prompt.request in self._numbers:
-            yield "request", self._numbers[prompt.request]
-        for number in self._index.leaked_by(prompt.request):
-            yield "near", number
+    def hits(self, rows: list[Asked]) -> Iterator[tuple[Hit, int]]:
+        """Each with its row's line. A paraphrase is reported once by each process, which is enough to count it."""
+        may_leak = self._index.may_leak([row.prompt.request for row in rows])
+        for (line, group, prompt), is_suspect in zip(rows, may_leak, strict=True):
+            if ("lineage", group) in self._rows:
+                yield ("lineage", group), line
+            for digest in (prompt.whole, *prompt.earlier):
+                if ("exact", digest) in self._rows:
+                    yield ("exact", digest), line
+            if prompt.request in self._numbers:
+                yield ("request", self._numbers[prompt.request]), line
+            for number in self._index.leaked_by(prompt.request) if is_suspect else ():
+                yield ("near", number), line
 
     def leaks(self, hits: dict[Hit, str]) -> dict[str, dict[int, str]]:
         """For lineage, exact and near: the held-out rows' positions, each with a training row that caused it.

@@ -15,6 +15,7 @@ WORD = re.compile(f"[{UNSPACED}]|[^\\W{UNSPACED}]+")
 SPACE_OUT = bytes(
     byte if chr(byte).isalnum() or byte == ord("_") else ord(" ") for byte in range(128)
 ) + bytes(128)
+NO_ANSWER = hashlib.sha256().digest()[:8]
 
 
 class Prompt(NamedTuple):
@@ -26,29 +27,28 @@ class Prompt(NamedTuple):
 
 def prompt_of(record: Record) -> Prompt:
     messages = record.messages
-    turns = max(
-        (n for n, message in enumerate(messages, 1) if message["role"] == "user"), default=len(messages)
-    )
-    digest = hashlib.sha256(
-        json.dumps(record.tools, sort_keys=True, default=str).encode() if record.tools else b""
-    )
-    digests, asked = [], []
+    asking = [number for number, message in enumerate(messages, 1) if message["role"] == "user"]
+    turns = asking[-1] if asking else len(messages)
+    tools = json.dumps(record.tools, sort_keys=True, default=str) if record.tools else ""
+    digest, digests, asked = hashlib.sha256(tools.encode()), [], []
     for message in messages[:turns]:
-        text = (_shared_plain if message["role"] == "system" else plain)(message["content"])
+        role = message["role"]
+        text = (_shared_plain if role == "system" else plain)(message["content"])
         if text or "tool_calls" in message:
-            digest.update(f"\0{message['role']}\0{text}\0{_calls(message)}".encode(errors="replace"))
-        if message["role"] == "user":
+            digest.update(f"\0{role}\0{text}\0{_calls(message)}".encode(errors="replace"))
+        if role == "user":
             digests.append(digest.digest()[:8])
             asked.append(text)
     text = " ".join(asked)
     words = text.encode().translate(SPACE_OUT).decode().split() if text.isascii() else WORD.findall(text)
-    return Prompt(
-        digests[-1] if digests else digest.digest()[:8], digests[:-1], " ".join(words) or text, turns
-    )
+    whole = digests.pop() if digests else digest.digest()[:8]
+    return Prompt(whole, digests, " ".join(words) or text, turns)
 
 
 def answer_of(messages: list[Message]) -> bytes:
-    text = "\0".join(f"{message['content'].strip()}{_calls(message)}" for message in messages)
+    if not messages:
+        return NO_ANSWER
+    text = "\0".join([message["content"].strip() + _calls(message) for message in messages])
     return hashlib.sha256(text.encode(errors="replace")).digest()[:8]
 
 
@@ -61,8 +61,6 @@ _shared_plain = functools.lru_cache(256)(plain)
 
 def _calls(message: Message) -> str:
     """Without their ids, which differ between two recordings of the same thing."""
-    return (
-        json.dumps([call["function"] for call in message["tool_calls"]], sort_keys=True)
-        if "tool_calls" in message
-        else ""
-    )
+    if "tool_calls" not in message:
+        return ""
+    return json.dumps([call["function"] for call in message["tool_calls"]], sort_keys=True)

@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+# These hold what the user wrote, under any keys.
+UserRow = dict[str, Any]
 Message = dict[str, Any]
 Kind = Literal["chat", "preference", "reward", "prompt", "text"]
 
@@ -37,22 +39,37 @@ class Record:
     rejected: list[Message] = field(default_factory=list)
     reward: float | None = None
     tools: list[Any] | None = None
-    extra: dict[str, Any] = field(default_factory=dict)
+    extra: UserRow = field(default_factory=dict)
     plain_prompt: bool = False  # `prompt` was a string, which is how a reward function expects it back.
-    dropped: list[str] = field(
-        default_factory=list
-    )  # Keys within its messages that the record has no place for.
+    # Keys within its messages that the record has no place for.
+    dropped: list[str] = field(default_factory=list)
+
+    @property
+    def turns(self) -> list[Message]:
+        return self.messages + self.chosen + self.rejected
+
+    @property
+    def is_plain_chat(self) -> bool:
+        """It has no tools, and its messages have only a role and a content."""
+        messages = self.messages
+        return self.kind == "chat" and not self.tools and sum(map(len, messages)) == 2 * len(messages)
+
+    @property
+    def is_unaccepted(self) -> bool:
+        return str(self.extra.get("review_status")).strip().lower() in ("pending", "rejected")
 
     @property
     def group(self) -> str | None:
         provenance = self.extra.get("provenance")
         rollout = provenance.get("rollout_id") if isinstance(provenance, dict) else None
-        names = (self.extra.get("lineage_group_id"), self.extra.get("group_id"), rollout)
-        return next((str(name).strip() for name in names if name is not None), None)
+        for name in (self.extra.get("lineage_group_id"), self.extra.get("group_id"), rollout):
+            if name is not None:
+                return str(name).strip()
+        return None
 
-    def content(self) -> dict[str, Any]:
+    def content(self) -> UserRow:
         """What is trained on, in a form that reads back as the same record."""
-        row: dict[str, Any] = {"messages": self.messages}
+        row: UserRow = {"messages": self.messages}
         if self.kind == "text":
             row = {"text": self.messages[0]["content"]}
         elif self.kind == "prompt":
@@ -71,9 +88,7 @@ class Record:
 
     def stored(self) -> bytes:
         """Like `line`, but tools and arguments keep their key order: a chat template writes them out as they are."""
-        if not self.tools and not any(
-            "tool_calls" in turn for turn in (*self.messages, *self.chosen, *self.rejected)
-        ):
+        if not self.tools and not any("tool_calls" in turn for turn in self.turns):
             return self.line()
         row = _sorted({**self.extra, **self.content()})
         return f"{json.dumps(row, separators=(',', ':'), ensure_ascii=False, default=str)}\n".encode()

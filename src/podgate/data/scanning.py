@@ -11,12 +11,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from podgate.agent.archive.hashing import cores
 from podgate.data import keys, sensitive, shapes
 from podgate.data.columns import Columns
-from podgate.data.leakage import HeldOut, HeldRow, Hit
+from podgate.data.leakage import Asked, HeldOut, Hit
 from podgate.data.prompts import answer_of, prompt_of
 from podgate.data.reading import Raw, rows_of
 from podgate.data.records import BadRow, NotARow, Record, canonical
@@ -64,7 +64,7 @@ class Scan:
     # For each row, eight bytes each of its content's, its prompt's, its answer's and its rejected answer's hash.
     hashes: bytearray = field(default_factory=bytearray)
     hits: dict[tuple[int, Hit], str] = field(default_factory=dict)
-    held: list[HeldRow] = field(default_factory=list)
+    held: list[Asked] = field(default_factory=list)
     digest: str = ""
     literal_digest: str = ""  # With the other keys' values as they were written, as release 0.1.0 made it.
 
@@ -96,72 +96,70 @@ class Scanner:
     columns: Columns | None = None
 
     def batch(self, rows: list[Raw]) -> Batch:
-        scan, lines, digested, copied = Scan(), [], [], []
+        scan, written, digested, copied = Scan(), [], [], []
         for number, raw in rows:
             try:
                 record = shapes.parse(raw, self.as_questions, self.columns)
-                lines.append(record.line())
-                typed = keys.typed(record.extra)
-                is_same = all(typed[key] is value for key, value in record.extra.items())
-                digested.append(lines[-1] if is_same else canonical({**typed, **record.content()}))
+                line, retyped = record.line(), keys.retyped(record.extra)
+                typed = canonical({**record.extra, **retyped, **record.content()}) if retyped else line
             except NotARow as other:
                 scan.set_aside[str(other)] += 1
             except BadRow as bad:
                 scan.set_aside[bad.code] += 1
                 scan.problems.add(bad.code, f"{self.name}:{number}: {bad.cause}")
             else:
-                self._note(scan, number, record, lines[-1])
-                plain = b',"plain_prompt":true' * record.plain_prompt
-                copied += [b'%s%s,"line":%d}\n' % (record.stored()[:-2], plain, number)] if self.copy else []
-        literal = b"".join(lines)
-        return scan, literal if digested == lines else b"".join(digested), literal, b"".join(copied)
+                written.append(line)
+                digested.append(typed)
+                self._note_problems(scan.problems, number, record, line)
+                self._note(scan, number, record)
+                if self.copy:
+                    plain = b',"plain_prompt":true' * record.plain_prompt
+                    copied.append(b'%s%s,"line":%d}\n' % (record.stored()[:-2], plain, number))
+        for which, held in enumerate(self.against):
+            for hit, number in held.hits(scan.held):
+                scan.hits.setdefault((which, hit), f"{self.name}:{number}")
+        if not self.hold:
+            scan.held = []
+        literal = b"".join(written)
+        return scan, literal if digested == written else b"".join(digested), literal, b"".join(copied)
 
-    def _note(self, scan: Scan, number: int, record: Record, line: bytes) -> None:
-        prompt, group, extra, content = prompt_of(record), record.group, record.extra, record.content()
+    def _note_problems(self, problems: Tally, number: int, record: Record, line: bytes) -> None:
+        causes: dict[str, list[str]] = {}
+        if record.is_unaccepted:
+            causes["data.pending"] = [f"its review is {record.extra['review_status']}"]
+        for code, cause in dict.fromkeys(keys.problems_of(record, line)):
+            causes.setdefault(code, []).append(cause[:60])
+        for code, listed in causes.items():
+            problems.add(code, f"{self.name}:{number}: {', '.join(listed[:8])}")
+            if code == keys.UNUSED:
+                problems.keys.update(listed)
+        if kinds := sensitive.kinds_in(line, record):
+            personal = kinds.intersection(sensitive.PERSONAL)
+            for code, found in (("data.personal", personal), ("data.credential", kinds - personal)):
+                if found:
+                    problems.add(code, f"{self.name}:{number}: {', '.join(sorted(found))}")
+
+    def _note(self, scan: Scan, number: int, record: Record) -> None:
+        prompt, group = prompt_of(record), record.group
         scan.lines.append(number)
         scan.shapes[record.shape] += 1
         scan.kinds[record.kind] += 1
         scan.ungrouped += group is None
-        if "decision" in extra or record.reward in (0, 1):
-            scan.labels[
-                str(extra["decision"])[:40] if "decision" in extra else f"reward {record.reward:g}"
-            ] += 1
-        scan.hashes += _hash_of(content) + prompt.whole
-        scan.hashes += answer_of(record.chosen or record.messages[prompt.turns :]) + answer_of(
-            record.rejected
-        )
-        if str(extra.get("review_status")).strip().lower() in ("pending", "rejected"):
-            scan.problems.add("data.pending", f"{self.name}:{number}: its review is {extra['review_status']}")
-        causes: dict[str, list[str]] = {}
-        for code, cause in dict.fromkeys(keys.problems_of(record, line)):
-            causes.setdefault(code, []).append(cause[:60])
-        scan.problems.keys.update(causes.get(keys.UNUSED, ()))
-        for code, listed in causes.items():
-            scan.problems.add(code, f"{self.name}:{number}: {', '.join(listed[:8])}")
-        if kinds := sensitive.kinds_in(line, [content, extra]):
-            for code, found in (
-                ("data.personal", kinds & {*sensitive.PERSONAL}),
-                ("data.credential", kinds - {*sensitive.PERSONAL}),
-            ):
-                if found:
-                    scan.problems.add(code, f"{self.name}:{number}: {', '.join(sorted(found))}")
-        if self.hold:
-            scan.held.append(HeldRow(number, group, prompt))
-        for which, held in enumerate(self.against):
-            for hit in held.hits(group, prompt):
-                scan.hits.setdefault((which, hit), f"{self.name}:{number}")
+        if "decision" in record.extra:
+            scan.labels[str(record.extra["decision"])[:40]] += 1
+        elif record.reward in (0, 1):
+            scan.labels[f"reward {record.reward:g}"] += 1
+        answer = record.chosen or record.messages[prompt.turns :]
+        scan.hashes += _hash_of(record) + prompt.whole + answer_of(answer) + answer_of(record.rejected)
+        scan.held.append(Asked(number, group, prompt))
 
 
-def _hash_of(content: dict[str, Any]) -> bytes:
+def _hash_of(record: Record) -> bytes:
     """It is never stored, so a plain chat, which most rows are, is spared a second encoding as JSON."""
-    chat = content.get("messages", ()) if len(content) == 1 else ()
-    if chat and all(len(turn) == 2 for turn in chat):
-        encoded = "".join(
-            [f"{turn['role']}{len(turn['content'])}:{turn['content']}" for turn in chat]
-        ).encode()
-    else:
-        encoded = canonical(content)
-    return hashlib.sha256(encoded).digest()[:8]
+    if record.is_plain_chat:
+        said = [f"{turn['role']}{len(turn['content'])}:{turn['content']}" for turn in record.messages]
+        return hashlib.sha256("".join(said).encode()).digest()[:8]
+    return hashlib.sha256(canonical(record.content())).digest()[:8]
 
 
 def scan_file(path: Path, scanner: Scanner, copy: IO[bytes] | None = None) -> Scan:
@@ -189,13 +187,9 @@ def _batches(rows: Iterable[Raw]) -> Iterator[list[Raw]]:
     batch, size = [], 0
     for row in rows:
         batch.append(row)
-        size += 100 + (
-            len(row[1])
-            if isinstance(row[1], str)
-            else sum(map(len, row[1].values()))
-            if isinstance(row[1], dict)
-            else 0
-        )
+        raw = row[1]
+        cells = [raw] if isinstance(raw, str) else raw.values() if isinstance(raw, dict) else []
+        size += 100 + sum(map(len, cells))
         if size >= BATCH_CHARACTERS:
             yield batch
             batch, size = [], 0

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from podgate.agent import credentials
+from podgate.data.records import Record
 
 PERSONAL = ("email address", "phone number", "card number", "social security number")
 EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@[A-Za-z0-9-]{1,63}(?:\.[A-Za-z0-9-]{1,63})*\.[A-Za-z]{2,}")
@@ -17,14 +18,14 @@ NUMBERS = re.compile(
 DIGITS = bytes.maketrans(b"123456789", b"000000000")
 
 
-def kinds_in(line: bytes, row: Any) -> set[str]:
+def kinds_in(line: bytes, record: Record) -> set[str]:
     """`line` is the row's JSON. Most rows are cleared by a few plain searches in it."""
     text = line.decode()
     if "\\" in text:
         text = text.replace("\\n", " ").replace("\\t", " ").replace("\\r", " ")
     if b"@" not in line and not _has_long_number(line) and next(credentials.find(text), None) is None:
         return set()
-    return {kind for string in _strings(row) for kind, _, _ in _find(string)}
+    return {kind for string in _strings([record.content(), record.extra]) for kind, _, _ in _find(string)}
 
 
 def redact(value: Any, removed: Counter[str]) -> Any:

@@ -33,7 +33,7 @@ class Groups:
         self._near: dict[str, list[str]] = {}
         index = Index(self._requests, threshold)
         for request in self._requests:
-            for other in (self._requests[number] for number in index.near(request)):
+            for other in (self._requests[number] for number in index.near(request.split())):
                 self._near.setdefault(request, []).append(other)
                 self._near.setdefault(other, []).append(request)
         self.of: dict[Hashable, Group] = {}
