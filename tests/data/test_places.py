@@ -48,6 +48,15 @@ def test_shares_split_one_file_by_group(tmp_path):
     assert (report.leakage, report.findings) == ({"exact": 0, "near": 0, "lineage": 0}, [])
 
 
+def test_a_problem_of_one_file_is_told_once_for_all_its_shares(tmp_path):
+    jsonl(tmp_path / "all.jsonl", *({**each, "hint": "Think."} for each in rows(0, 400)))
+    report = checked(tmp_path, train="all.jsonl", dev=0.05, eval=0.1)
+    (finding,) = report.findings
+    assert counts(report) == {"train": 340, "dev": 20, "eval": 40}
+    assert finding.code == "data.unused_key"
+    assert "are in 400 rows: hint" in finding.message
+
+
 def test_a_hub_set_is_fetched_in_its_shards_and_pinned(workspace):
     def parquet(first, last):
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows(first, last)), file := io.BytesIO())

@@ -1,25 +1,25 @@
 """Check the files of a dataset. `data check`, `data export` and `train` all come through here."""
 
 import contextlib
-import dataclasses
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from podgate.agent import files
 from podgate.agent.findings import Finding, demote
 from podgate.data import judging, sidecars
-from podgate.data.leakage import HeldOut
+from podgate.data.leakage import HeldOut, Hit
 from podgate.data.origins import Origin
-from podgate.data.scanning import Scan, Scanner, scan_file, scan_rows
+from podgate.data.scanning import Scan, Scanner, Tally, scan_file, scan_rows
 from podgate.data.settings import DataGates
 from podgate.report.document import count
 
 # What is left after these cannot stand for the data.
 NEVER_ALLOWED = {"data.unreadable", "data.mixed", "data.wrong_kind"}
+TRAINED = ("train", "dev")
 
 
 @dataclass
@@ -34,11 +34,8 @@ class Split:
 
     @property
     def label(self) -> str:
-        return (
-            self.source.name
-            if self.origin.is_one_file and not self.origin.name.startswith("hf:")
-            else self.origin.name
-        )
+        is_local = self.origin.is_one_file and not self.origin.name.startswith("hf:")
+        return self.source.name if is_local else self.origin.name
 
     @property
     def sha256(self) -> str:
@@ -85,120 +82,111 @@ def check(
 ) -> Report:
     """`paths` has train, and may have dev and eval. With `store`, each is also frozen there."""
     origins = {
-        split: given
-        if isinstance(given, Origin)
-        else Origin((names or {}).get(split) or shown(given), [given])
+        split: Origin((names or {}).get(split) or shown(given), [given]) if isinstance(given, Path) else given
         for split, given in paths.items()
     }
-    names = {split: origin.name for split, origin in origins.items()}
-    report, held = Report({}), {}
-    if "eval" in paths:
-        report.splits["eval"] = sealed = _read(origins["eval"], Scanner(names["eval"], hold=True), store)
-        held[names["eval"]] = HeldOut(sealed.scan.held, rules.similarity, benchmark=False)
-        sealed.scan.held = []
+    report, evaluated = Report({}), {}
+    held: dict[str, HeldOut] = {}
+    if "eval" in origins:
+        evaluated["eval"] = split = _read(origins["eval"], store, hold=True)
+        held[split.origin.name] = HeldOut(split.scan.held, rules.similarity, benchmark=False)
+        split.scan.held = []
     for path in map(Path, rules.benchmarks):
         scan = scan_file(path, Scanner(shown(path), hold=True, as_questions=True))
         report.findings += [f for f in judging.row_findings(scan.problems) if f.code in scan.set_aside]
         report.findings += _too_few(f"benchmark {shown(path)}", scan.rows, 1)
         held[f"the benchmark {shown(path)}"] = HeldOut(scan.held, rules.similarity, benchmark=True)
-    against = list(held.values())
-    trained = {
-        name: _read(origins[name], Scanner(names[name], against), store)
-        for name in ("train", "dev")
-        if name in paths
-    }
-    report.splits = {**trained, **report.splits}
+    trained = {name: _read(origins[name], store, list(held.values())) for name in TRAINED if name in origins}
+    report.splits = trained | evaluated
 
-    for name, split in report.splits.items():
-        report.findings += judging.file_findings(names[name], split.scan)
-    for name, least in (("train", rules.min_train), ("eval", max(rules.min_eval, "eval" in paths))):
-        report.findings += _too_few(
-            f"{name} data", report.splits[name].scan.rows if name in paths else 0, least
-        )
+    report.findings += _of_files(report.splits)
+    for name, least in (("train", rules.min_train), ("eval", max(rules.min_eval, "eval" in origins))):
+        rows = report.splits[name].scan.rows if name in origins else 0
+        report.findings += _too_few(f"{name} data", rows, least)
     for which, (name, index) in enumerate(held.items()):
-        hits = {
-            hit: place
-            for split in trained.values()
-            for (n, hit), place in split.scan.hits.items()
-            if n == which
-        }
-        leaks = index.leaks(hits)
-        counts = {how: len(rows) for how, rows in leaks.items()}
-        if index.benchmark:
-            name = name.removeprefix("the benchmark ")
-            report.benchmarks[name] = counts
-        else:
-            report.leakage = counts
-        report.findings += judging.leak_findings(
-            name, index.lines, leaks, "benchmark" if index.benchmark else "leakage", rules.near
-        )
-    # A sidecar that was found by its name speaks only for the files of that name.
-    whole = {name: origin.files[0] for name, origin in origins.items() if len(origin.files) == 1}
-    found = sidecars.beside(whole["train"]) if "train" in whole else None
-    covered = {name: path for name, path in whole.items() if sidecar or sidecars.beside(path) == found}
-    covered = {name: path for name, path in covered.items() if name == "train" or not origins[name].takes}
-    report.findings += sidecars.judge(sidecar or found, covered, rules)
+        hits = {hit: at for one in trained.values() for (n, hit), at in one.scan.hits.items() if n == which}
+        _add_leaks(report, name, index, hits, rules)
+    report.findings += _of_sidecar(origins, sidecar, rules)
     for origin in origins.values():
-        report.findings = [
-            dataclasses.replace(f, message=origin.at_files(f.message)) for f in report.findings
-        ]
+        report.findings = [replace(f, message=origin.at_files(f.message)) for f in report.findings]
     report.findings = _with_switches(report, rules, allow)
     return report
 
 
 def frozen_name(path: Path, store: Path) -> str:
     """The hash under which a file's present rows are frozen."""
-    return _read(Origin(shown(path), [path]), Scanner(shown(path)), store).sha256
+    return _read(Origin(shown(path), [path]), store).sha256
 
 
 def digest_of(origin: Origin) -> str:
     """Of all its rows, also where a split takes only some."""
-    return _read(dataclasses.replace(origin, takes=None), Scanner(origin.name), None).scan.digest
+    return _read(replace(origin, takes=None), None).scan.digest
 
 
-def _read(origin: Origin, scanner: Scanner, store: Path | None) -> Split:
-    scanner = dataclasses.replace(scanner, columns=origin.columns)
+def _read(origin: Origin, store: Path | None, against: Sequence[HeldOut] = (), hold: bool = False) -> Split:
+    scanner = Scanner(origin.name, against, hold, columns=origin.columns)
     if store is None:
         return Split(origin, scan_rows(origin.rows(), scanner))
-    with _temporary(store) as copy:
-        split = Split(origin, scan_rows(origin.rows(), scanner, copy))
+    store.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=store) as scratch, open(f"{scratch}/rows", "wb") as copy:
+        scan = scan_rows(origin.rows(), scanner, copy)
         copy.flush()
         os.fsync(copy.fileno())
-        split.frozen = store / f"{files.sha256_of(copy.name)}.jsonl"
-        os.replace(copy.name, split.frozen)
-    return split
+        frozen = Path(copy.name).replace(store / f"{files.sha256_of(copy.name)}.jsonl")
+    return Split(origin, scan, frozen)
 
 
-@contextlib.contextmanager
-def _temporary(folder: Path) -> Iterator[IO[bytes]]:
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder) as scratch, open(f"{scratch}/rows", "wb") as file:
-        yield file
+def _of_files(splits: Mapping[str, Split]) -> Iterator[Finding]:
+    """Shares of one file are one file to its owner, so the problems of their rows are told once."""
+    of_shares = Tally()
+    for split in splits.values():
+        if split.origin.takes:
+            of_shares.merge(split.scan.problems)
+    yield from judging.row_findings(of_shares)
+    for split in splits.values():
+        if not split.origin.takes:
+            yield from judging.row_findings(split.scan.problems)
+        yield from judging.file_findings(split.origin.name, split.scan)
+
+
+def _add_leaks(report: Report, name: str, index: HeldOut, hits: dict[Hit, str], rules: DataGates) -> None:
+    leaks = index.leaks(hits)
+    counts = {how: len(rows) for how, rows in leaks.items()}
+    if index.benchmark:
+        name = name.removeprefix("the benchmark ")
+        report.benchmarks[name] = counts
+    else:
+        report.leakage = counts
+    prefix = "benchmark" if index.benchmark else "leakage"
+    report.findings += judging.leak_findings(name, index.lines, leaks, prefix, rules.near)
+
+
+def _of_sidecar(origins: Mapping[str, Origin], named: Path | None, rules: DataGates) -> Iterator[Finding]:
+    """A sidecar that was found by its name speaks only for the files of that name."""
+    whole = {name: origin.files[0] for name, origin in origins.items() if len(origin.files) == 1}
+    found = sidecars.beside(whole["train"]) if "train" in whole else None
+    covered = {name: path for name, path in whole.items() if named or sidecars.beside(path) == found}
+    covered = {name: path for name, path in covered.items() if name == "train" or not origins[name].takes}
+    return sidecars.judge(named or found, covered, rules)
 
 
 def _too_few(what: str, rows: int, least: int) -> list[Finding]:
     message = f"The {what} has {count(rows, 'usable row')}, and needs {least:,}"
-    return (
-        [Finding("data.too_few", "error", message, "Add rows, or lower the recipe's gate.")]
-        if rows < least
-        else []
-    )
+    fix = "Add rows, or lower the recipe's gate."
+    return [Finding("data.too_few", "error", message, fix)] if rows < least else []
 
 
 def _with_switches(report: Report, rules: DataGates, allow: Sequence[str]) -> list[Finding]:
     findings = list(report.findings)
-    if rules.require_lineage_split_isolation and (
-        rows := sum(split.scan.ungrouped for split in report.splits.values())
-    ):
+    rows = sum(split.scan.ungrouped for split in report.splits.values())
+    if rules.require_lineage_split_isolation and rows:
         message = f"{count(rows, 'row')} have no lineage group, so their isolation cannot be checked"
         findings.append(Finding("leakage.unknown", "unknown", message, "Give each a `lineage_group_id`."))
     switches = {
         "data.pending": rules.reject_pending_review,
         "leakage.lineage": rules.require_lineage_split_isolation,
     }
-    findings = [
-        dataclasses.replace(f, severity="warning") if switches.get(f.code) is False else f for f in findings
-    ]
+    findings = [replace(f, severity="warning") if switches.get(f.code) is False else f for f in findings]
     never = NEVER_ALLOWED | (set() if report.splits["train"].scan.rows else {"data.too_few"})
     return demote(findings, set(allow) - never)
 

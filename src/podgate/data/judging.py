@@ -1,6 +1,5 @@
 """The rules by which scanned data is judged."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -72,23 +71,12 @@ KEYS_NAMED = 100
 def row_findings(problems: Tally) -> Iterator[Finding]:
     for code, number in problems.counts.items():
         severity, heading, fix = ROW_PROBLEMS[code]
-        heading = heading.format(rows=count(number, "row"))
+        heading, examples = heading.format(rows=count(number, "row")), problems.examples[code][:EXAMPLES]
         if code == UNUSED and problems.keys:  # The examples could all show the same one.
-            heading += (
-                ": "
-                + ", ".join(list(problems.keys)[:KEYS_NAMED])
-                + " and more" * (len(problems.keys) > KEYS_NAMED)
-            )
-        yield Finding(
-            code,
-            severity,
-            listed(
-                heading,
-                problems.examples[code][: 1 if problems.keys and code == UNUSED else EXAMPLES],
-                number,
-            ),
-            fix,
-        )
+            names = ", ".join(list(problems.keys)[:KEYS_NAMED])
+            heading += f": {names}{' and more' * (len(problems.keys) > KEYS_NAMED)}"
+            examples = examples[:1]
+        yield Finding(code, severity, listed(heading, examples, number), fix)
 
 
 def listed(heading: str, examples: list[str], total: int) -> str:
@@ -101,45 +89,21 @@ def distinct(scan: Scan) -> int:
 
 
 def file_findings(name: str, scan: Scan) -> Iterator[Finding]:
-    yield from row_findings(scan.problems)
+    """What shows only when its rows are compared with one another."""
     if len(scan.kinds) > 1:
         kinds = ", ".join(f"{number:,} {kind}" for kind, number in scan.kinds.items())
-        yield Finding(
-            "data.mixed",
-            "error",
-            f"{name} mixes kinds of row: {kinds}",
-            "Put each kind in a file of its own.",
-        )
-    content, prompt, answer, rejected = _hashes(scan).T
-    yield from _pairs(
-        name, scan, "data.duplicates", "An earlier row comes again in {rows}", *_repeats(content)
-    )
-    if set(scan.kinds) == {"chat"}:
-        later, first = _repeats(prompt)
-        differs = answer[later] != answer[first]
-        yield from _pairs(
-            name,
-            scan,
-            "data.contradictory",
-            "An earlier prompt has another answer in {rows}",
-            later[differs],
-            first[differs],
-        )
-    elif set(scan.kinds) == {"preference"}:
-        # The products wrap, and only have to differ where the order of the sides does.
-        _, one, other = np.intersect1d(
-            prompt + 3 * answer + 5 * rejected, prompt + 3 * rejected + 5 * answer, return_indices=True
-        )
-        once = one > other
-        yield from _pairs(
-            name,
-            scan,
-            "data.contradictory",
-            "An earlier preference is reversed in {rows}",
-            one[once],
-            other[once],
-        )
-    yield from _imbalance(name, scan.labels)
+        fix = "Put each kind in a file of its own."
+        yield Finding("data.mixed", "error", f"{name} mixes kinds of row: {kinds}", fix)
+    for code, heading, later, first in _clashes(scan):
+        if len(later):
+            pairs = zip(later[:EXAMPLES], first, strict=False)
+            examples = [f"{name}:{scan.lines[a]} and line {scan.lines[b]}" for a, b in pairs]
+            message = listed(heading.format(rows=count(len(later), "row")), examples, len(later))
+            yield Finding(code, "warning", message, "Keep the ones that you mean.")
+    labels = scan.labels
+    if labels and max(labels.values()) > IMBALANCE * (min(labels.values()) if len(labels) > 1 else 2):
+        message = f"{name} is lopsided: " + ", ".join(f"{n:,} {label}" for label, n in labels.most_common(8))
+        yield Finding("data.imbalance", "warning", message, "Add rows of the rarer classes.")
 
 
 def leak_findings(
@@ -150,12 +114,24 @@ def leak_findings(
             heading = LEAKS[how].format(rows=f"{len(rows):,} of the {count(len(lines), 'row')} of {name}")
             examples = [f"{name}:{lines[row]} and {place}" for row, place in list(rows.items())[:EXAMPLES]]
             fix = "Remove them from one side, or let `podgate data export` split all the rows."
-            yield Finding(
-                f"{prefix}.{how}",
-                near if how == "near" else "error",
-                listed(heading, examples, len(rows)),
-                fix,
-            )
+            severity = near if how == "near" else "error"
+            yield Finding(f"{prefix}.{how}", severity, listed(heading, examples, len(rows)), fix)
+
+
+def _clashes(scan: Scan) -> Iterator[tuple[str, str, np.ndarray, np.ndarray]]:
+    """A code, a heading, some rows, and for each the earlier row that it clashes with."""
+    content, prompt, answer, rejected = _hashes(scan).T
+    yield "data.duplicates", "An earlier row comes again in {rows}", *_repeats(content)
+    if set(scan.kinds) == {"chat"}:
+        later, first = _repeats(prompt)
+        heading, differs = "An earlier prompt has another answer in {rows}", answer[later] != answer[first]
+        yield "data.contradictory", heading, later[differs], first[differs]
+    elif set(scan.kinds) == {"preference"}:
+        # The products wrap, and only have to differ where the order of the sides does.
+        as_given, swapped = prompt + 3 * answer + 5 * rejected, prompt + 3 * rejected + 5 * answer
+        _, later, first = np.intersect1d(as_given, swapped, return_indices=True)
+        once = later > first
+        yield "data.contradictory", "An earlier preference is reversed in {rows}", later[once], first[once]
 
 
 def _hashes(scan: Scan) -> np.ndarray:
@@ -167,23 +143,3 @@ def _repeats(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     _, first, where = np.unique(values, return_index=True, return_inverse=True)
     later = np.flatnonzero(first[where] != np.arange(len(values)))
     return later, first[where][later]
-
-
-def _pairs(
-    name: str, scan: Scan, code: str, heading: str, later: np.ndarray, first: np.ndarray
-) -> Iterator[Finding]:
-    if len(later):
-        examples = [
-            f"{name}:{scan.lines[a]} and line {scan.lines[b]}"
-            for a, b in zip(later[:EXAMPLES], first, strict=False)
-        ]
-        message = listed(heading.format(rows=count(len(later), "row")), examples, len(later))
-        yield Finding(code, "warning", message, "Keep the ones that you mean.")
-
-
-def _imbalance(name: str, labels: Counter[str]) -> Iterator[Finding]:
-    if labels and max(labels.values()) > IMBALANCE * (min(labels.values()) if len(labels) > 1 else 2):
-        shares = ", ".join(f"{number:,} {label}" for label, number in labels.most_common()[:8])
-        yield Finding(
-            "data.imbalance", "warning", f"{name} is lopsided: {shares}", "Add rows of the rarer classes."
-        )
