@@ -83,7 +83,14 @@ def test_refusals(text, says):
 
 
 @pytest.mark.parametrize(
-    "raw", [gzip.compress(b"loss=2\n", mtime=0), "loss=2\r\n".encode("utf-16"), b"\xe2\x96\nloss=2"]
+    "raw",
+    [
+        gzip.compress(b"loss=2\n", mtime=0),
+        "loss=2\r\n".encode("utf-16"),
+        "Époque 1: loss=2".encode("cp1252"),
+        b"\xe2\x96\nloss=2",
+        b"\rloss: 2.0:  9%|# | 1/9 [0:01]\rloss: 2.0: 22%|# | 2/9 [0:02]",
+    ],
 )
 def test_files(tmp_path, raw):
     (tmp_path / "log").write_bytes(raw)

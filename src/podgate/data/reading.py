@@ -1,9 +1,7 @@
 """Take a file apart into rows. What it is comes from its content, never from its name."""
 
-import contextlib
 import csv
 import gzip
-import io
 import json
 import re
 import zlib
@@ -14,7 +12,7 @@ from typing import IO, Any
 from podgate.data import spreadsheets
 from podgate.data.records import BadRow, Unreadable
 from podgate.data.shapes import MAX_DEPTH
-from podgate.workspace.text import encoding_of, unreadable
+from podgate.workspace.text import decoded, unpacked, unreadable
 
 MAX_ROW = 16 << 20  # In characters.
 COMMENTS = ("#", "//", "```")
@@ -34,40 +32,29 @@ def rows_of(path: Path, mapped: Collection[str] = ()) -> Iterator[Raw]:
     """In Parquet, the numbers count rows. A table's header is also known by the columns that are `mapped`."""
     line = 0
     try:
-        with _opened(path) as binary:
+        with unpacked(path) as binary:
             start = binary.read(4)
             binary.seek(0)
             if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x28\xb5\x2f\xfd"):
                 raise Unreadable(1, "this is a workbook, a zip or a zstd file; save it as CSV or unpack it")
             # Bytes that are not UTF-8 are carried along, so that only their own rows are refused.
-            text = io.TextIOWrapper(binary, encoding_of(start), errors="surrogateescape")
+            text = decoded(binary, errors="surrogateescape")
             for line, raw in _parquet(binary) if start == b"PAR1" else _text(text, mapped):
                 yield line, raw
     except Unreadable as error:
         yield error.args[0], BadRow(error.args[1], UNREADABLE)
     except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
-        yield (
-            line + 1,
-            BadRow(f"the file is cut off or damaged from about here ({str(error)[:60]})", UNREADABLE),
-        )
+        cause = f"the file is cut off or damaged from about here ({str(error)[:60]})"
+        yield line + 1, BadRow(cause, UNREADABLE)
     except OSError as error:
         raise unreadable(path, "data file", error) from None
-
-
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    with path.open("rb") as file:
-        yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
 
 
 def _text(text: IO[str], mapped: Collection[str]) -> Iterator[Raw]:
     head = text.read(1 << 16).split("\n")[:200]
     text.seek(0)
-    first, second = [
-        *(line for line in head if line.strip() and not line.lstrip().startswith(COMMENTS)),
-        "",
-        "",
-    ][:2]
+    filled = (line for line in head if line.strip() and not line.lstrip().startswith(COMMENTS))
+    first, second = next(filled, ""), next(filled, "")
     start = first.lstrip("\ufeff \t")
     spread = start[:1] == "{" and start.rstrip()[-1] in "{[," and not second.startswith("{")
     if spread or re.match(r"\[\s*(?:[{\]]|$)", start):
@@ -84,18 +71,14 @@ def _text(text: IO[str], mapped: Collection[str]) -> Iterator[Raw]:
     if "\0" in "".join(head) or start.startswith(("['", '["', "[[")):
         raise Unreadable(1, "this is not text, a table, or JSON objects")
     spreadsheets.refuse_unknown_table(head)
-    return (
-        (number, {"text": line.rstrip("\n")}) for number, line in enumerate(_lines(text), 1) if line.strip()
-    )
+    return ((at, {"text": line.rstrip("\n")}) for at, line in enumerate(_lines(text), 1) if line.strip())
 
 
 def _lines(text: IO[str]) -> Iterator[str]:
     text.seek(0)
-    for number, line in enumerate(iter(lambda: text.readline(MAX_ROW + 1), ""), 1):
+    for at, line in enumerate(iter(lambda: text.readline(MAX_ROW + 1), ""), 1):
         if len(line) > MAX_ROW:
-            raise Unreadable(
-                number, f"the line has over {MAX_ROW:,} characters, which is the limit for a row"
-            )
+            raise Unreadable(at, f"the line has over {MAX_ROW:,} characters, which is the limit for a row")
         yield line
 
 
@@ -126,9 +109,8 @@ def _values(text: IO[str]) -> Iterator[Raw]:
         except ValueError as error:
             if ended or len(buffer) - start > MAX_ROW:
                 where = at + buffer.count("\n", start, getattr(error, "pos", start))
-                cause = f"not JSON ({getattr(error, 'msg', error)})" + (
-                    "" if ended else f", or a row of over {MAX_ROW:,} characters"
-                )
+                cause = f"not JSON ({getattr(error, 'msg', error)})"
+                cause += "" if ended else f", or a row of over {MAX_ROW:,} characters"
                 raise Unreadable(where, f"{cause}; nothing after this was read") from None
             more = text.read(max(1 << 20, len(buffer) - start))
             buffer, position, line, ended = buffer[start:] + more, 0, at, not more

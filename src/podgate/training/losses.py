@@ -1,6 +1,7 @@
 """Read the losses out of a trainer's state, a summary or a text log."""
 
 import gzip
+import io
 import json
 import math
 import re
@@ -12,7 +13,7 @@ from typing import Any
 
 from podgate.errors import UsageError
 from podgate.training import loss_tables
-from podgate.workspace.text import encoding_of, too_large, unreadable
+from podgate.workspace.text import decoded, too_large, unpacked, unreadable
 
 FORMS = (
     "Name a trainer_state.json, a training summary, or a log with lines such as loss=0.4 or {'loss': 0.4}."
@@ -60,18 +61,17 @@ class Losses:
 
 def read_losses(path: Path) -> Losses:
     try:
-        with path.open("rb") as file:
-            raw = (gzip.open(file) if file.peek(2)[:2] == b"\x1f\x8b" else file).read(MAX_BYTES + 1)  # noqa: SIM115
+        with unpacked(path) as file:
+            raw = file.read(MAX_BYTES + 1)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UsageError(
-            "file.unreadable", f"{path} is not a whole gzip file: {error}", "Copy it again."
-        ) from None
+        message = f"{path} is not a whole gzip file: {error}"
+        raise UsageError("file.unreadable", message, "Copy it again.") from None
     except OSError as error:
         raise unreadable(path, "log", error) from None
     if len(raw) > MAX_BYTES:
         raise too_large(path, "log", MAX_BYTES)
-    # A log that was cut in the middle of a progress bar is not valid UTF-8.
-    return parse_losses(raw.decode(encoding_of(raw[:4]), errors="replace"), str(path))
+    # A log that was cut in the middle of a progress bar is not valid UTF-8, and a bar's \r ends no line.
+    return parse_losses(decoded(io.BytesIO(raw), errors="replace", newline="").read(), str(path))
 
 
 def parse_losses(text: str, source: str = "The log") -> Losses:

@@ -1,27 +1,33 @@
 """Open text files as people and their editors save them."""
 
-import codecs
+import contextlib
+import gzip
+import io
+import json
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO, cast
 
 from podgate.errors import UsageError
 
 MAX_BYTES = 20_000_000
-BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
-def encoding_of(start: bytes) -> str:
-    """The encoding that a file's first four bytes point to."""
-    for mark, encoding in BOMS:
-        if start.startswith(mark):
-            return encoding
-    if len(start) >= 2 and (start[0] == 0) != (start[1] == 0):
-        return "utf-16-be" if start[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
+def decoded(binary: IO[bytes], errors: str = "strict", newline: str | None = None) -> IO[str]:
+    """The one place where bytes become text: UTF-8, UTF-16 or UTF-32, with or without a byte order mark.
+
+    Nothing in a file says which code page it has, and a wrong guess would change what is trained. So none is tried.
+    """
+    start = binary.read(4)
+    binary.seek(0)
+    return io.TextIOWrapper(binary, json.detect_encoding(start), errors, newline)
+
+
+@contextlib.contextmanager
+def unpacked(path: Path) -> Iterator[IO[bytes]]:
+    """A file that may be gzipped."""
+    with path.open("rb") as file:
+        yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if file.peek(2)[:2] == b"\x1f\x8b" else file
 
 
 def read_text(path: Path, what: str) -> str:
@@ -33,12 +39,11 @@ def read_text(path: Path, what: str) -> str:
     if len(raw) > MAX_BYTES:
         raise too_large(path, what, MAX_BYTES)
     try:
-        return raw.decode(encoding_of(raw[:4])).replace("\r\n", "\n").replace("\r", "\n")
+        return decoded(io.BytesIO(raw)).read()
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
-        raise UsageError(
-            "file.encoding", f"{path}:{line}: the text is not UTF-8", "Save it as UTF-8."
-        ) from None
+        message = f"{path}:{line}: the text is not UTF-8"
+        raise UsageError("file.encoding", message, "Save it as UTF-8.") from None
 
 
 def too_large(path: Path, what: str, limit: int) -> UsageError:
