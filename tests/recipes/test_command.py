@@ -1,6 +1,6 @@
 import pytest
 
-from podgate.recipes.pipeline import expand
+from podgate.recipes.placeholders import expand
 
 BASE = "name: own\nmethod: command\n"
 TOKEN = "hf_" + "a1B2" * 9

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from podgate.errors import Blocked, UsageError
-from podgate.recipes.pipeline import Track, load_pipeline, read_track
+from podgate.recipes.pipeline import load_pipeline
+from podgate.recipes.track import Track, read_track
 
 RECIPE = {
     "_why": "a comment",

@@ -1,8 +1,10 @@
+import json
 from types import SimpleNamespace
 
 import pytest
 
 from podgate.errors import UsageError
+from podgate.recipes.kinds import KINDS
 from podgate.recipes.pipeline import load_pipeline
 from podgate.training.templates import asked_by
 
@@ -33,6 +35,23 @@ def test_only_the_stages_that_sample_inherit_the_reward(tmp_path):
         "a.py:f",
         "a.py",
     )
+
+
+NEEDED = {"base_model": "lab/m", "data": {"train": "t"}, "reward": "tool_call", "command": {"script": "a.py"}}
+
+
+@pytest.mark.parametrize("method", KINDS)
+def test_each_kind_of_stage_follows_any_other_and_names_what_it_lacks(load, refusal, method):
+    needed = {key: NEEDED[key] for key in KINDS[method].needs}
+    for key in needed:
+        lacking = json.dumps({"name": "t", "method": method, **needed, key: None})
+        assert f"`{key}` is missing" in refusal(lacking, base="")
+    for before in KINDS:
+        stages = [{"name": "one", "method": before}, {"name": "two", "method": method}]
+        top = {key: NEEDED[key] for key in (*KINDS[before].needs, *needed)}
+        _, last = load(json.dumps({"name": "t", **top, "stages": stages}), base="").cells[0].stages
+        assert last.recipe.kind is KINDS[method]
+        assert not any(getattr(last.recipe, key) for key in {*KINDS[before].owns} - {*KINDS[method].owns})
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,9 @@ import pytest
 
 from podgate.errors import Blocked
 from podgate.practice.starter import RECIPE, starter_files, write_workspace
-from podgate.recipes.pipeline import Track, load_pipeline, read_track
+from podgate.recipes.pipeline import load_pipeline
 from podgate.recipes.recipe import Recipe
+from podgate.recipes.track import Track, read_track
 from podgate.training.checking import check_recipe
 
 TWO = """

@@ -78,3 +78,5 @@ def test_telemetry():
     }
     assert not telemetry("sft", [0.01, None], 0)["converged"]
     assert telemetry("sft", [], 0)["final_loss"] is None
+    assert not telemetry("grpo", [0.01], 1)["converged"]
+    assert telemetry("command", [0.01], 1)["converged"]

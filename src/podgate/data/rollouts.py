@@ -5,12 +5,16 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from podgate.data.messages import check_order, number_of, read_message, text_of
+from podgate.data.methods import EXPORTED, METHODS
 from podgate.data.records import BadRow, Message, NotARow, Record
 
-Method = Literal["sft", "dpo", "ppo"]
+if TYPE_CHECKING:
+    Method = str
+else:
+    Method = Literal[*EXPORTED]
 OUTCOMES = {"pass": 1, "fail": 0, "unknown": None}
 
 
@@ -82,7 +86,7 @@ def record_of(branch: Branch) -> Record:
 
 def select(branches: list[Branch], method: Method, attested: bool) -> Iterator[tuple[Branch, Record | str]]:
     """For each branch of one rollout: its record, or why it has none. A pair is counted at its winner."""
-    known = []
+    known, kind = [], METHODS[method].exports[0]
     for branch in branches:
         if attested and not branch.attested:
             yield branch, "not attested"
@@ -90,9 +94,9 @@ def select(branches: list[Branch], method: Method, attested: bool) -> Iterator[t
             yield branch, "unknown outcome"
         elif not branch.turns[-1]["content"].strip():
             yield branch, "no final answer"
-        elif method == "dpo":
+        elif kind == "preference":
             known.append(branch)
-        elif method == "ppo":
+        elif kind == "reward":
             yield branch, branch.record("reward", method)
         else:
             yield branch, branch.record("chat", method) if branch.outcome else "did not score 1"

@@ -9,13 +9,13 @@ from typing import Any
 
 from podgate.data import captures, keys, rollouts, sensitive, shapes, tools
 from podgate.data.columns import Columns, names_in
+from podgate.data.methods import METHODS
 from podgate.data.reading import rows_of
 from podgate.data.records import BadRow, NotARow, Record, canonical
 from podgate.data.scanning import Tally
 from podgate.data.sides import EXPLICIT, Row
 from podgate.errors import UsageError
 
-KINDS = {"sft": ("chat", "text"), "dpo": ("preference",), "ppo": ("reward", "prompt")}
 # A place, and a record or the reason why there is none.
 Item = tuple[str, Record | Exception]
 
@@ -122,11 +122,9 @@ class Sources:
             raise item
         if (status := str(item.extra.get("review_status")).strip().lower()) in ("pending", "rejected"):
             raise NotARow(status)
-        if item.kind not in KINDS[self.method]:
-            raise BadRow(
-                f"it is a {item.kind} row, and {self.method} takes {' or '.join(KINDS[self.method])}",
-                "data.wrong_kind",
-            )
+        if item.kind not in (kinds := METHODS[self.method].exports):
+            cause = f"it is a {item.kind} row, and {self.method} takes {' or '.join(kinds)}"
+            raise BadRow(cause, "data.wrong_kind")
         written = str(item.extra.pop("split", "")).strip().lower()
         if written and written not in EXPLICIT:
             raise BadRow(f"`split` is {written[:20]!r}; write train or eval, or leave it out")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from podgate.data.methods import METHODS
 from podgate.errors import UsageError
 from podgate.recipes.overrides import Override, keys_of
 from podgate.recipes.recipe import Recipe, Train
@@ -80,6 +81,8 @@ ANYWAY = {
     ),
     **dict.fromkeys(("fp16", "load_in_4bit", "trust_remote_code"), False),
 }
+AXOLOTL_METHODS = {theirs: ours for ours, method in METHODS.items() for theirs in method.axolotl}
+FACTORY_METHODS = {theirs: ours for ours, method in METHODS.items() for theirs in method.llama_factory}
 AXOLOTL_COLUMNS = {f"field_{key}": key for key in ("messages", "prompt", "chosen", "rejected", "system")}
 FACTORY_COLUMNS = {"query": "prompt", "response": "completion"}
 FACTORY_COLUMNS |= {key: key for key in ("prompt", "messages", "chosen", "rejected", "system", "tools")}
@@ -134,7 +137,7 @@ class _Converter:
     def axolotl(self) -> None:
         theirs = self._theirs
         adapter = self._one_of("adapter", {"lora": "lora", "qlora": "qlora"}, "none")
-        self._begin("base_model", self._one_of("rl", {"dpo": "dpo"}, "sft"), adapter)
+        self._begin("base_model", self._one_of("rl", AXOLOTL_METHODS, "sft"), adapter)
         if theirs.get("load_in_4bit") is True or adapter == "qlora":
             self._carry("load_in_4bit", "quantization", "4bit")
         if theirs.pop("lora_target_linear", None):
@@ -160,7 +163,7 @@ class _Converter:
 
     def factory(self) -> None:
         theirs = self._theirs
-        method = self._one_of("stage", {"sft": "sft", "pt": "sft", "dpo": "dpo"}, "sft")
+        method = self._one_of("stage", FACTORY_METHODS, "sft")
         self._begin(
             "model_name_or_path",
             method,

@@ -10,19 +10,12 @@ from podgate.agent import files
 from podgate.agent.findings import Finding
 from podgate.errors import UsageError
 from podgate.recipes import foreign, other_trainers, sweep
-from podgate.recipes.command import Command
 from podgate.recipes.overrides import Override, parse_override
-from podgate.recipes.placeholders import expand, names_in
-from podgate.recipes.source import invalid, read_recipe_file
+from podgate.recipes.placeholders import names_in
+from podgate.recipes.source import in_cell, invalid, read_recipe_file
 from podgate.recipes.stages import KEYS, Stage, aim, read_stages, resolve_stages, tidied
-from podgate.recipes.track import Track, read_track, refuse_template, track_of
-from podgate.workspace.documents import suggestion, validate
-
-__all__ = ["Cell", "Pipeline", "Stage", "Track", "expand", "load_pipeline", "read_track"]
-
-# A script sees these only through its placeholders.
-TRAINER_ONLY = {"adapter", "train", "dtype", "quantization", "merge", "report_to"}
-NOT_OF_THE_RESULT = {"job_name", "output_dir", "telemetry_sink", "prune"}
+from podgate.recipes.track import refuse_template, track_of
+from podgate.workspace.documents import Written, suggestion
 
 
 @dataclass(frozen=True)
@@ -43,7 +36,7 @@ class Pipeline:
     off: list[str]
     findings: list[Finding]
     # The keys of a JSON recipe or a job manifest that podgate does not act on, by dotted name.
-    extra: dict[str, Any] = field(default_factory=dict)
+    extra: Written = field(default_factory=dict)
 
 
 def load_pipeline(path: Path, overrides: Sequence[str] = (), cwd: Path | None = None) -> Pipeline:
@@ -64,11 +57,9 @@ def load_pipeline(path: Path, overrides: Sequence[str] = (), cwd: Path | None = 
     cells, findings = [], list(translated.findings)
     for point in points:
         _refuse_masked(changes, point, list(own), where)
-        here = f"{where}, cell {point.name}" if point.name else where
-        stages, warnings = resolve_stages(top, own, [*changes, *point.overrides], here)
-        cells.append(
-            Cell(point.name, point.condition, {"condition": point.condition, **point.values}, stages)
-        )
+        stages, warnings = resolve_stages(top, own, [*changes, *point.overrides], in_cell(where, point.name))
+        values = {"condition": point.condition, **point.values}
+        cells.append(Cell(point.name, point.condition, values, stages))
         findings += warnings
     _refuse_unused([name for point in points for name in point.free], cells, where)
     _refuse_twins(cells, where)
@@ -85,9 +76,7 @@ def load_pipeline(path: Path, overrides: Sequence[str] = (), cwd: Path | None = 
     )
 
 
-def _structure(
-    top: dict[str, Any], changes: Sequence[Override], where: str
-) -> tuple[Any, dict[str, Any], list[Override]]:
+def _structure(top: Written, changes: Sequence[Override], where: str) -> tuple[Any, Written, list[Override]]:
     """Take the stages and the sweep out of `top`. The overrides that are left are for the stages."""
     listed, axes = top.pop("stages", None), sweep.read_axes(top.pop("sweep", None), where)
     if isinstance(top.get("method"), list):
@@ -132,20 +121,13 @@ def _used(cells: Sequence[Cell]) -> set[str]:
 
 def _refuse_unused(free: Sequence[str], cells: Sequence[Cell], where: str) -> None:
     used = _used(cells)
-    for name in free:
-        if name not in used:
-            sections = cells[0].stages[0].recipe.model_dump().items()
-            dotted = {
-                f"{key}.{inner}" for key, value in sections if isinstance(value, dict) for inner in value
-            }
-            meant = f"train.{'learning_rate' if name == 'lr' else name}"
-            known = {*KEYS, *dotted, *used, "seeds", "conditions"} - {"seed", "sweep"}
-            message = (
-                f"{where}: the sweep's `{name}` is not a key of a recipe, and no command uses {{{name}}}"
-            )
-            raise UsageError(
-                "config.unknown_key", message, suggestion(meant if meant in known else name, known)
-            )
+    for name in (name for name in free if name not in used):
+        sections = cells[0].stages[0].recipe.model_dump().items()
+        dotted = {f"{key}.{inner}" for key, value in sections if isinstance(value, dict) for inner in value}
+        meant = f"train.{'learning_rate' if name == 'lr' else name}"
+        known = {*KEYS, *dotted, *used, "seeds", "conditions"} - {"seed", "sweep"}
+        message = f"{where}: the sweep's `{name}` is not a key of a recipe, and no command uses {{{name}}}"
+        raise UsageError("config.unknown_key", message, suggestion(meant if meant in known else name, known))
 
 
 def _refuse_twins(cells: Sequence[Cell], where: str) -> None:
@@ -153,34 +135,15 @@ def _refuse_twins(cells: Sequence[Cell], where: str) -> None:
     outputs: dict[str, str] = {}
     for cell in cells:
         effects = []
-        for stage in cell.stages:
-            recipe, command = stage.recipe, _as_it_runs(cell, stage, where)
-            effect = recipe.model_dump(exclude=NOT_OF_THE_RESULT | (TRAINER_ONLY if command else set()))
-            if recipe.train.max_steps and not command:
-                del effect["train"]["epochs"]
-            effects.append({**effect, "command": command and command.model_dump(exclude={"output"})})
-            if command and command.output and "{output}" not in command.output:
-                other = outputs.setdefault(str(Path(command.output)), cell.name)
-                if other != cell.name:
-                    problem = f"the cells {other} and {cell.name} would both write to {command.output}"
-                    raise invalid(where, problem, "Put {seed} and the sweep's values in command.output.")
+        for recipe in (stage.recipe for stage in cell.stages):
+            effects.append(recipe.kind.effect(recipe, cell, where))
+            output = recipe.kind.fixed_output(recipe, cell, where)
+            if output and (other := outputs.setdefault(str(Path(output)), cell.name)) != cell.name:
+                problem = f"the cells {other} and {cell.name} would both write to {output}"
+                raise invalid(where, problem, "Put {seed} and the sweep's values in command.output.")
         if (twin := seen.setdefault(json.dumps(effects, sort_keys=True), cell.name)) != cell.name:
             fix = "Remove one, or make them differ. A command sees a value only through its {placeholder}."
             raise invalid(where, f"the cells {twin} and {cell.name} would run the same thing", fix)
-
-
-def _as_it_runs(cell: Cell, stage: Stage, where: str) -> Command | None:
-    """With all values in place but those that only the run knows."""
-    if stage.recipe.command is None:
-        return None
-    values = {name: f"{{{name}}}" for name in ("input", "output", "gpus")}
-    try:
-        expanded = stage.recipe.command.expanded({**values, **cell.values, "seed": str(stage.recipe.seed)})
-    except UsageError as error:
-        (finding,) = error.findings
-        place = f"{where}, cell {cell.name}" if cell.name else where
-        raise invalid(place, finding.message, finding.fix) from None
-    return validate(Command, expanded, where)
 
 
 def _sweep_warnings(cells: Sequence[Cell]) -> Iterator[Finding]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -19,13 +19,18 @@ from podgate.data.columns import TARGETS
 from podgate.data.settings import DataGates
 from podgate.errors import UsageError
 from podgate.recipes.command import Command
+from podgate.recipes.kinds import KINDS, StageKind, owners
 from podgate.recipes.promotion import Function, Promotion
 from podgate.workspace.config import NAME, Lower, Name, Text, Words
 from podgate.workspace.documents import Section, validate
 
-Method = Literal["sft", "dpo", "ppo", "grpo", "command"]
+if TYPE_CHECKING:
+    Method = str
+else:
+    Method = Literal[*KINDS]
+# Keys that podgate hands on unread, for the method's library to check.
+PassedThrough = dict[str, Any]
 SWITCH = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
-SAMPLING = ("ppo", "grpo")
 Optimizer = Literal["adamw", "adamw_8bit", "paged_adamw_8bit", "adafactor", "sgd"]
 Scheduler = Literal[
     "cosine",
@@ -164,7 +169,7 @@ class Train(Section):
     gradient_checkpointing: bool = False
     max_new_tokens: int = Field(128, ge=1)
     share_prefixes: bool = True
-    settings: dict[str, Any] = {}
+    settings: PassedThrough = {}
 
     @field_validator("max_steps", mode="before")
     @classmethod
@@ -271,6 +276,10 @@ class Recipe(Section):
         return {**given, "adapter": "none"} if is_full else given
 
     @property
+    def kind(self) -> StageKind:
+        return KINDS[self.method]
+
+    @property
     def script(self) -> str | None:
         """The file of the lab's own that the stage runs."""
         return self.command.script if self.command else self.reward.script if self.reward else None
@@ -296,35 +305,15 @@ class Recipe(Section):
         return None if isinstance(value, str) and value.lower() == "none" else value
 
     @model_validator(mode="after")
-    def _what_the_method_needs(self) -> Self:
-        if self.command and self.method != "command":
-            raise ValueError(f"`command` goes with `method: command`, and the method is {self.method}")
-        for key in ("command",) if self.method == "command" else ("base_model", "data"):
+    def _what_its_kind_needs(self) -> Self:
+        for key, methods in owners().items():
+            if getattr(self, key) and self.method not in methods:
+                with_what = " and ".join(methods) if methods[1:] else f"`method: {methods[0]}`"
+                raise ValueError(f"`{key}` goes with {with_what}, and the method is {self.method}")
+        for key in self.kind.needs:
             if getattr(self, key) is None:
                 raise ValueError(f"`{key}` is missing, and the method {self.method} needs it")
         if self.prune and not self.archive:
             raise ValueError("`prune` needs `archive`, since an output is deleted only once it is archived")
-        if self.method == "grpo" and not self.reward:
-            raise ValueError("`reward` is missing, and the method grpo needs it")
-        if self.reward and self.method not in SAMPLING:
-            raise ValueError(f"`reward` goes with ppo and grpo, and the method is {self.method}")
-        return self
-
-    @model_validator(mode="after")
-    def _what_the_weights_allow(self) -> Self:
-        resources, train = self.resources, self.train
-        if self.command:
-            if resources.nodes > 1:
-                raise ValueError("a command runs on one pod, so it takes no `nodes`")
-            return self
-        if not self.adapter and (self.merge or self.quantization != "none"):
-            raise ValueError(f"`{'merge' if self.merge else 'quantization'}` needs an adapter")
-        if self.quantization != "none" and resources.strategy in ("fsdp", "zero3"):
-            raise ValueError("4-bit weights cannot be sharded; use the strategy ddp or zero2")
-        world = resources.nodes * resources.processes_a_pod
-        if train.batch_size % (unit := world * (train.micro_batch_size or 1)):
-            raise ValueError(
-                f"train.batch_size is {train.batch_size}, which {world} processes cannot share "
-                f"in equal micro-batches; make it a multiple of {unit}"
-            )
+        self.kind.check(self)
         return self

@@ -74,6 +74,10 @@ def lowered(section: dict[Any, Any], where: Path | str) -> dict[str, Any]:
     return tidy
 
 
+def in_cell(where: str, name: str) -> str:
+    return f"{where}, cell {name}" if name else where
+
+
 def invalid(where: Path | str, problem: str, fix: str) -> UsageError:
     return UsageError("config.invalid", f"{where}: {problem}", fix)
 

@@ -8,11 +8,12 @@ from typing import Any
 
 from podgate.agent.findings import Finding
 from podgate.errors import UsageError
+from podgate.recipes.kinds import KINDS, owners
 from podgate.recipes.overrides import ELSEWHERE, Override
-from podgate.recipes.recipe import SAMPLING, Recipe, Train
+from podgate.recipes.recipe import Recipe, Train
 from podgate.recipes.settings import passed_through
 from podgate.recipes.source import Spelt, invalid, lowered, plain
-from podgate.workspace.documents import Section, suggestion, validate
+from podgate.workspace.documents import Section, Written, suggestion, validate
 
 KEYS = {*Recipe.model_fields, "stages", "sweep"}
 TOP_ONLY = {
@@ -29,8 +30,6 @@ TOP_ONLY = {
 STAGE_KEYS = KEYS - TOP_ONLY | {"enabled"}
 REPLACED_WHOLE = ("data", "command", "reward")
 SLUG = r"[A-Za-z0-9][A-Za-z0-9._-]{0,39}"
-
-Written = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -98,35 +97,23 @@ def resolve_stages(
     merged = {name: _merged(top, own) for name, own in stages.items()}
     # What each stage says itself, or is told by name, as against what it inherits.
     said = copy.deepcopy(stages)
-    for target, override in sorted(aimed, key=lambda pair: pair[1].keys != ("method",)):
-        is_command = {name: _method(written) == "command" for name, written in merged.items()}
-        for_commands = override.keys[0] == "command" and any(is_command.values())
-        for name in [target] if target else [n for n in merged if is_command[n] or not for_commands]:
+    for target, override in aimed:
+        for name in [target] if target else merged:
             override.apply(merged[name])
-            if target:
-                override.apply(said[name])
+        if target:
+            override.apply(said[target])
+    _leave_to_their_owners(merged, said)
 
     places = {name: f"{where}, stage {name}" if name else where for name in merged}
-    switches = {
-        name: validate(
-            _Switches, plain({key: written.pop(key, None) for key in ("enabled", "prune")}), places[name]
-        )
-        for name, written in merged.items()
-    }
+    switches = {name: _take_switches(written, places[name]) for name, written in merged.items()}
     on = [name for name in merged if switches[name].enabled]
     if not on:
         raise invalid(where, "every stage is switched off", "Set `enabled: true` on one.")
 
     resolved: list[Stage] = []
     findings: list[Finding] = []
-    any_command = any(_method(written) == "command" for written in merged.values())
-    any_samples = any(_method(written) in SAMPLING for written in merged.values())
     for name in on:
         written = merged[name]
-        if any_command and _method(written) != "command" and not said[name].get("command"):
-            written.pop("command", None)
-        if any_samples and _method(written) not in SAMPLING and not said[name].get("reward"):
-            written.pop("reward", None)
         if isinstance(written.get("train"), dict):
             written["train"] = passed_through(written["train"], Train.model_fields, places[name])
         if resolved:
@@ -135,9 +122,8 @@ def resolve_stages(
         if name == on[-1] and recipe.prune:
             recipe = recipe.model_copy(update={"prune": False})
             if len(on) == 1 or said[name].get("prune"):
-                message = (
-                    f"`prune` has no effect on {name or recipe.name}: the last stage's output is the result"
-                )
+                label = name or recipe.name
+                message = f"`prune` has no effect on {label}: the last stage's output is the result"
                 findings.append(Finding("recipe.prune", "warning", message, "Remove it."))
         told = [override for target, override in aimed if target in ("", name)]
         findings += _masked_epochs(name, recipe, said[name], told)
@@ -152,9 +138,8 @@ def aim(override: Override, names: Sequence[str], where: str) -> tuple[str, Over
         return "", override
     dotted, rest = ".".join(override.keys), override.keys[1:]
     if names == [""]:
-        raise invalid(
-            where, f"{dotted} names a stage, and the recipe has no `stages:`", "Name the key alone."
-        )
+        problem = f"{dotted} names a stage, and the recipe has no `stages:`"
+        raise invalid(where, problem, "Name the key alone.")
     labels = {str(place): name for place, name in enumerate(names)} | {name.lower(): name for name in names}
     for length in range(len(rest) - 1, 0, -1):  # A stage's name may have dots.
         if target := labels.get(".".join(rest[:length])):
@@ -183,13 +168,27 @@ def _merged(top: Written, own: Written) -> Written:
     return merged
 
 
+def _leave_to_their_owners(merged: dict[str, Written], said: dict[str, Written]) -> None:
+    """An inherited `command` or `reward` is for the stages that take one. Where none does, it stays to be refused."""
+    for key, methods in owners().items():
+        others = [name for name, written in merged.items() if _method(written) not in methods]
+        for name in others if len(others) < len(merged) else ():
+            if not said[name].get(key):
+                merged[name].pop(key, None)
+
+
+def _take_switches(written: Written, where: str) -> _Switches:
+    return validate(_Switches, plain({key: written.pop(key, None) for key in _Switches.model_fields}), where)
+
+
 def _follow(previous: Stage, written: Written, said: Written, where: str) -> None:
     if said.get("base_model"):
         problem = (
             f"only the first stage can have a `base_model`; this one starts from {previous.name}'s output"
         )
         raise invalid(where, problem, "Remove it, or move it to the top level.")
-    stand_in = None if _method(written) == "command" else f"stage:{previous.name}"
+    kind = KINDS.get(_method(written))
+    stand_in = f"stage:{previous.name}" if kind and "base_model" in kind.needs else None
     written["base_model"] = previous.recipe.base_model or stand_in
     written["resume_from"] = said.get("resume_from")
 

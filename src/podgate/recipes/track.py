@@ -3,10 +3,11 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from podgate.data.methods import EXPORTED
 from podgate.errors import Blocked
 from podgate.recipes.source import invalid, lowered, read_recipe_file
+from podgate.workspace.documents import Written
 from podgate.workspace.folder import resolve
 
 
@@ -24,22 +25,21 @@ def read_track(path: Path) -> Track:
     return track_of(read_recipe_file(path), path)
 
 
-def track_of(written: dict[str, Any], path: Path) -> Track:
+def track_of(written: Written, path: Path) -> Track:
     status = str(written.get("status") or "active").strip().lower()
     if status not in ("active", "template"):
         if "job_id" not in written:  # A job manifest has no track status, so the key is its writer's own.
             raise invalid(path, f"`status` should be active or template, not {status!r}", "Correct it.")
         status = "active"
     gates = lowered(written["gates"], path) if isinstance(written.get("gates"), dict) else {}
-    reason = written.get("blocked_reason") or gates.get("blocked_reason")
+    why = written.get("blocked_reason") or gates.get("blocked_reason")
+    reason = str(why).strip() if why else None
     folders = written.get("captures") or []
     captures = tuple(resolve(str(one), path) for one in (folders if isinstance(folders, list) else [folders]))
     data = lowered(written["data"], path) if isinstance(written.get("data"), dict) else {}
     dataset = str(data["dataset"]).partition("@")[0] if data.get("dataset") else None
     trains = status == "template" or bool({"base_model", "command", "stages", "job_id"} & written.keys())
-    return Track(
-        _name(written, path), status, str(reason).strip() if reason else None, captures, dataset, trains
-    )
+    return Track(_name(written, path), status, reason, captures, dataset, trains)
 
 
 def refuse_template(track: Track) -> None:
@@ -48,10 +48,12 @@ def refuse_template(track: Track) -> None:
         raise Blocked("recipe.template", message, "Deal with that, then set `status: active` in the file.")
 
 
-def _name(written: dict[str, Any], path: Path) -> str:
+def _name(written: Written, path: Path) -> str:
     if "job_id" in written:
         # An exported manifest's id is DATASET-MODE-VERSION-RANDOM, and a dataset's jobs are one track.
-        given = re.sub(r"-(?:sft|dpo|ppo)-\w+-[0-9a-f]{8}$", "", str(written["job_id"] or path.stem))
+        given = re.sub(
+            rf"-(?:{'|'.join(EXPORTED)})-\w+-[0-9a-f]{{8}}$", "", str(written["job_id"] or path.stem)
+        )
     elif written.get("foundry_track"):
         given = str(written["foundry_track"])
     else:

@@ -8,6 +8,7 @@ from typing import Any
 
 from podgate.agent.collapse import fell_to_zero_at
 from podgate.agent.findings import Finding
+from podgate.data.methods import METHODS
 from podgate.training.losses import Losses
 
 CONVERGED_BELOW = 0.1
@@ -75,6 +76,7 @@ def reward_health(rewards: Sequence[float]) -> float:
 
 def telemetry(mode: str, losses: Sequence[float | None], health: float) -> dict[str, Any]:
     history = [_finite(loss) for loss in losses]
+    is_policy = mode in METHODS and METHODS[mode].is_policy
     first, last = (history[0], history[-1]) if history else (None, None)
     return {
         "mode": mode,
@@ -83,8 +85,7 @@ def telemetry(mode: str, losses: Sequence[float | None], health: float) -> dict[
         "final_loss": last,
         "loss_history": history,
         "converged_below": CONVERGED_BELOW,
-        # A policy's loss is about zero from its first step.
-        "converged": mode not in ("ppo", "grpo") and last is not None and last < CONVERGED_BELOW,
+        "converged": not is_policy and last is not None and last < CONVERGED_BELOW,
         "health": health,
     }
 

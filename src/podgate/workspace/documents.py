@@ -23,6 +23,8 @@ from podgate.workspace.text import read_text
 # No-break spaces from a web page, in an indent or after a key, which YAML would take for letters.
 PASTED_SPACE = re.compile(r"^[ \xa0]+|(?<=:)[ \xa0]+", re.MULTILINE)
 MAX_CHARACTERS, MAX_VALUES = 500_000, 100_000
+# Keys and values as a user wrote them, before a model has checked them.
+Written = dict[str, Any]
 
 
 class Section(BaseModel):
@@ -38,7 +40,7 @@ class Section(BaseModel):
             return {}
         if not isinstance(given, dict):
             return given
-        tidy: dict[str, Any] = {}
+        tidy: Written = {}
         for key, value in given.items():
             name = str(key).strip().lower()
             if name not in cls.model_fields:
@@ -55,7 +57,7 @@ class Section(BaseModel):
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def read_yaml(path: Path, what: str) -> dict[str, Any]:
+def read_yaml(path: Path, what: str) -> Written:
     value = parse_yaml(read_text(path, what), str(path))
     if not isinstance(value, dict | None):
         raise UsageError("config.invalid", f"{path}: the {what} must be `key: value` lines", "See docs/.")
@@ -111,7 +113,7 @@ def dump_yaml(value: Any) -> str:
 
 
 @contextlib.contextmanager
-def edit_yaml(path: Path) -> Iterator[dict[str, Any]]:
+def edit_yaml(path: Path) -> Iterator[Written]:
     """Change a file in one step, keeping its comments and layout."""
     from filelock import FileLock  # It imports asyncio, which most commands never need.
 
