@@ -17,7 +17,7 @@ def check_rows(run: ActiveRun, data: Data, rules: DataGates, freeze: bool) -> Re
     run.report("checking the rows")
     report = inputs.check_data(run.lab, data, rules, run.lab.fleet.config, freeze)
     run.result.update(report.as_json())
-    run.sections += tables.check_sections(run.result)
+    run.sections += tables.check_sections(report.as_json())
     run.findings += report.findings
     return report
 

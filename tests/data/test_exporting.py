@@ -206,6 +206,15 @@ def test_a_changed_version_is_refused(tmp_path):
         export(tmp_path / "lab", tmp_path / "rows.jsonl")
 
 
+def test_a_sidecar_that_has_lost_a_key_is_refused(tmp_path):
+    version = export(tmp_path / "lab", jsonl(tmp_path / "rows.jsonl", *ROWS)).version
+    meta = {key: value for key, value in version.meta().items() if key != "train_count"}
+    version.sidecar.chmod(0o644)
+    version.sidecar.write_text(json.dumps(meta))
+    with pytest.raises(PodgateError, match="has changed since it was exported"):
+        version.files()
+
+
 def test_what_blocks_an_export_and_the_ways_on(tmp_path):
     token = "ghp_" + "x" * 36
     source = jsonl(tmp_path / "rows.jsonl", *ROWS, row("My key", token), "{")

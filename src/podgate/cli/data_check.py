@@ -86,7 +86,7 @@ def _check_in_workspace(arguments: Namespace, data: Data, rules: DataGates) -> O
 
 def _of_report(report: checking.Report) -> Outcome:
     data = report.as_json()
-    return Outcome(data, tables.check_sections(data), report.findings)
+    return Outcome({**data}, tables.check_sections(data), report.findings)
 
 
 def _verdict(outcome: Outcome) -> Outcome:

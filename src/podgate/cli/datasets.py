@@ -5,6 +5,7 @@ import re
 import time
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 import humanize
 
@@ -13,6 +14,7 @@ from podgate.cli.gated import run_flow
 from podgate.cli.output import Outcome
 from podgate.data import tables, versions
 from podgate.data.sides import SIDES
+from podgate.data.summaries import rows_by_side
 from podgate.errors import PodgateError, UsageError
 from podgate.report.document import Section, facts
 from podgate.workspace.config import NAME
@@ -62,7 +64,7 @@ def list_datasets(arguments: Namespace) -> Outcome:
             entry.name, entry.version, versions.folder_of(fleet.root, entry.name) / entry.version
         )
         try:
-            meta = version.meta()
+            meta: dict[str, Any] = {**version.meta()}
         except PodgateError:
             meta = {"method": "damaged"}
         counts: dict[str, int | None] = {side: meta.get(f"{side}_count") for side in SIDES}
@@ -93,7 +95,7 @@ def show(arguments: Namespace) -> Outcome:
     meta = version.meta()
     told = {
         "For": meta["method"],
-        "Splits": tables.counted({side: meta[f"{side}_count"] for side in SIDES}),
+        "Splits": tables.counted(rows_by_side(meta)),
         "Folder": version.folder,
         "Inventory": meta["tool_schema_hash"],
         "Warnings": ", ".join(meta["validator"]["warnings"]) or None,

@@ -4,11 +4,10 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from podgate.agent import files
 from podgate.data.reading import MAX_ROW
-from podgate.data.records import BadRow, Record
+from podgate.data.records import BadRow, Record, UserRow
 from podgate.data.shapes import decode
 from podgate.data.tools import Inventory, Tool, is_tool, tools_block
 from podgate.errors import UsageError
@@ -27,6 +26,7 @@ CHOICES = {
     "review_status": ("pending", "accepted", "rejected"),
     "split": ("", "train", "eval"),
 }
+KEPT = ("example_id", "role", "provenance", "family", "split")  # In the row that is made of it.
 TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
     "integer": (int,),
@@ -40,13 +40,13 @@ TYPES: dict[str, tuple[type, ...]] = {
 @dataclass
 class Capture:
     path: Path
-    fields: dict[str, Any] = field(default_factory=dict)
+    fields: UserRow = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
 
     def word(self, key: str) -> str:
         return str(self.fields.get(key, "pending" if key == "review_status" else "")).strip().lower()
 
-    def part(self, key: str) -> dict[str, Any]:
+    def part(self, key: str) -> UserRow:
         return self.fields[key] if isinstance(self.fields.get(key), dict) else {}
 
     @property
@@ -60,24 +60,21 @@ class Capture:
 
 def find_captures(sources: Sequence[Path], inventory_file: Path | None) -> list[Capture]:
     """A file that two sources both hold is read once."""
-    paths = [
-        path for source in sources for path in (sorted(source.rglob("*")) if source.is_dir() else [source])
-    ]
-    wanted = (p for p in paths if p.suffix.lower() == ".json" and p.is_file() and not p.name.startswith("."))
+    paths = (path for one in sources for path in (sorted(one.rglob("*")) if one.is_dir() else [one]))
+    wanted = (path for path in paths if _is_json(path) and not path.name.startswith("."))
     distinct = {path.resolve(): path for path in wanted if not path.name.endswith(".meta.json")}
-    return [
-        _read(path)
-        for real, path in distinct.items()
-        if not inventory_file or real != inventory_file.resolve()
-    ]
+    if inventory_file:
+        distinct.pop(inventory_file.resolve(), None)
+    return list(map(_read, distinct.values()))
 
 
 def is_capture_file(path: Path) -> bool:
-    return (
-        path.suffix.lower() == ".json"
-        and path.is_file()
-        and _read(path).word("schema_version").startswith("toolcaller")
-    )
+    return _is_json(path) and _read(path).word("schema_version").startswith("toolcaller")
+
+
+def without_inventory(source: Path) -> UsageError:
+    message = f"{source} holds captures, which need their inventory"
+    return UsageError("call.invalid", message, "Add --tools FILE.")
 
 
 def validate(captures: Sequence[Capture], inventory: Inventory) -> None:
@@ -93,17 +90,15 @@ def validate(captures: Sequence[Capture], inventory: Inventory) -> None:
         twin = first.setdefault(str(capture.fields.get("example_id")), capture)
         if twin is not capture:
             capture.faults.append(f"its example_id is also that of {twin.path}")
-        if capture.word("split") and (other := splits.setdefault(capture.group, capture)).word(
-            "split"
-        ) != capture.word("split"):
-            capture.faults.append(
-                f"it is {capture.word('split')}, and {other.path} in the same group is {other.word('split')}"
-            )
+        split = capture.word("split")
+        if split and (other := splits.setdefault(capture.group, capture)).word("split") != split:
+            fault = f"it is {split}, and {other.path} in the same group is {other.word('split')}"
+            capture.faults.append(fault)
 
 
 def to_record(capture: Capture, inventory: Inventory, template: str) -> Record:
     fields, expected, decision = capture.fields, capture.part("expected"), capture.decision
-    answer: dict[str, Any] = {"decision": decision}
+    answer: UserRow = {"decision": decision}
     if decision == "call":
         answer.update(tool=expected["tool"], arguments=expected.get("arguments") or {})
     elif REASONS[decision]:
@@ -114,31 +109,24 @@ def to_record(capture: Capture, inventory: Inventory, template: str) -> Record:
         "user": fields["request"] + ("" if state == "n/a" else f"\n\n[approval context: {state}]"),
         "assistant": json.dumps(answer, ensure_ascii=False),
     }
-    extra = {
-        "example_id": fields["example_id"],
-        "lineage_group_id": capture.group,
-        "decision": decision,
-        "role": fields["role"],
-    }
-    extra.update({key: fields[key] for key in ("provenance", "family", "split") if fields.get(key)})
-    return Record(
-        "chat", "capture", [{"role": role, "content": text} for role, text in texts.items()], extra=extra
-    )
+    messages = [{"role": role, "content": text} for role, text in texts.items()]
+    extra = {key: fields[key] for key in KEPT if fields.get(key)}
+    extra.update(lineage_group_id=capture.group, decision=decision)
+    return Record("chat", "capture", messages, extra=extra)
 
 
 def set_review(capture: Capture, status: str, reviewer: str) -> None:
     """Only these two keys change."""
     written = json.loads(read_text(capture.path, "capture"))
     keys = {key.strip().lower(): key for key in written}
-    written.update(
-        {keys.get("review_status", "review_status"): status, keys.get("reviewer", "reviewer"): reviewer}
-    )
-    text = json.dumps(written, indent=2, ensure_ascii=False) + "\n"
-    files.write_atomically(
-        str(capture.path.resolve()),
-        [text.encode(errors="backslashreplace")],
-        capture.path.stat().st_mode & 0o777,
-    )
+    for key, value in (("review_status", status), ("reviewer", reviewer)):
+        written[keys.get(key, key)] = value
+    content = f"{json.dumps(written, indent=2, ensure_ascii=False)}\n".encode(errors="backslashreplace")
+    files.write_atomically(str(capture.path.resolve()), [content], capture.path.stat().st_mode & 0o777)
+
+
+def _is_json(path: Path) -> bool:
+    return path.suffix.lower() == ".json" and path.is_file()
 
 
 def _read(path: Path) -> Capture:
@@ -155,10 +143,8 @@ def _read(path: Path) -> Capture:
 
 def _offered(capture: Capture, inventory: Inventory) -> dict[str, Tool]:
     """A capture's own schema is what its model saw, so it comes first."""
-    known = {
-        **inventory.tools,
-        **{name: tool for name, tool in capture.part("available_tools_schema").items() if is_tool(tool)},
-    }
+    own = {name: tool for name, tool in capture.part("available_tools_schema").items() if is_tool(tool)}
+    known = inventory.tools | own
     return {name: known[name] for name in capture.fields["available_tools"] if name in known}
 
 
@@ -185,30 +171,26 @@ def _faults(capture: Capture, inventory: Inventory) -> Iterator[str]:
     elif REASONS[decision] and expected.get("reason_code") not in REASONS[decision]:
         yield f"`{decision}` needs a reason code, one of {', '.join(REASONS[decision])}"
     elif decision == "call":
-        yield from _call_faults(expected, names, offered, inventory)
+        yield from _call_faults(capture, offered, inventory)
         if capture.part("policy_outcome").get("evaluated") is not True:
             yield "it is a call whose policy outcome was not evaluated"
 
 
-def _call_faults(
-    expected: dict[str, Any], names: list[str], offered: dict[str, Tool], inventory: Inventory
-) -> Iterator[str]:
-    name, arguments = expected.get("tool"), expected.get("arguments") or {}
+def _call_faults(capture: Capture, offered: dict[str, Tool], inventory: Inventory) -> Iterator[str]:
+    name, arguments = capture.part("expected").get("tool"), capture.part("expected").get("arguments") or {}
     if not name or not isinstance(name, str):
         yield "it is a call with no tool"
     elif name in inventory.held_out:
         yield f"it calls {name}, which is held out"
-    elif name not in names:
+    elif name not in capture.fields["available_tools"]:
         yield f"it calls {name}, which was not offered"
     elif not isinstance(arguments, dict):
         yield "its `arguments` is not an object"
     elif name in offered:
         parameters = offered[name].get("parameters") or {}
-        yield from (
-            f"it lacks the required argument {key}"
-            for key in offered[name].get("required") or ()
-            if arguments.get(key) is None
-        )
+        for key in offered[name].get("required") or ():
+            if arguments.get(key) is None:
+                yield f"it lacks the required argument {key}"
         for key, value in arguments.items():
             wanted = str(parameters.get(key, {}).get("type"))
             if key not in parameters:

@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from podgate.agent import files
 from podgate.agent.findings import Finding, demote
@@ -15,6 +14,7 @@ from podgate.data.leakage import HeldOut, Hit
 from podgate.data.origins import Origin
 from podgate.data.scanning import Scan, Scanner, Tally, scan_file, scan_rows
 from podgate.data.settings import DataGates
+from podgate.data.summaries import CheckSummary, SplitSummary
 from podgate.report.document import count
 
 # What is left after these cannot stand for the data.
@@ -42,8 +42,8 @@ class Split:
         assert self.frozen
         return self.frozen.stem
 
-    def as_json(self) -> dict[str, Any]:
-        scan = self.scan
+    def as_json(self) -> SplitSummary:
+        scan, at_files = self.scan, self.origin.at_files
         return {
             "file": str(self.source),
             "source": self.origin.name,
@@ -53,9 +53,7 @@ class Split:
             "digest": scan.digest,
             "rows_in": scan.rows + scan.set_aside.total(),
             "set_aside": dict(scan.set_aside),
-            "problems": {
-                code: list(map(self.origin.at_files, shown)) for code, shown in scan.problems.examples.items()
-            },
+            "problems": {code: list(map(at_files, rows)) for code, rows in scan.problems.examples.items()},
         }
 
 
@@ -67,7 +65,7 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     dataset: str | None = None
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> CheckSummary:
         splits = {name: split.as_json() for name, split in self.splits.items()}
         return {"splits": splits, "leakage": self.leakage, "benchmarks": self.benchmarks}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from podgate.data.records import BadRow
+from podgate.data.records import BadRow, UserRow
 
 # By podgate's key, the columns that fill it. Several are joined by a blank line.
 Columns = Mapping[str, list[str]]
@@ -11,24 +11,14 @@ IGNORE = "ignore"
 # A row's shape is told by these, so a mapped one sets the others aside.
 LEADING = ("messages", "conversations", "prompt_messages", "instruction", "prompt", "text")
 ANSWERING = ("completion", "output", "chosen", "rejected")
-OTHERS = (
-    "input",
-    "context",
-    "system",
-    "history",
-    "tools",
-    "reasoning",
-    "reward",
-    "label",
-    "group_id",
-    "family",
-)
-TARGETS = (*LEADING, *ANSWERING, *OTHERS, IGNORE)
+ADDED_TO_THE_CHAT = ("input", "context", "system", "history", "tools", "reasoning")
+ABOUT_THE_ROW = ("reward", "label", "group_id", "family")
+TARGETS = (*LEADING, *ANSWERING, *ADDED_TO_THE_CHAT, *ABOUT_THE_ROW, IGNORE)
 ASKING_WORDS = ("question", "query", "input", "problem", "request", "user", "source", "human", "prompt")
 ANSWERING_WORDS = ("answer", "response", "output", "reply", "target", "solution", "assistant", "completion")
 
 
-def mapped(row: dict[str, Any], columns: Columns) -> tuple[dict[str, Any], dict[str, Any]]:
+def mapped(row: UserRow, columns: Columns) -> tuple[UserRow, UserRow]:
     """The row under podgate's keys, and the columns that would have been taken for those."""
     named = {name.partition(".")[0] if name not in row else name for name in names_in(columns)}
     rivals = {*columns, *((*LEADING, *ANSWERING, "input") if columns.keys() & LEADING else ())}
@@ -37,13 +27,10 @@ def mapped(row: dict[str, Any], columns: Columns) -> tuple[dict[str, Any], dict[
     for key, names in columns.items():
         values = [value for name in names if (value := _cell(row, name)) is not None]
         if not values and key in (*LEADING, *ANSWERING):
-            raise BadRow(
-                f"`{names[0]}` is empty or is no column; the row has {', '.join(list(row)[:8])[:120]}"
-            )
+            present = ", ".join(list(row)[:8])[:120]
+            raise BadRow(f"`{names[0]}` is empty or is no column; the row has {present}")
         if values and key != IGNORE:
-            found[key] = (
-                values[0] if len(values) == 1 else "\n\n".join(str(value) for value in values if value != "")
-            )
+            found[key] = "\n\n".join(str(one) for one in values if one != "") if values[1:] else values[0]
     return found, {f"{key} (as written)": row[key] for key in row if key in rivals and key not in named}
 
 
@@ -56,26 +43,22 @@ def suggested(names: Iterable[str]) -> str:
     left = [name for name in names if not name.endswith("id")]
     picked: list[str | None] = []
     for words in (ASKING_WORDS, ANSWERING_WORDS):
-        picked += [name for word in words for name in left if word in name and name not in picked][:1] or [
-            None
-        ]
+        fitting = (name for word in words for name in left if word in name and name not in picked)
+        picked.append(next(fitting, None))
     rest = (name for name in left if name not in picked)
     prompt, completion = ((name or next(rest, "COLUMN"))[:40] for name in picked)
     flags = f"--column prompt={prompt} --column completion={completion}"
     return f"map them, as with {flags}, or in a recipe `data.columns: {{prompt: {prompt}, completion: {completion}}}`"
 
 
-def _cell(row: dict[str, Any], name: str) -> Any:
+def _cell(row: UserRow, name: str) -> Any:
     """A name with dots reaches into objects and lists, as answers.text.0 does."""
     if name in row:
         return row[name]
     value: Any = row
     for part in name.split("."):
-        if isinstance(value, list):
-            value = {str(place): item for place, item in enumerate(value)}
-        value = (
-            {str(key).lower(): item for key, item in value.items()}.get(part)
-            if isinstance(value, dict)
-            else None
-        )
+        if not isinstance(value, list | dict):
+            return None
+        inner = enumerate(value) if isinstance(value, list) else value.items()
+        value = {str(key).lower(): item for key, item in inner}.get(part)
     return value

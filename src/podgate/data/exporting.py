@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
@@ -14,8 +13,9 @@ from podgate.agent import files
 from podgate.agent.findings import Finding, demote, examples, faults
 from podgate.data import checking, judging, splitting, versions
 from podgate.data.settings import DataGates
-from podgate.data.sides import SIDES, Row, Side
+from podgate.data.sides import SIDES, Row
 from podgate.data.sources import Gathered, Sources
+from podgate.data.summaries import ExportSummary
 from podgate.data.versions import Version
 from podgate.errors import Blocked
 from podgate.ledger.ledger import Ledger
@@ -29,7 +29,7 @@ class Export:
     """Without a version, the findings say why not."""
 
     version: Version | None
-    account: dict[str, Any]
+    account: ExportSummary
     findings: list[Finding]
 
 
@@ -45,49 +45,34 @@ def export(
     gathered = sources.gather()
     findings = demote(judging.row_findings(gathered.problems), set(allow) - checking.NEVER_ALLOWED)
     if not gathered.rows:
-        findings.append(
-            Finding("data.too_few", "error", "No row is left to export", "The counts say where they went.")
-        )
+        fix = "The counts say where they went."
+        findings.append(Finding("data.too_few", "error", "No row is left to export", fix))
     if faults(findings):
-        return Export(None, _account(gathered), findings)
+        return Export(None, _summary(gathered), findings)
     # One at a time for each name, since each inherits from the one before.
     with versions.staging(root, name) as draft, FileLock(versions.folder_of(root, name) / ".lock"):
         known = any(entry.name == name for entry in ledger.datasets.all())
-        last = versions.find_version(root, ledger, name) if known else None
+        earlier = versions.find_version(root, ledger, name).rows() if known else []
         try:
-            findings += splitting.split(
-                gathered.rows, last.rows() if last else [], eval_share, rules.similarity
-            )
+            findings += splitting.split(gathered.rows, earlier, eval_share, rules.similarity)
         except Blocked as conflict:
-            return Export(None, _account(gathered), findings + conflict.findings)
+            return Export(None, _summary(gathered), findings + conflict.findings)
         findings += _set_bridges_aside(gathered)
-        by_side = {
-            side: sorted(
-                (row for row in gathered.rows if row.side == side),
-                key=lambda row: (row.identity, row.record.line()),
-            )
-            for side in SIDES
-        }
-        for side, rows in by_side.items():
-            files.write_atomically(str(draft.file(side)), (row.record.stored() for row in rows), mode=0o444)
-        paths: dict[str, Path] = {
-            side: draft.file(side) for side in SIDES if by_side[side] or side == "train"
-        }
+        by_side = _write_sides(draft, gathered.rows)
+        paths = {str(side): draft.file(side) for side in SIDES if by_side[side] or side == "train"}
         report = checking.check(paths, rules, allow, names={side: f"<{side}>" for side in paths})
         findings += [_at_sources(finding, by_side) for finding in report.findings]
-        account = {**_account(gathered), "leakage": report.leakage, "splits": report.as_json()["splits"]}
         if faults(findings):
-            return Export(None, _account(gathered), findings)
-        digests = {f"{side}_digest": split.scan.digest for side, split in report.splits.items()}
-        version = versions.publish(
-            draft, {**digests, **_sidecar(draft, sources, gathered, by_side, findings)}
-        )
-        inventory = str(sources.tools) if sources.tools else None
-        ledger.datasets.add(name, version.id, inventory, list(map(str, sources.paths)))
-    for side, split in account["splits"].items():
+            return Export(None, _summary(gathered), findings)
+        version = versions.publish(draft, _contents(draft, sources.method, gathered, report, findings))
+        tools = str(sources.tools) if sources.tools else None
+        ledger.datasets.add(name, version.id, tools, list(map(str, sources.paths)))
+    summary = _summary(gathered)
+    summary["leakage"], summary["splits"] = report.leakage, report.as_json()["splits"]
+    for side, split in summary["splits"].items():
         split["file"] = str(version.file(side))
         del split["problems"]  # Those of the draft, which the findings give at their sources.
-    return Export(version, account, findings)
+    return Export(version, summary, findings)
 
 
 def _set_bridges_aside(gathered: Gathered) -> list[Finding]:
@@ -96,31 +81,31 @@ def _set_bridges_aside(gathered: Gathered) -> list[Finding]:
         return []
     gathered.rows = [row for row in gathered.rows if row.side]
     gathered.set_aside[BRIDGES] = len(bridges)
-    message = examples(
-        f"Set aside, for joining two sides of the last version: {count(len(bridges), 'new row')}", bridges
-    )
-    return [
-        Finding(
-            "split.bridge", "warning", message, "Reword them, or export under a new name to split afresh."
-        )
-    ]
+    heading = f"Set aside, for joining two sides of the last version: {count(len(bridges), 'new row')}"
+    fix = "Reword them, or export under a new name to split afresh."
+    return [Finding("split.bridge", "warning", examples(heading, bridges), fix)]
 
 
-def _at_sources(finding: Finding, by_side: dict[Side, list[Row]]) -> Finding:
+def _write_sides(draft: Version, rows: list[Row]) -> dict[str, list[Row]]:
+    ordered = sorted(rows, key=lambda row: (row.identity, row.record.line()))
+    by_side = {str(side): [row for row in ordered if row.side == side] for side in SIDES}
+    for side, own in by_side.items():
+        files.write_atomically(str(draft.file(side)), (row.record.stored() for row in own), mode=0o444)
+    return by_side
+
+
+def _at_sources(finding: Finding, by_side: dict[str, list[Row]]) -> Finding:
     """The checks saw the draft's lines, and the user must be told their own."""
 
     def place(match: re.Match[str]) -> str:
-        rows = next(rows for side, rows in by_side.items() if side == match[1])
-        return (
-            " and ".join(rows[int(line) - 1].place for line in (match[2], match[3]) if line)
-            or f"the {match[1]} split"
-        )
+        places = (by_side[match[1]][int(line) - 1].place for line in (match[2], match[3]) if line)
+        return " and ".join(places) or f"the {match[1]} split"
 
     message = re.sub(r"<(train|dev|eval)>(?::(\d+)(?: and line (\d+))?)?", place, finding.message)
     return Finding(finding.code, finding.severity, message, finding.fix)
 
 
-def _account(gathered: Gathered) -> dict[str, Any]:
+def _summary(gathered: Gathered) -> ExportSummary:
     return {
         "rows_in": len(gathered.rows) + gathered.set_aside.total(),
         "rows_out": len(gathered.rows),
@@ -139,32 +124,26 @@ def _balance(rows: list[Row]) -> dict[str, dict[str, int]]:
             found[key][str(record.extra[key])] += 1
         if record.shape == "capture" and record.extra["decision"] == "call":
             found["tool"][json.loads(record.messages[-1]["content"])["tool"]] += 1
-        turns = record.messages + record.chosen
-        found["tool"].update(
-            {call["function"]["name"] for turn in turns for call in turn.get("tool_calls", ())}
-        )
+        calls = (call for turn in record.messages + record.chosen for call in turn.get("tool_calls", ()))
+        found["tool"].update({call["function"]["name"] for call in calls})
     return {key: dict(sorted(counts.items())) for key, counts in found.items() if counts}
 
 
-def _sidecar(
-    draft: Version,
-    sources: Sources,
-    gathered: Gathered,
-    by_side: dict[Side, list[Row]],
-    findings: list[Finding],
-) -> dict[str, Any]:
-    account = _account(gathered)
-    del account["problems"]  # They name paths of this machine, and a version is passed on.
+def _contents(
+    draft: Version, method: str, gathered: Gathered, report: checking.Report, findings: list[Finding]
+) -> dict[str, object]:
+    """Without the rows' problems: they name paths of this machine, and a version is passed on."""
+    account = _summary(gathered)
+    groups = {side: [row.record.group or "" for row in gathered.rows if row.side == side] for side in SIDES}
     return {
-        "method": sources.method,
+        **{f"{side}_digest": split.scan.digest for side, split in report.splits.items()},
+        "method": method,
         "tool_schema_hash": gathered.inventory.hashes[0] if gathered.inventory else None,
-        **{f"{side}_count": len(rows) for side, rows in by_side.items()},
+        **{f"{side}_count": len(groups[side]) for side in SIDES},
         **{f"{side}_sha256": files.sha256_of(str(draft.file(side))) for side in SIDES},
         "decision_balance": account["balance"].get("decision", {}),
         "contains_pending": False,
         "validator": {"verdict": "PASS", "warnings": sorted({finding.code for finding in findings})},
-        **account,
-        "lineage_groups": {
-            side: sorted({row.record.group or "" for row in rows} - {""}) for side, rows in by_side.items()
-        },
+        **{key: value for key, value in account.items() if key != "problems"},
+        "lineage_groups": {side: sorted(set(groups[side]) - {""}) for side in SIDES},
     }

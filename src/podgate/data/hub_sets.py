@@ -3,7 +3,8 @@
 import fnmatch
 import re
 from pathlib import Path, PurePosixPath
-from typing import Any
+
+from pydantic import BaseModel, TypeAdapter
 
 from podgate.errors import UsageError
 
@@ -22,6 +23,31 @@ SPLITS = {
 SECONDS = 30
 
 
+class _SplitFiles(BaseModel, coerce_numbers_to_str=True):
+    split: str
+    path: str | list[str]
+
+
+class _Config(BaseModel, coerce_numbers_to_str=True):
+    """As a data set's card lists it."""
+
+    config_name: str
+    default: bool | None = None
+    data_dir: str | None = None
+    data_files: str | _SplitFiles | list[str | _SplitFiles] | None = None
+
+    def patterns(self) -> dict[str, list[str]]:
+        """By split. A path that names none is train's."""
+        found: dict[str, list[str]] = {}
+        given = self.data_files or []
+        for entry in given if isinstance(given, list) else [given]:
+            split, paths = ("train", entry) if isinstance(entry, str) else (entry.split, entry.path)
+            for path in [paths] if isinstance(paths, str) else paths:
+                pattern = str(PurePosixPath(self.data_dir or "", path)).replace("**/", "*")
+                found.setdefault(split, []).append(pattern)
+        return found
+
+
 def is_data_file(name: str) -> bool:
     return bool(DATA_FILE.fullmatch(name)) and not NOT_ROWS.search(name)
 
@@ -30,16 +56,11 @@ def of_side(names: list[str], side: str, split: str | None = None) -> list[str]:
     """The files that are called after a split. Where none is called after any, all are meant."""
 
     def called(words: tuple[str, ...]) -> list[str]:
-        return [
-            name
-            for name in names
-            if re.search(rf"(?<![a-z])(?:{'|'.join(map(re.escape, words))})(?![a-z])", name.lower())
-        ]
+        pattern = rf"(?<![a-z])(?:{'|'.join(map(re.escape, words))})(?![a-z])"
+        return [name for name in names if re.search(pattern, name.lower())]
 
-    is_divided = any(called(words) for words in SPLITS.values())
-    return called((split.lower(),) if split else SPLITS[side]) or (
-        [] if is_divided or split not in (None, "train") else names
-    )
+    is_whole = split in (None, "train") and not any(map(called, SPLITS.values()))
+    return called((split.lower(),) if split else SPLITS[side]) or (names if is_whole else [])
 
 
 def fetch(written: str, side: str, config: str | None, split: str | None) -> tuple[str, list[Path]]:
@@ -58,72 +79,43 @@ def fetch(written: str, side: str, config: str | None, split: str | None) -> tup
             info = HfApi().dataset_info(repo, revision=commit, timeout=SECONDS)
             commit, names = info.sha, sorted(file.rfilename for file in info.siblings or [])
             configs = info.card_data.get("configs") if info.card_data else None
-            names = (
-                fnmatch.filter(names, match["file"])
-                if match["file"]
-                else _chosen(repo, names, configs, side, config, split)
-            )
+            if match["file"]:
+                names = fnmatch.filter(names, match["file"])
+            else:
+                names = _chosen(repo, names, configs, side, config, split)
         files = [Path(hf_hub_download(repo, name, repo_type="dataset", revision=commit)) for name in names]
     except (OSError, ValueError, httpx2.HTTPError) as error:
-        message = (
-            f"{written} is no file here, and could not be fetched from the Hub: {str(error).splitlines()[0]}"
-        )
+        cause = str(error).splitlines()[0]
+        message = f"{written} is no file here, and could not be fetched from the Hub: {cause}"
         raise UsageError("file.missing", message, "Check the name, and HF_TOKEN.") from None
     part = f"/{match['file']}" if match["file"] else f":{split or SPLITS[side][0]}"
     return f"hf://datasets/{repo}@{commit}{part}", files
 
 
 def _chosen(
-    repo: str, names: list[str], configs: Any, side: str, config: str | None, split: str | None
+    repo: str, names: list[str], configs: object, side: str, config: str | None, split: str | None
 ) -> list[str]:
     """By the list of configs in its card, or with none, by its folders and the names of its files."""
     names = list(filter(is_data_file, names))
+    fix = "Name one as data.config."
     if not configs:
-        inside = [name for name in names if not config or name.startswith(f"{config}/")]
-        found = of_side(inside, side, split)
+        offered = [name for name in names if not config or name.startswith(f"{config}/")]
+        found, offered = of_side(offered, side, split), offered[:8]
         folders = sorted({name.partition("/")[0] for name in found if "/" in name})
         if folders[1:]:
-            raise UsageError(
-                "config.invalid", f"{repo} has rows in {', '.join(folders)}", "Name one as data.config."
-            )
-        offered = ", ".join(inside[:8]) or "none"
+            raise UsageError("config.invalid", f"{repo} has rows in {', '.join(folders)}", fix)
     else:
-        listed = {one["config_name"]: one for one in configs}
-        usual = next(
-            (
-                name
-                for name, one in listed.items()
-                if one.get("default") or name == "default" or len(listed) == 1
-            ),
-            None,
-        )
-        if (config or usual) not in listed:
-            raise UsageError(
-                "config.invalid", f"{repo} has the configs {', '.join(listed)}", "Name one as data.config."
-            )
-        patterns = _patterns(listed[config or usual])
-        wanted = next((name for name in ([split] if split else SPLITS[side]) if name in patterns), None)
-        found = [
-            name
-            for name in names
-            if any(fnmatch.fnmatch(name, one) for one in patterns.get(wanted or "", []))
-        ]
+        listed = {one.config_name: one for one in TypeAdapter(list[_Config]).validate_python(configs)}
+        usual = (name for name, one in listed.items() if one.default or name == "default" or len(listed) == 1)
+        if (chosen := listed.get(config or next(usual, ""))) is None:
+            raise UsageError("config.invalid", f"{repo} has the configs {', '.join(listed)}", fix)
+        offered = list(patterns := chosen.patterns())
+        wanted = next(filter(None, map(patterns.get, [split] if split else SPLITS[side])), [])
+        found = [name for name in names if any(fnmatch.fnmatch(name, one) for one in wanted)]
         if not patterns:
-            folder = listed[config or usual].get("data_dir", "")
-            found = of_side([name for name in names if name.startswith(folder)], side, split)
-        offered = ", ".join(patterns) or "none"
+            found = of_side([name for name in names if name.startswith(chosen.data_dir or "")], side, split)
     if not found:
-        message = f"{repo} has no split called {split or SPLITS[side][0]}. It has: {offered}"
+        has = ", ".join(offered) or "none"
+        message = f"{repo} has no split called {split or SPLITS[side][0]}. It has: {has}"
         raise UsageError("file.missing", message, f"Name one, as in {repo}:SPLIT.")
-    return found
-
-
-def _patterns(config: dict[str, Any]) -> dict[str, list[str]]:
-    """By split. A card may give a path, a list of paths, or a list of splits with theirs."""
-    given, folder = config.get("data_files") or [], config.get("data_dir") or ""
-    found: dict[str, list[str]] = {}
-    for entry in given if isinstance(given, list) else [given]:
-        split, paths = (entry["split"], entry["path"]) if isinstance(entry, dict) else ("train", entry)
-        for path in paths if isinstance(paths, list) else [paths]:
-            found.setdefault(split, []).append(str(PurePosixPath(folder, path)).replace("**/", "*"))
     return found

@@ -10,12 +10,10 @@ from typing import Any
 from podgate.data.messages import REASONING, is_false
 from podgate.data.records import BadRow, Message, Record, UserRow, canonical
 
-UNUSED, UNHONOURED, NOT_TEXT, MARKERS = (
-    "data.unused_key",
-    "data.unhonoured",
-    "data.not_text",
-    "data.template_markers",
-)
+UNUSED = "data.unused_key"
+UNHONOURED = "data.unhonoured"
+NOT_TEXT = "data.not_text"
+MARKERS = "data.template_markers"
 # What a row is or where it came from, and not what it says.
 METADATA = re.compile(
     r"(.*_)?(id|ids|idx|index|uuid|hash|digest|version|source|category|type|model|date|time|timestamp|at|status|by)"

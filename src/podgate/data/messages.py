@@ -9,23 +9,25 @@ import unicodedata
 import warnings
 from typing import Any
 
-from podgate.data.records import BadRow, Message
+from podgate.data.records import BadRow, Message, UserRow
 
 ROLES = {role: role for role in ("system", "user", "assistant", "tool")}
 ROLES |= {"developer": "system", "human": "user", "gpt": "assistant", "model": "assistant"}
 ROLES |= {"function_call": "assistant", "observation": "tool", "function": "tool", "ipython": "tool"}
-PLAIN = {"role", "content"}
+PLAIN, SPEAKERS = {"role", "content"}, ("system", "user", "assistant")
 REASONING = ("reasoning_content", "thinking", "reasoning")
 # Other trainers' keys for whether a turn is trained, and for whether it is not. All become `weight`.
 TRAINED = ("train", "training", "trainable", "loss", "loss_mask", "step_loss_mask", "learn")
 MASKED = ("masked", "mask")
 ARGUMENTS = ("arguments", "args", "parameters", "input")
+MEDIA = re.compile("image|audio|video|file|document")
+TEXTS = ("text", "value", "content")  # Where a part of a message may have its text.
 DROPPED = "\0dropped"  # Holds a message's keys that are not kept, until its record is made.
 QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 MAX_PRINTED = 1 << 20  # In characters. Python's parser needs hundreds of bytes for each.
 
 
-def lower_keys(given: dict[str, Any]) -> dict[str, Any]:
+def lower_keys(given: UserRow) -> UserRow:
     """With keys in lower case, and without those that are null."""
     tidy = {key.strip().lower(): value for key, value in given.items() if value is not None}
     if len(tidy) < len(given) and len(tidy) < sum(value is not None for value in given.values()):
@@ -51,9 +53,8 @@ def structured(value: Any, what: str) -> Any:
             # NumPy prints no commas, and Python would join its strings into one.
             if len(value) <= MAX_PRINTED and not re.search(r"""['"]\s+['"]""", re.sub(QUOTED, "''", value)):
                 return json.loads(json.dumps(ast.literal_eval(value.strip())))
-        raise BadRow(
-            f"{what} is a list as Python or NumPy prints it, and cannot be read back; save it as JSON"
-        )
+        cause = f"{what} is a list as Python or NumPy prints it, and cannot be read back; save it as JSON"
+        raise BadRow(cause)
     raise BadRow(f"{what} is text that is not JSON")
 
 
@@ -67,11 +68,7 @@ def read_messages(given: Any, what: str) -> list[Message]:
 def read_message(given: Any) -> Message:
     if not isinstance(given, dict):
         raise BadRow("a message is not an object")
-    if (
-        given.keys() == PLAIN
-        and type(given["content"]) is str
-        and given["role"] in ("system", "user", "assistant")
-    ):
+    if given.keys() == PLAIN and type(given["content"]) is str and given["role"] in SPEAKERS:
         return given
     rest = lower_keys(given)
     written = rest.pop("role") if "role" in rest else rest.pop("from", None)
@@ -89,35 +86,23 @@ def read_message(given: Any) -> Message:
         content = _without_thoughts(content, rest, dropped)
     _as_weight(rest)
     is_result = ROLES[name] == "tool" and not _is_text(content)
-    message = {
-        **rest,
-        "role": ROLES[name],
-        "content": json.dumps(content, ensure_ascii=False) if is_result else text_of(content),
-    }
+    text = json.dumps(content, ensure_ascii=False) if is_result else text_of(content)
+    message = {**rest, "role": ROLES[name], "content": text}
     if calls:
         if message["role"] != "assistant":
             raise BadRow(f"a {message['role']} message has tool calls")
         calls = structured(calls, "a tool call")
-        message["tool_calls"] = [
-            _call(call, dropped) for call in (calls if isinstance(calls, list) else [calls])
-        ]
+        calls = calls if isinstance(calls, list) else [calls]
+        message["tool_calls"] = [_call(call, dropped) for call in calls]
     return {**message, DROPPED: dropped} if dropped else message
 
 
 def text_of(content: Any) -> str:
     if not _is_text(content):
-        kinds = (
-            [str(part.get("type")) for part in content if isinstance(part, dict)]
-            if isinstance(content, list)
-            else []
-        )
-        if media := next(
-            (kind for kind in kinds if re.search("image|audio|video|file|document", kind)), None
-        ):
-            raise BadRow(
-                f"a message has a part of the type {media[:20]}, which the model would never see",
-                "data.not_text",
-            )
+        for part in content if isinstance(content, list) else ():
+            if isinstance(part, dict) and MEDIA.search(kind := str(part.get("type"))):
+                cause = f"a message has a part of the type {kind[:20]}, which the model would never see"
+                raise BadRow(cause, "data.not_text")
         raise BadRow("a message's content is neither text nor a list of text parts")
     if isinstance(content, list):
         return "".join(part[_text_key(part)] for part in content)
@@ -159,7 +144,7 @@ def _text_key(part: Any) -> str:
     """Empty if the part is no text."""
     if not isinstance(part, dict) or not str(part.get("type") or "text").endswith("text"):
         return ""
-    return next((key for key in ("text", "value", "content") if isinstance(part.get(key), str)), "")
+    return next((key for key in TEXTS if isinstance(part.get(key), str)), "")
 
 
 def _is_text(content: Any) -> bool:
@@ -168,28 +153,22 @@ def _is_text(content: Any) -> bool:
     return content is None or type(content) in (str, int, float)
 
 
-def _without_thoughts(parts: list[Any], message: dict[str, Any], dropped: list[str]) -> list[Any]:
+def _without_thoughts(parts: list[Any], message: Message, dropped: list[str]) -> list[Any]:
     """Parts that are reasoning go to the message's field for it."""
     said = []
     for part in ({"text": part} if isinstance(part, str) else part for part in parts):
         key = _text_key(part)
         if isinstance(part, dict) and part.get("type") in REASONING:
-            key = next(
-                (key for key in (*REASONING, "text", "value", "content") if isinstance(part.get(key), str)),
-                "",
-            )
+            key = next((key for key in (*REASONING, *TEXTS) if isinstance(part.get(key), str)), "")
             message["reasoning_content"] = f"{message.get('reasoning_content', '')}{part.get(key, '')}"
         else:
             said.append(part)
-        dropped += (
-            [f"{other} of a part" for other in part if other not in (key, "type") and part[other]]
-            if isinstance(part, dict)
-            else []
-        )
+        if isinstance(part, dict):
+            dropped += [f"{other} of a part" for other in part if other not in (key, "type") and part[other]]
     return said
 
 
-def _as_weight(message: dict[str, Any]) -> None:
+def _as_weight(message: Message) -> None:
     for key in (key for key in (*TRAINED, *MASKED) if key in message):
         if is_false(message[key]) or str(message[key]).strip().lower() in ("true", "1"):
             weight = int(is_false(message.pop(key)) == (key in MASKED))
@@ -201,7 +180,7 @@ def _as_weight(message: dict[str, Any]) -> None:
         message["weight"] = int(number) if number.is_integer() else number
 
 
-def _call(given: Any, dropped: list[str]) -> dict[str, Any]:
+def _call(given: Any, dropped: list[str]) -> UserRow:
     call = lower_keys(given) if isinstance(given, dict) else {}
     function = lower_keys(call.pop("function")) if isinstance(call.get("function"), dict) else call
     if not isinstance(name := function.pop("name", None), str) or not name:

@@ -1,6 +1,7 @@
 """Where a split's rows come from: one file or several, under a mapping of columns, and all of them or a share."""
 
 import bisect
+import contextlib
 import dataclasses
 import re
 from collections.abc import Callable, Iterator
@@ -9,8 +10,8 @@ from pathlib import Path
 
 from podgate.data import shapes, splitting
 from podgate.data.columns import Columns, names_in
-from podgate.data.reading import Raw, rows_of
-from podgate.data.records import BadRow, NotARow
+from podgate.data.reading import rows_of
+from podgate.data.records import BadRow, NotARow, Raw
 from podgate.data.sides import EXPLICIT, Row, Side
 
 
@@ -44,26 +45,19 @@ class Origin:
             return f"{self.files[which].name}:{int(number) - self._starts[which]}"
 
         pattern = rf"{re.escape(self.name)}:(\d+)(?: and line (\d+))?"
-        several = len(self.files) > 1
-        return (
-            re.sub(pattern, lambda at: " and ".join(map(place, filter(None, at.groups()))), text)
-            if several
-            else text
-        )
+        if len(self.files) == 1:
+            return text
+        return re.sub(pattern, lambda at: " and ".join(map(place, filter(None, at.groups()))), text)
 
 
 def divide(whole: Origin, shares: dict[Side, float], similarity: float) -> dict[Side, Origin]:
     """By group, as an export does. Rows that cannot be read stay in train, where they are reported."""
     rows = {}
     for number, raw in whole.rows():
-        try:
+        with contextlib.suppress(BadRow, NotARow):
             record = shapes.parse(raw, columns=whole.columns)
-            explicit = (
-                EXPLICIT.get(str(record.extra.get("split")).strip().lower()) if "eval" in shares else None
-            )
-            rows[number] = Row(record, f"{whole.name}:{number}", explicit)
-        except (BadRow, NotARow):
-            continue
+            explicit = EXPLICIT.get(str(record.extra.get("split")).strip().lower())
+            rows[number] = Row(record, f"{whole.name}:{number}", explicit if "eval" in shares else None)
     splitting.split(list(rows.values()), [], shares.get("eval", 0), similarity, shares.get("dev", 0))
     sides = {number: row.side for number, row in rows.items()}
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from podgate.data import spreadsheets
-from podgate.data.records import BadRow, Unreadable
+from podgate.data.records import BadRow, Raw, Unreadable
 from podgate.data.shapes import MAX_DEPTH
 from podgate.workspace.text import decoded, unpacked, unreadable
 
@@ -24,8 +24,6 @@ IN_ITS_PLACE = {
     "<!doctype html": "this is a web page; download the raw file",
     "<html": "this is a web page; download the raw file",
 }
-# A line's number, and a row's JSON, a table's row, or the reason why there is none.
-Raw = tuple[int, Any]
 
 
 def rows_of(path: Path, mapped: Collection[str] = ()) -> Iterator[Raw]:

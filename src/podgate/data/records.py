@@ -7,7 +7,11 @@ from typing import Any, Literal
 # These hold what the user wrote, under any keys.
 UserRow = dict[str, Any]
 Message = dict[str, Any]
+# A line's number, and a row's JSON, a table's row, or the reason why there is none.
+Raw = tuple[int, Any]
 Kind = Literal["chat", "preference", "reward", "prompt", "text"]
+UNACCEPTED = ("pending", "rejected")
+IN_THEIR_ORDER = ("tools", "arguments")
 
 _ENCODER = json.JSONEncoder(
     sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False, default=str
@@ -55,8 +59,10 @@ class Record:
         return self.kind == "chat" and not self.tools and sum(map(len, messages)) == 2 * len(messages)
 
     @property
-    def is_unaccepted(self) -> bool:
-        return str(self.extra.get("review_status")).strip().lower() in ("pending", "rejected")
+    def unaccepted(self) -> str | None:
+        """Its review's status, if that keeps it from training."""
+        status = str(self.extra.get("review_status")).strip().lower()
+        return status if status in UNACCEPTED else None
 
     @property
     def group(self) -> str | None:
@@ -96,9 +102,7 @@ class Record:
 
 def _sorted(value: Any) -> Any:
     if isinstance(value, dict):
-        return {
-            key: value[key] if key in ("tools", "arguments") else _sorted(value[key]) for key in sorted(value)
-        }
+        return {key: value[key] if key in IN_THEIR_ORDER else _sorted(value[key]) for key in sorted(value)}
     return [_sorted(inner) for inner in value] if isinstance(value, list) else value
 
 

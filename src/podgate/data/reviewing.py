@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from podgate.agent.findings import Finding
 from podgate.data import captures, judging, tools
 from podgate.data.captures import Capture
 from podgate.data.scanning import Tally
+from podgate.data.summaries import CaptureSummary
 from podgate.errors import UsageError
 from podgate.workspace.text import unreadable
 
@@ -19,26 +19,23 @@ def validated(sources: Sequence[Path], inventory: Path | None) -> list[Capture]:
             raise unreadable(source, "folder", FileNotFoundError())
     found = captures.find_captures(sources, inventory)
     if not found:
-        raise UsageError(
-            "file.missing", f"There is no .json capture in {', '.join(map(str, sources))}", "Check the path."
-        )
+        message = f"There is no .json capture in {', '.join(map(str, sources))}"
+        raise UsageError("file.missing", message, "Check the path.")
     if inventory:
         captures.validate(found, tools.load_inventory(inventory))
     return found
 
 
-def check_captures(source: Path, inventory: Path | None) -> tuple[dict[str, Any], list[Finding]]:
+def check_captures(source: Path, inventory: Path | None) -> tuple[CaptureSummary, list[Finding]]:
     if inventory is None:
-        raise UsageError(
-            "call.invalid", f"{source} holds captures, which need their inventory", "Add --tools FILE."
-        )
+        raise captures.without_inventory(source)
     found, problems = validated([source], inventory), Tally()
     for capture in found:
         if capture.faults and capture.word("review_status") != "rejected":
             problems.add("capture.invalid", f"{capture.path}: {'; '.join(capture.faults)}")
     valid = [capture for capture in found if not capture.faults]
     of_group = {capture.group: capture.word("split") for capture in valid if capture.word("split")}
-    counts = {
+    counts: CaptureSummary = {
         "total": len(found),
         "valid": len(valid),
         "problems": problems.examples,

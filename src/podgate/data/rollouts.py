@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from podgate.data.messages import check_order, number_of, read_message, text_of
 from podgate.data.methods import EXPORTED, METHODS
-from podgate.data.records import BadRow, Message, NotARow, Record
+from podgate.data.records import BadRow, Kind, Message, NotARow, Record, UserRow
 
 if TYPE_CHECKING:
     Method = str
@@ -30,7 +30,7 @@ class Branch:
     source: str
     split: str | None
 
-    def record(self, kind: Literal["chat", "reward", "preference"], method: Method) -> Record:
+    def record(self, kind: Kind, method: Method) -> Record:
         task_hash = hashlib.sha256(self.task.encode(errors="replace")).hexdigest()[:16]
         provenance = {"source": self.source, "rollout_id": self.rollout, "task_hash": task_hash}
         extra = {"schema_version": f"{method}/v1", "lineage_group_id": self.rollout, "provenance": provenance}
@@ -41,15 +41,23 @@ class Branch:
         return record
 
 
-def is_rollout(row: dict[str, Any]) -> bool:
-    return (
-        "fork_map" in row
-        or "branch_index" in row
-        or str(row.get("schema_version")).startswith("rollout-wire")
-    )
+@dataclass
+class _Step:
+    """A call of a tool with its result, each as the runner wrote it."""
+
+    name: Any
+    arguments: Any
+    result: Any = None
+    error: Any = None
+    id: Any = None
 
 
-def branch_of(row: dict[str, Any]) -> Branch:
+def is_rollout(row: UserRow) -> bool:
+    is_on_the_wire = str(row.get("schema_version")).startswith("rollout-wire")
+    return is_on_the_wire or "fork_map" in row or "branch_index" in row
+
+
+def branch_of(row: UserRow) -> Branch:
     if "branch_index" not in row and "fork_map" in row:
         raise NotARow("fork map")
     for key in ("rollout_id", "task", "branch_index"):
@@ -116,7 +124,7 @@ def _score(branch: Branch) -> tuple[int | None, float]:
     return branch.outcome, branch.total
 
 
-def _outcome(row: dict[str, Any]) -> int | None:
+def _outcome(row: UserRow) -> int | None:
     score = number_of(row["objective_score"], "`objective_score`") if "objective_score" in row else None
     status = str(row.get("objective_status", "")).strip().lower()
     if score not in (0, 1, None):
@@ -130,56 +138,41 @@ def _outcome(row: dict[str, Any]) -> int | None:
 
 
 def _is_attested(verdict: Any) -> bool:
-    signer = verdict.get("signer") if isinstance(verdict, dict) else None
-    return (
-        isinstance(signer, dict)
-        and bool(signer.get("key_id"))
-        and verdict.get("evidence_source") == "attested"
-    )
+    if not isinstance(verdict, dict) or not isinstance(verdict.get("signer"), dict):
+        return False
+    return bool(verdict["signer"].get("key_id")) and verdict.get("evidence_source") == "attested"
 
 
 def _tool_turns(sequence: Any) -> Iterator[Message]:
     for number, step in enumerate(_steps(sequence)):
-        identity = str(step.get("id") or f"call_{number}")
-        call = {"id": identity, "name": step["name"], "arguments": step["arguments"]}
+        identity, result = str(step.id or f"call_{number}"), step.result
+        call = {"id": identity, "name": step.name, "arguments": step.arguments}
         yield read_message({"role": "assistant", "tool_calls": [call]})
-        result = step.get("result")
-        if step.get("error"):
-            result = {"error": step["error"], **({} if result is None else {"result": result})}
-        content = (
-            result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, sort_keys=True)
-        )
-        yield {"role": "tool", "tool_call_id": identity, "name": step["name"], "content": content}
+        if step.error:
+            result = {"error": step.error, **({} if result is None else {"result": result})}
+        if not isinstance(result, str):
+            result = json.dumps(result, ensure_ascii=False, sort_keys=True)
+        yield {"role": "tool", "tool_call_id": identity, "name": step.name, "content": result}
 
 
-def _steps(sequence: Any) -> list[dict[str, Any]]:
-    """Calls with their results, in the order of the calls."""
+def _steps(sequence: Any) -> list[_Step]:
+    """In the order of the calls."""
     if not isinstance(sequence, list) or not all(isinstance(item, dict) for item in sequence):
         raise BadRow("`tool_call_sequence` is not a list of objects")
-    steps: list[dict[str, Any]] = []
-    waiting: dict[str, dict[str, Any]] = {}
+    steps: list[_Step] = []
+    waiting: dict[str, _Step] = {}
     for item in sequence:
         data = item["data"] if isinstance(item.get("data"), dict) else {}
         call = str(data.get("callId"))
         if "event" not in item:
             arguments = item.get("arguments") or item.get("args")
-            steps.append(
-                {
-                    "name": item.get("tool_name"),
-                    "arguments": arguments,
-                    "result": item.get("result"),
-                    "error": item.get("error"),
-                }
-            )
+            steps.append(_Step(item.get("tool_name"), arguments, item.get("result"), item.get("error")))
         elif item["event"] == "tool_call" and call not in waiting:
-            waiting[call] = {
-                "id": data.get("callId"),
-                "name": data.get("toolName"),
-                "arguments": data.get("args"),
-            }
+            waiting[call] = _Step(data.get("toolName"), data.get("args"), id=data.get("callId"))
             steps.append(waiting[call])
         elif item["event"] == "tool_result" and call in waiting:
-            waiting.pop(call).update(result=data.get("output"), error=data.get("error"))
+            step = waiting.pop(call)
+            step.result, step.error = data.get("output"), data.get("error")
         elif item["event"] in ("tool_call", "tool_result"):
             raise BadRow(f"the tool events with callId {call[:30]!r} are not one call and then its result")
     if waiting:

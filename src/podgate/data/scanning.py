@@ -18,8 +18,8 @@ from podgate.data import keys, sensitive, shapes
 from podgate.data.columns import Columns
 from podgate.data.leakage import Asked, HeldOut, Hit
 from podgate.data.prompts import answer_of, prompt_of
-from podgate.data.reading import Raw, rows_of
-from podgate.data.records import BadRow, NotARow, Record, canonical
+from podgate.data.reading import rows_of
+from podgate.data.records import BadRow, NotARow, Raw, Record, canonical
 
 BATCH_CHARACTERS = 1 << 20
 # Fewer batches than this are done sooner than a pool has started.
@@ -35,7 +35,6 @@ class Tally:
 
     counts: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[str]] = field(default_factory=dict)
-
     keys: Counter[str] = field(default_factory=Counter)  # Those that are not used, with their number of rows.
 
     def add(self, code: str, example: str) -> None:
@@ -125,7 +124,7 @@ class Scanner:
 
     def _note_problems(self, problems: Tally, number: int, record: Record, line: bytes) -> None:
         causes: dict[str, list[str]] = {}
-        if record.is_unaccepted:
+        if record.unaccepted:
             causes["data.pending"] = [f"its review is {record.extra['review_status']}"]
         for code, cause in dict.fromkeys(keys.problems_of(record, line)):
             causes.setdefault(code, []).append(cause[:60])

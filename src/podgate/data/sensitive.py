@@ -59,11 +59,8 @@ def _has_long_number(text: bytes) -> bool:
 
 
 def _passes_luhn(digits: str) -> bool:
-    return (
-        sum(sum(divmod(int(digit) * (1 + place % 2), 10)) for place, digit in enumerate(reversed(digits)))
-        % 10
-        == 0
-    )
+    doubled = (int(digit) * (1 + place % 2) for place, digit in enumerate(reversed(digits)))
+    return sum(sum(divmod(number, 10)) for number in doubled) % 10 == 0
 
 
 def _strings(value: Any) -> Iterator[str]:

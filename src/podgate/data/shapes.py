@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from podgate.data import rollouts
@@ -18,7 +19,7 @@ from podgate.data.messages import (
     structured,
     text_of,
 )
-from podgate.data.records import BadRow, Message, NotARow, Record
+from podgate.data.records import BadRow, Message, NotARow, Record, UserRow
 
 MAX_DEPTH = 64
 # A table's header has one of these.
@@ -35,10 +36,11 @@ OTHER_NAMES = {
 THEIRS = {name for names in OTHER_NAMES.values() for name in names}
 THOUGHTS = (*REASONING, "cot", "complex_cot", "chain_of_thought", "rationale")
 MESSAGES = re.compile(r"""\s*(\[?)\s*\{\s*["'](role|from|content|value)["']""", re.I)
+ROLE = re.compile(r"""["'](?:role|from)["']: *["'](?:system|user|human|assistant|gpt)""")
 SPEAKER = re.compile(r"(?:^|\n\n)(Human|Assistant): ?")
 
 
-def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _no_repeats(pairs: list[tuple[str, Any]]) -> UserRow:
     found = dict(pairs)
     if len(found) < len(pairs):
         keys = [key for key, _ in pairs]
@@ -49,7 +51,7 @@ def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_no_repeats)
 
 
-def decode(raw: Any) -> dict[str, Any]:
+def decode(raw: Any) -> UserRow:
     """`raw` is a row's JSON, a table's row, or the reason why there is none."""
     if isinstance(raw, Exception):
         raise raw
@@ -105,9 +107,9 @@ def parse(raw: Any, as_question: bool = False, columns: Columns | None = None) -
     return record
 
 
-def _rename(row: dict[str, Any]) -> None:
+def _rename(row: UserRow) -> None:
     for ours, names in OTHER_NAMES.items() if not THEIRS.isdisjoint(row) else ():
-        if ours not in row and (theirs := next((name for name in names if name in row), None)):
+        if ours not in row and (theirs := _first(row, names)):
             row[ours] = row.pop(theirs)
             if theirs == "kto_tag":  # Unlike a label, it is never a class.
                 row[ours] = {"0": False, "1": True}.get(str(row[ours]), row[ours])
@@ -119,31 +121,25 @@ def _rename(row: dict[str, Any]) -> None:
             row["messages"], row["chosen"] = row["chosen"][:-1], row["chosen"][-1:]
     if isinstance(row.get("input"), dict) and "messages" in row["input"]:  # As OpenAI takes preferences.
         row.update({key: value for key, value in lower_keys(row.pop("input")).items() if key not in row})
-    if KEYS.isdisjoint(row.keys() - {"chosen", "text"}) and (
-        asked := next((key for key in QUESTIONS if row.get(key)), None)
-    ):
+    asked = next(filter(row.get, QUESTIONS), None)
+    if asked and KEYS.isdisjoint(row.keys() - {"chosen", "text"}):
         row["prompt"] = row.pop(asked)
 
 
-def _finish_messages(record: Record, row: dict[str, Any]) -> None:
+def _finish_messages(record: Record, row: UserRow) -> None:
     """A row's reasoning is that of its last answer."""
     last = record.messages[-1]
     is_answer = last["role"] == "assistant" and not record.chosen
     if not row.keys().isdisjoint(THOUGHTS) and is_answer and last.keys().isdisjoint(REASONING):
-        key = next(
-            (
-                key
-                for key in THOUGHTS
-                if isinstance(row.get(key), str) and row[key].strip() not in last["content"]
-            ),
-            None,
-        )
-        record.messages[-1] = {**last, "reasoning_content": row.pop(key)} if key else last
-    for turn in (*record.messages, *record.chosen, *record.rejected):
+        for key in THOUGHTS:
+            if isinstance(row.get(key), str) and row[key].strip() not in last["content"]:
+                record.messages[-1] = {**last, "reasoning_content": row.pop(key)}
+                break
+    for turn in record.turns:
         record.dropped += turn.pop(DROPPED, ())
 
 
-def _conversation(row: dict[str, Any]) -> tuple[str, list[Message]]:
+def _conversation(row: UserRow) -> tuple[str, list[Message]]:
     """Takes the keys that it reads out of the row."""
     pairs = "chosen" in row or "rejected" in row
     if "prompt_messages" in row and pairs:
@@ -153,7 +149,7 @@ def _conversation(row: dict[str, Any]) -> tuple[str, list[Message]]:
         if key in row:
             return shape, _with_system(row, read_messages(row.pop(key), key))
     if "instruction" in row:
-        key = next((key for key in ("output", "response", "completion", "answer") if key in row), "")
+        key = _first(row, ("output", "response", "completion", "answer"))
         answer = [] if pairs or (not key and "reward" in row) else _turns(row.pop(key, ""), "assistant")
         return "alpaca", _with_system(row, [*_asked(row, text_of(row.pop("instruction"))), *answer])
     if "prompt" in row:
@@ -161,7 +157,7 @@ def _conversation(row: dict[str, Any]) -> tuple[str, list[Message]]:
         messages = _with_system(row, _asked(row, asked) if messages[0]["content"] is asked else messages)
         if "completion" in row:
             return "prompt-completion", messages + _turns(row.pop("completion"), "assistant")
-        if not pairs and (other := next((key for key in ("response", "output") if key in row), None)):
+        if not pairs and (other := _first(row, ("response", "output"))):
             mend = f"if that is the answer to train on, map it, as with --column completion={other}"
             raise BadRow(f"`prompt` is followed by `{other}`; {mend}")
         return "prompt", messages
@@ -173,34 +169,20 @@ def _conversation(row: dict[str, Any]) -> tuple[str, list[Message]]:
     return "", []
 
 
-def _preference(row: dict[str, Any], prompt: list[Message], whole: bool) -> Record:
+def _preference(row: UserRow, prompt: list[Message], whole: bool) -> Record:
     if not {"chosen", "rejected"} <= row.keys():
         raise BadRow("a preference needs both `chosen` and `rejected`")
-    chosen, rejected = (
-        _turns(row.pop(side), "assistant", dialogue=not prompt) for side in ("chosen", "rejected")
-    )
+    chosen = _turns(row.pop("chosen"), "assistant", dialogue=not prompt)
+    rejected = _turns(row.pop("rejected"), "assistant", dialogue=not prompt)
     if _flat(chosen) == _flat(rejected):
         raise BadRow("chosen and rejected are the same", "data.same_sides")
     if not prompt and len(chosen) == len(rejected) == 1:  # Two texts that begin alike.
         start = _whole_words(os.path.commonprefix([chosen[0]["content"], rejected[0]["content"]]))  # noqa: RUF071
         prompt = [_said("user", start)]
-        chosen, rejected = (
-            [_said("assistant", side[0]["content"][len(start) :].lstrip())] for side in (chosen, rejected)
-        )
+        chosen = [_said("assistant", chosen[0]["content"][len(start) :].lstrip())]
+        rejected = [_said("assistant", rejected[0]["content"][len(start) :].lstrip())]
     elif not prompt or chosen[0]["role"] in ("system", "user"):  # Each side is a whole chat.
-        shared = next(
-            (n for n, (a, b) in enumerate(zip(chosen, rejected, strict=False)) if a != b),
-            min(len(chosen), len(rejected)) - 1,
-        )
-        if not any(message["role"] == "user" for message in chosen[:shared]):
-            raise BadRow("chosen and rejected do not begin with the same prompt")
-        begun = "\n".join(message["content"] for message in chosen[:shared])
-        if any(
-            one["content"].strip() not in begun
-            for one in (prompt[:shared] if _flat(prompt) in (_flat(chosen), _flat(rejected)) else prompt)
-            if one["role"] != "system" or chosen[0]["role"] == "system"
-        ):
-            raise BadRow("the prompt is not the one that chosen and rejected begin with")
+        shared = _shared_turns(prompt, chosen, rejected)
         system = [message for message in prompt[:1] if message["role"] == "system" != chosen[0]["role"]]
         prompt, chosen, rejected = system + chosen[:shared], chosen[shared:], rejected[shared:]
     elif whole and prompt[-len(chosen) :] == chosen:
@@ -212,13 +194,26 @@ def _preference(row: dict[str, Any], prompt: list[Message], whole: bool) -> Reco
     return Record("preference", "preference", _with_system(row, prompt), chosen, rejected)
 
 
-def _reward(row: dict[str, Any]) -> float | None:
+def _shared_turns(prompt: list[Message], chosen: list[Message], rejected: list[Message]) -> int:
+    """How many turns two whole chats begin with alike. A prompt beside them must say nothing else."""
+    differing = (n for n, (a, b) in enumerate(zip(chosen, rejected, strict=False)) if a != b)
+    shared = next(differing, min(len(chosen), len(rejected)) - 1)
+    if not any(message["role"] == "user" for message in chosen[:shared]):
+        raise BadRow("chosen and rejected do not begin with the same prompt")
+    begun = "\n".join(message["content"] for message in chosen[:shared])
+    for one in prompt[:shared] if _flat(prompt) in (_flat(chosen), _flat(rejected)) else prompt:
+        is_compared = one["role"] != "system" or chosen[0]["role"] == "system"
+        if is_compared and one["content"].strip() not in begun:
+            raise BadRow("the prompt is not the one that chosen and rejected begin with")
+    return shared
+
+
+def _reward(row: UserRow) -> float | None:
     if "reward" not in row:
         label = str(row.get("label")).strip().lower()
         if label in ("0", "1"):
-            raise BadRow(
-                "`label` is 0 or 1, which may be a class; write true or false for a reward, or rename it"
-            )
+            cause = "`label` is 0 or 1, which may be a class; write true or false for a reward, or rename it"
+            raise BadRow(cause)
         if label not in ("true", "false"):
             return None
         del row["label"]
@@ -232,9 +227,7 @@ def _turns(given: Any, role: str, dialogue: bool = False) -> list[Message]:
         try:
             return _turns(structured(given, "a prompt or an answer"), role)
         except BadRow:
-            if start[1] and re.search(
-                r"""["'](?:role|from)["']: *["'](?:system|user|human|assistant|gpt)""", given
-            ):
+            if start[1] and ROLE.search(given):
                 raise  # Any other is an answer that happens to be JSON.
     if isinstance(given, dict):
         return [read_message(given)]
@@ -242,18 +235,15 @@ def _turns(given: Any, role: str, dialogue: bool = False) -> list[Message]:
         return read_messages(given, "a prompt or an answer")
     parts = SPEAKER.split(text_of(given)) if dialogue else []
     if len(parts) > 3 and not parts[0].strip():
-        return [
-            _said("user" if who == "Human" else "assistant", text)
-            for who, text in zip(parts[1::2], parts[2::2], strict=True)
-        ]
+        spoken = zip(parts[1::2], parts[2::2], strict=True)
+        return [_said("user" if who == "Human" else "assistant", text) for who, text in spoken]
     return [_said(role, given)]
 
 
-def _asked(row: dict[str, Any], request: str) -> list[Message]:
+def _asked(row: UserRow, request: str) -> list[Message]:
     """A request as text, after the row's history and with its input and context."""
-    more = [
-        text_of(row.pop(key)) for key in ("input", "context") if isinstance(row.get(key), str | int | float)
-    ]
+    keys = [key for key in ("input", "context") if isinstance(row.get(key), str | int | float)]
+    more = [text_of(row.pop(key)) for key in keys]
     return [*_history(row.pop("history", None)), _said("user", "\n\n".join(filter(None, [request, *more])))]
 
 
@@ -261,12 +251,10 @@ def _history(given: Any) -> list[Message]:
     pairs = structured(given or [], "`history`")
     if not isinstance(pairs, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
         raise BadRow("`history` is not a list of [question, answer] pairs")
-    return [
-        _said(role, text) for pair in pairs for role, text in zip(("user", "assistant"), pair, strict=True)
-    ]
+    return [turn for asked, answer in pairs for turn in (_said("user", asked), _said("assistant", answer))]
 
 
-def _with_system(row: dict[str, Any], messages: list[Message]) -> list[Message]:
+def _with_system(row: UserRow, messages: list[Message]) -> list[Message]:
     if "system" not in row or not (system := text_of(row.pop("system"))):
         return messages
     if messages[0]["role"] != "system":
@@ -276,43 +264,35 @@ def _with_system(row: dict[str, Any], messages: list[Message]) -> list[Message]:
     return messages
 
 
-def _question(row: dict[str, Any]) -> Record:
+def _question(row: UserRow) -> Record:
     """Whatever is wrong with a benchmark's answers, its prompts can still have leaked."""
-    asked = row.get("prompt") or next(
-        (row[key] for key in QUESTIONS if key in row and "instruction" not in row), None
-    )
-    messages = (
-        _turns(asked, "user")
-        if asked and KEYS.isdisjoint(row.keys() - {"prompt", "chosen"})
-        else _conversation(row)[1]
-    )
-    if not messages:
-        return parse(row)
-    return Record("prompt", "prompt", messages)
+    key = "" if "instruction" in row else _first(row, QUESTIONS)
+    asked = row.get("prompt") or (key and row[key])
+    is_alone = asked and KEYS.isdisjoint(row.keys() - {"prompt", "chosen"})
+    messages = _turns(asked, "user") if is_alone else _conversation(row)[1]
+    return Record("prompt", "prompt", messages) if messages else parse(row)
 
 
-def _unknown(row: dict[str, Any]) -> Exception:
+def _unknown(row: UserRow) -> Exception:
     if str(row.get("schema_version")).startswith("toolcaller"):
         return BadRow("this is a capture; check its folder, with --tools")
     if not any(value != "" for value in row.values()):
         return NotARow("empty row")
-    inner = next(
-        (
-            key
-            for key, value in row.items()
-            if isinstance(value, list) and value and isinstance(value[0], dict)
-        ),
-        None,
-    )
-    hint = f"; {suggested(row)}"
-    if inner:
-        is_chat = not {"role", "from"}.isdisjoint(row[inner][0])
-        hint = (
-            f"; map it, as with --column messages={inner}"
-            if is_chat
-            else f"; if the rows are in `{inner}`, save that list alone"
-        )
-    return BadRow(f"no known shape has the keys {', '.join(list(row)[:6])[:100]}{hint}")
+    return BadRow(f"no known shape has the keys {', '.join(list(row)[:6])[:100]}; {_way_on(row)}")
+
+
+def _way_on(row: UserRow) -> str:
+    for key, value in row.items():
+        if key and isinstance(value, list) and value and isinstance(value[0], dict):
+            if {"role", "from"}.isdisjoint(value[0]):
+                return f"if the rows are in `{key}`, save that list alone"
+            return f"map it, as with --column messages={key}"
+    return suggested(row)
+
+
+def _first(row: UserRow, keys: Iterable[str]) -> str:
+    """The first of the keys that the row has, or else an empty one."""
+    return next((key for key in keys if key in row), "")
 
 
 def _said(role: str, content: Any) -> Message:

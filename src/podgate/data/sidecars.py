@@ -10,6 +10,7 @@ from typing import Any
 from podgate.agent import files
 from podgate.agent.findings import Finding, Severity
 from podgate.data.settings import DataGates
+from podgate.workspace.documents import Written
 from podgate.workspace.text import read_text, unreadable
 
 AGAIN = "Export the dataset again."
@@ -49,12 +50,8 @@ def judge(sidecar: Path | None, splits: Mapping[str, Path], gates: DataGates) ->
     inventory = line_ending_hashes(Path(gates.tool_schema_path)) if gates.tool_schema_path else None
     pinned = gates.tool_schema_hash and gates.tool_schema_hash.lower()
     if inventory and pinned and pinned not in inventory:
-        yield Finding(
-            "data.inventory_changed",
-            "error",
-            f"{gates.tool_schema_path} does not have the pinned hash",
-            AGAIN,
-        )
+        message = f"{gates.tool_schema_path} does not have the pinned hash"
+        yield Finding("data.inventory_changed", "error", message, AGAIN)
     if sidecar is None or not sidecar.exists():
         asked = {name: value for name, value in gates.model_dump(include=ASKING).items() if value is not None}
         if asked or sidecar:
@@ -67,64 +64,51 @@ def judge(sidecar: Path | None, splits: Mapping[str, Path], gates: DataGates) ->
     except (ValueError, TypeError, RecursionError):
         yield Finding("sidecar.missing", "error", f"{sidecar} is not a JSON object", AGAIN)
         return
-    yield from _Fields(sidecar, meta).judge(splits, gates, inventory or (pinned and [pinned]) or None)
+    yield from _against(sidecar, meta, splits, gates, inventory or ([pinned] if pinned else []))
 
 
-class _Fields:
-    def __init__(self, path: Path, meta: dict[str, Any]) -> None:
-        self._path, self._meta = path, meta
-        self._lacking: list[Finding] = []
+def _against(
+    sidecar: Path, meta: Written, splits: Mapping[str, Path], gates: DataGates, inventory: list[str]
+) -> Iterator[Finding]:
+    """Other programs write sidecars too, so each key is looked for on its own."""
+    lacking = []
 
-    def judge(
-        self, splits: Mapping[str, Path], gates: DataGates, inventory: list[str] | None
-    ) -> Iterator[Finding]:
-        for split, file in splits.items():
-            split = file.name.partition("_")[0] if beside(file) == self._path else split
-            recorded = self._get(f"{split}_sha256", str, None)
-            if recorded is not None and recorded.lower() not in (
-                files.sha256_of(str(file)),
-                *line_ending_hashes(file),
-            ):
-                yield Finding("data.changed", "error", f"{file} has changed since it was exported", AGAIN)
-        if (
-            inventory
-            and (recorded := self._get("tool_schema_hash", str, None)) is not None
-            and recorded.lower() not in inventory
-        ):
-            yield Finding(
-                "data.inventory_changed", "error", "The tool inventory has changed since the export", AGAIN
-            )
-        verdict = self._get("validator.verdict", str, gates.require_validator_pass)
-        if verdict not in (None, "PASS"):
-            message = f"The validator's verdict in {self._path.name} is {verdict}, not PASS"
-            yield Finding("data.validator", _severity(gates.require_validator_pass), message, AGAIN)
-        if self._get("contains_pending", bool, gates.reject_pending_review):
-            message = f"{self._path.name} says that rows still wait for review"
-            yield Finding(
-                "data.pending",
-                _severity(gates.reject_pending_review),
-                message,
-                "Review them, and export again.",
-            )
-        switch = gates.require_lineage_split_isolation
-        train, held = (
-            set(map(str, self._get(f"lineage_groups.{side}", list, switch) or ()))
-            for side in ("train", "eval")
-        )
-        if shared := sorted(train & held):
-            message = f"{self._path.name} lists groups on both sides: {', '.join(shared[:5])}"
-            yield Finding("leakage.lineage", _severity(switch), message, AGAIN)
-        yield from self._lacking
-
-    def _get(self, dotted: str, kind: type, switch: bool | None) -> Any:
-        value: Any = self._meta
+    def recorded(dotted: str, kind: type, switch: bool | None = None) -> Any:
+        value: Any = meta
         for key in dotted.split("."):
             value = value.get(key) if isinstance(value, dict) else None
         if isinstance(value, kind):
             return value
-        message = f"{self._path} has no `{dotted}`, so that cannot be checked"
-        self._lacking.append(Finding("sidecar.missing", _severity(switch), message, AGAIN))
+        message = f"{sidecar} has no `{dotted}`, so that cannot be checked"
+        lacking.append(Finding("sidecar.missing", _severity(switch), message, AGAIN))
         return None
+
+    for split, file in splits.items():
+        side = file.name.partition("_")[0] if beside(file) == sidecar else split
+        sha256 = recorded(f"{side}_sha256", str)
+        if sha256 is not None and not _has_hash(file, sha256.lower()):
+            yield Finding("data.changed", "error", f"{file} has changed since it was exported", AGAIN)
+    exported = recorded("tool_schema_hash", str) if inventory else None
+    if exported is not None and exported.lower() not in inventory:
+        message = "The tool inventory has changed since the export"
+        yield Finding("data.inventory_changed", "error", message, AGAIN)
+    if (verdict := recorded("validator.verdict", str, gates.require_validator_pass)) not in (None, "PASS"):
+        message = f"The validator's verdict in {sidecar.name} is {verdict}, not PASS"
+        yield Finding("data.validator", _severity(gates.require_validator_pass), message, AGAIN)
+    if recorded("contains_pending", bool, gates.reject_pending_review):
+        message = f"{sidecar.name} says that rows still wait for review"
+        fix = "Review them, and export again."
+        yield Finding("data.pending", _severity(gates.reject_pending_review), message, fix)
+    switch = gates.require_lineage_split_isolation
+    train, held = (recorded(f"lineage_groups.{side}", list, switch) or () for side in ("train", "eval"))
+    if shared := sorted({*map(str, train)} & {*map(str, held)}):
+        message = f"{sidecar.name} lists groups on both sides: {', '.join(shared[:5])}"
+        yield Finding("leakage.lineage", _severity(switch), message, AGAIN)
+    yield from lacking
+
+
+def _has_hash(file: Path, sha256: str) -> bool:
+    return sha256 == files.sha256_of(str(file)) or sha256 in line_ending_hashes(file)
 
 
 def _severity(switch: bool | None) -> Severity:

@@ -5,16 +5,15 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from podgate.data import captures, keys, rollouts, sensitive, shapes, tools
 from podgate.data.columns import Columns, names_in
 from podgate.data.methods import METHODS
 from podgate.data.reading import rows_of
-from podgate.data.records import BadRow, NotARow, Record, canonical
+from podgate.data.records import UNACCEPTED, BadRow, NotARow, Record, canonical
 from podgate.data.scanning import Tally
 from podgate.data.sides import EXPLICIT, Row
-from podgate.errors import UsageError
+from podgate.data.summaries import SourceSummary
 
 # A place, and a record or the reason why there is none.
 Item = tuple[str, Record | Exception]
@@ -26,7 +25,7 @@ class Gathered:
     set_aside: Counter[str] = field(default_factory=Counter)
     problems: Tally = field(default_factory=Tally)
     redacted: Counter[str] = field(default_factory=Counter)
-    sources: list[dict[str, Any]] = field(default_factory=list)
+    sources: list[SourceSummary] = field(default_factory=list)
     inventory: tools.Inventory | None = None
 
 
@@ -44,11 +43,7 @@ class Sources:
         paths = list({path.resolve(): path for path in self.paths}.values())
         of_captures = [path for path in paths if path.is_dir() or captures.is_capture_file(path)]
         if of_captures and self.tools is None:
-            raise UsageError(
-                "call.invalid",
-                f"{of_captures[0]} holds captures, which need their inventory",
-                "Add --tools FILE.",
-            )
+            raise captures.without_inventory(of_captures[0])
         gathered = Gathered(inventory=tools.load_inventory(self.tools) if self.tools else None)
         found = captures.find_captures(of_captures, self.tools)
         template = tools.load_template(self.template)
@@ -74,19 +69,16 @@ class Sources:
                     continue
                 branch = rollouts.branch_of(row)
                 siblings = by_rollout.setdefault(branch.rollout, {})
-                if branch.index in siblings or any(
-                    other.task != branch.task for _, other in list(siblings.values())[:1]
-                ):
-                    raise BadRow(
-                        f"the rollout {branch.rollout[:40]} already has this branch, or another task"
-                    )
+                _, first = next(iter(siblings.values()), (place, branch))
+                if branch.index in siblings or first.task != branch.task:
+                    cause = f"the rollout {branch.rollout[:40]} already has this branch, or another task"
+                    raise BadRow(cause)
                 siblings[branch.index] = place, branch
             except (BadRow, NotARow) as reason:
                 yield place, reason
         for siblings in by_rollout.values():
-            for branch, made in rollouts.select(
-                [branch for _, branch in siblings.values()], self.method, self.attested
-            ):
+            branches = [branch for _, branch in siblings.values()]
+            for branch, made in rollouts.select(branches, self.method, self.attested):
                 yield siblings[branch.index][0], NotARow(made) if isinstance(made, str) else made
 
     def _take(self, gathered: Gathered, path: Path, items: Iterator[Item]) -> None:
@@ -95,9 +87,8 @@ class Sources:
             seen += 1
             try:
                 rows.append(self._row(place, item, gathered.redacted))
-                for key in rows[
-                    -1
-                ].record.dropped:  # The version will not have them, so its check cannot tell.
+                # The version will not have these, so its check cannot tell.
+                for key in rows[-1].record.dropped:
                     gathered.problems.add(keys.UNUSED, f"{place}: {key}")
             except NotARow as other:
                 gathered.set_aside[str(other)] += 1
@@ -108,19 +99,16 @@ class Sources:
         digest = hashlib.sha256(b"".join(sorted(row.identity for row in rows))).hexdigest()[:12]
         for row in rows:
             given = row.record.extra.get("provenance", {})
-            row.record.extra["provenance"] = {
-                **(given if isinstance(given, dict) else {"source": given}),
-                "source_digest": digest,
-            }
+            provenance = given if isinstance(given, dict) else {"source": given}
+            row.record.extra["provenance"] = {**provenance, "source_digest": digest}
         gathered.rows += rows
-        gathered.sources.append(
-            {"name": path.resolve().name, "digest": digest, "rows_in": seen, "rows": len(rows)}
-        )
+        name = path.resolve().name
+        gathered.sources.append({"name": name, "digest": digest, "rows_in": seen, "rows": len(rows)})
 
     def _row(self, place: str, item: Record | Exception, redacted: Counter[str]) -> Row:
         if isinstance(item, Exception):
             raise item
-        if (status := str(item.extra.get("review_status")).strip().lower()) in ("pending", "rejected"):
+        if status := item.unaccepted:
             raise NotARow(status)
         if item.kind not in (kinds := METHODS[self.method].exports):
             cause = f"it is a {item.kind} row, and {self.method} takes {' or '.join(kinds)}"
@@ -130,10 +118,8 @@ class Sources:
             raise BadRow(f"`split` is {written[:20]!r}; write train or eval, or leave it out")
         canonical(item.extra)  # Refuses here, with its place, what could not be written later.
         if self.redact:
-            parts = (item.messages, item.chosen, item.rejected, item.tools, item.extra)
-            item.messages, item.chosen, item.rejected, item.tools, item.extra = sensitive.redact(
-                list(parts), redacted
-            )
+            for part in ("messages", "chosen", "rejected", "tools", "extra"):
+                setattr(item, part, sensitive.redact(getattr(item, part), redacted))
         shapes.parse(item.content()).line()  # Rollouts and redaction can each leave a row that is not valid.
         return Row(item, place, EXPLICIT.get(written))
 
@@ -142,7 +128,7 @@ def _captured(found: list[captures.Capture], inventory: tools.Inventory, templat
     """A fault matters only in a capture that would train, or one that cannot be read at all."""
     for capture in found:
         place, status = str(capture.path), capture.word("review_status")
-        if capture.fields and status in ("pending", "rejected"):
+        if capture.fields and status in UNACCEPTED:
             yield place, NotARow(status)
         elif capture.part("governance").get("candidate_vs_incumbent") == "self_incumbent":
             yield place, NotARow("self_incumbent")

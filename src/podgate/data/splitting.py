@@ -52,10 +52,8 @@ class Groups:
         for other in others:
             joined.rows += other.rows
             joined.keys += other.keys
-            joined.explicit, joined.inherited = (
-                joined.explicit or other.explicit,
-                joined.inherited or other.inherited,
-            )
+            joined.explicit = joined.explicit or other.explicit
+            joined.inherited |= other.inherited
             self.of.update(dict.fromkeys(other.keys, joined))
         for key in self.keys(row):
             if key not in self.of:
@@ -71,14 +69,12 @@ def split(
 ) -> list[Finding]:
     """Give each row its `side`. `earlier` are the last version's rows, each with `inherited`."""
     before = {row.identity: row.inherited for row in earlier}
-    moved = [
-        row
-        for row in rows
-        if row.explicit and before.get(row.identity, row.explicit) not in (row.explicit, "dev")
-    ]
+    moved = []
     for row in rows:
         was = before.get(row.identity)
         row.inherited = was if row.explicit in (None, was) else None
+        if row.explicit and was not in (row.explicit, "dev", None):
+            moved.append(row)
     present = {row.identity for row in rows}
     gone = [row for row in earlier if row.identity not in present]
     groups, placed = Groups([*rows, *gone], threshold), []
@@ -88,9 +84,8 @@ def split(
         same_side = [group for group in groups.touched(row) if group.side == row.inherited]
         groups.join(row, same_side, row.inherited, present=row.identity in present)
         placed += [row] if row.identity in present else []
-    for row in sorted(
-        _in_order([row for row in rows if not row.inherited]), key=lambda row: row.explicit is None
-    ):
+    new = _in_order([row for row in rows if not row.inherited])
+    for row in sorted(new, key=lambda row: row.explicit is None):
         touched = groups.touched(row)
         _refuse_conflict(row, touched)
         sides = {side for side in (row.explicit, *(group.side for group in touched)) if side}
@@ -117,11 +112,8 @@ def _in_order(rows: list[Row]) -> list[Row]:
 def _refuse_conflict(row: Row, touched: list[Group]) -> None:
     """A row with no split of its own that joins two sides of an earlier version is only set aside."""
     if row.explicit or not any(group.inherited for group in touched):
-        named = {
-            other.explicit: other
-            for other in (row, *(group.explicit for group in touched))
-            if other and other.explicit
-        }
+        holders = (row, *(group.explicit for group in touched))
+        named = {other.explicit: other for other in holders if other and other.explicit}
         if len(named) > 1:
             first, second = named["train"], named["eval"]
             through = "" if row.explicit else f", through {row.place}"
@@ -138,10 +130,8 @@ def _id(row: Row) -> str:
 def _fill(groups: list[Group], shares: dict[Side, float]) -> None:
     """Free groups go, in the order of their hashes, wherever they bring a split nearer to its share."""
     total = sum(len(group.rows) for group in groups)
-    free = sorted(
-        (group for group in groups if group.side is None),
-        key=lambda group: min(row.identity for row in group.rows),
-    )
+    free = [group for group in groups if group.side is None]
+    free.sort(key=lambda group: min(row.identity for row in group.rows))
     for side, share in shares.items():
         lacking = share * total - sum(len(group.rows) for group in groups if group.side == side)
         for group in free:
@@ -162,8 +152,8 @@ def _large(groups: list[Group], total: int) -> list[Finding]:
 
 
 def _moved(rows: list[Row]) -> list[Finding]:
-    message = (
-        f"An explicit split moves {len(rows)} of the last version's rows between train and eval, such as "
-    )
+    if not rows:
+        return []
+    message = f"An explicit split moves {len(rows)} of the last version's rows between train and eval"
     fix = "Models trained on the two versions cannot be compared on either's eval rows."
-    return [Finding("split.moved", "warning", message + rows[0].place, fix)] if rows else []
+    return [Finding("split.moved", "warning", f"{message}, such as {rows[0].place}", fix)]

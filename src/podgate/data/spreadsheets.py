@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from podgate.data.columns import ANSWERING, ANSWERING_WORDS, suggested
-from podgate.data.records import BadRow, NotARow, Unreadable
+from podgate.data.records import BadRow, NotARow, Raw, Unreadable
 from podgate.data.shapes import KEYS, QUESTIONS
 
 MAX_COLUMNS = 2000
@@ -26,9 +26,8 @@ def header_of(head: list[str], mapped: Collection[str]) -> tuple[str, int] | Non
         cuts = {delimiter: _names(line, delimiter) for delimiter in DELIMITERS}
         for delimiter, names in sorted(cuts.items(), key=lambda cut: -len(cut[1])):
             # In prose, a space follows each comma.
-            is_prose = f"{delimiter} " in line.replace("\xa0", " ") and not all(
-                map(COLUMN_NAME.fullmatch, names)
-            )
+            is_spaced = f"{delimiter} " in line.replace("\xa0", " ")
+            is_prose = is_spaced and not all(map(COLUMN_NAME.fullmatch, names))
             if not known.isdisjoint(names) and not is_prose and (names[1:] or number < LONE_HEADER_WITHIN):
                 return delimiter, number
     return None
@@ -45,14 +44,11 @@ def refuse_unknown_table(head: list[str]) -> None:
         if len(names) > MAX_COLUMNS // 4 and f"{delimiter} " not in first:
             raise Unreadable(1, f"no header row has a known column, and a table may have {MAX_COLUMNS:,}")
         if is_named and any(is_like_it):
-            raise Unreadable(
-                1, f"no header row has a column named {', '.join(sorted(KEYS))}; {suggested(names)}"
-            )
+            cause = f"no header row has a column named {', '.join(sorted(KEYS))}; {suggested(names)}"
+            raise Unreadable(1, cause)
 
 
-def rows(
-    lines: Callable[[], Iterator[str]], header: str, delimiter: str, skipped: int
-) -> Iterator[tuple[int, Any]]:
+def rows(lines: Callable[[], Iterator[str]], header: str, delimiter: str, skipped: int) -> Iterator[Raw]:
     """`lines` gives the file's lines from its start."""
 
     def cut(quoting: Any) -> Any:
@@ -61,11 +57,8 @@ def rows(
         return csv.reader(rest, delimiter=delimiter, strict=True, skipinitialspace=spaced, quoting=quoting)
 
     # Many programs write TSV with no quoting at all, and then a quotation mark is only text.
-    is_plain = (
-        delimiter == "\t"
-        and not _is_whole(cut(csv.QUOTE_MINIMAL))
-        and _is_whole(cut(csv.QUOTE_NONE), even=True)
-    )
+    has_odd_quotes = delimiter == "\t" and not _widths(cut(csv.QUOTE_MINIMAL))
+    is_plain = has_odd_quotes and len(_widths(cut(csv.QUOTE_NONE))) == 1
     reader, at = cut(csv.QUOTE_NONE if is_plain else csv.QUOTE_MINIMAL), skipped + 1
     try:
         names = [name.strip(' "\xa0').lower() for name in next(reader)]
@@ -88,27 +81,20 @@ def _names(line: str, delimiter: str) -> list[str]:
     return [cell.strip(' "\xa0').lower() for cell in cells]
 
 
-def _is_whole(reader: Iterable[list[str]], even: bool = False) -> bool:
+def _widths(reader: Iterable[list[str]]) -> set[int]:
+    """Of its rows. Empty if they cannot be read."""
     try:
-        widths = {len(cells) for cells in reader if cells}
+        return {len(cells) for cells in reader if cells}
     except csv.Error:
-        return False
-    return not even or len(widths) == 1
+        return set()
 
 
 def _row(names: list[str], cells: list[str]) -> dict[str, str] | Exception:
-    if len(cells) == len(names) and all(
-        cell.strip().lower() == name for cell, name in zip(cells, names, strict=True)
-    ):
+    if [cell.strip().lower() for cell in cells] == names:
         return NotARow("repeated header")
     # A first column with no name is an index, as pandas writes one.
-    pairs = enumerate(itertools.zip_longest(names, cells))
-    if any(cell is None if name else cell and number for number, (name, cell) in pairs):
-        return BadRow(
-            f"the row has {len(cells)} cells, and the header {sum(map(bool, names))}; is a quote missing?"
-        )
-    return {
-        name: cell
-        for name, cell in zip(names, cells, strict=False)
-        if name and (cell or name in NEVER_ABSENT)
-    }
+    pairs = list(itertools.zip_longest(names, cells))
+    if any(cell is None if name else cell and number for number, (name, cell) in enumerate(pairs)):
+        width = sum(map(bool, names))
+        return BadRow(f"the row has {len(cells)} cells, and the header {width}; is a quote missing?")
+    return {name: cell for name, cell in pairs if name and (cell or name in NEVER_ABSENT)}

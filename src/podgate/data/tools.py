@@ -10,7 +10,7 @@ from podgate.data.sidecars import line_ending_hashes
 from podgate.errors import UsageError
 from podgate.workspace.text import read_text
 
-Tool = dict[str, Any]
+Tool = dict[str, Any]  # As the user described it.
 TEMPLATE = """\
 You work as {role}. Decide what to do about the user's request. Your tools:
 {tools_block}
@@ -51,11 +51,8 @@ def is_tool(tool: Any) -> bool:
     if not isinstance(tool, dict):
         return False
     parameters, required = tool.get("parameters") or {}, tool.get("required") or []
-    return (
-        isinstance(parameters, dict)
-        and all(isinstance(p, dict) for p in parameters.values())
-        and isinstance(required, list)
-    )
+    is_described = isinstance(parameters, dict) and all(isinstance(p, dict) for p in parameters.values())
+    return is_described and isinstance(required, list)
 
 
 def load_template(path: Path | None) -> str:
@@ -63,15 +60,12 @@ def load_template(path: Path | None) -> str:
     text = TEMPLATE if path is None else read_text(path, "system template")
     fix = "Its fields are {role} and {tools_block}. Double every other brace."
     try:
-        fields = {
-            (name, spec or "", how)
-            for _, name, spec, how in string.Formatter().parse(text)
-            if name is not None
-        }
+        parts = list(string.Formatter().parse(text))
     except ValueError as error:
         raise UsageError("config.invalid", f"{path}: {error}", fix) from None
-    for name, _, _ in fields - {("role", "", None), ("tools_block", "", None)}:
-        raise UsageError("config.invalid", f"{path} has the unknown field {{{name}}}", fix)
+    for _, name, spec, conversion in parts:
+        if name not in (None, "role", "tools_block") or spec or conversion:
+            raise UsageError("config.invalid", f"{path} has the unknown field {{{name}}}", fix)
     return text
 
 
@@ -81,8 +75,7 @@ def tools_block(offered: dict[str, Tool]) -> str:
         lines.append(f"- {name}: {tool.get('description', '')}")
         for argument, about in (tool.get("parameters") or {}).items():
             required = ", required" if argument in (tool.get("required") or ()) else ""
-            lines.append(
-                f"    - {argument} ({about.get('type', 'string')}{required}): {about.get('description', '')}"
-            )
+            kind, description = about.get("type", "string"), about.get("description", "")
+            lines.append(f"    - {argument} ({kind}{required}): {description}")
         lines += [] if tool.get("parameters") else ["    (no parameters)"]
     return "\n".join(lines)
