@@ -14,13 +14,8 @@ from podgate.workspace.documents import Written
 from podgate.workspace.text import read_text, unreadable
 
 AGAIN = "Export the dataset again."
-ASKING = {
-    "require_validator_pass",
-    "require_lineage_split_isolation",
-    "reject_pending_review",
-    "tool_schema_hash",
-    "tool_schema_path",
-}
+SWITCHES = ("require_validator_pass", "require_lineage_split_isolation", "reject_pending_review")
+ASKING = {*SWITCHES, "tool_schema_hash", "tool_schema_path"}
 
 
 def beside(file: Path) -> Path | None:

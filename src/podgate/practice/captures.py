@@ -3,8 +3,8 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any
 
+from podgate.data.records import UserRow
 from podgate.practice import toolcalls
 
 FOLDER, TOOLS, TEMPLATE = "captures", "tools.json", "system.txt"
@@ -35,7 +35,7 @@ def write_captures(root: Path) -> None:
         (root / FOLDER / f"{capture['example_id']}.json").write_text(json.dumps(capture, indent=2) + "\n")
 
 
-def _capture(row: dict[str, Any], split: str, inventory_hash: str) -> dict[str, Any]:
+def _capture(row: UserRow, split: str, inventory_hash: str) -> UserRow:
     _, asked, answer = row["messages"]
     return {
         "schema_version": "toolcaller-v0",

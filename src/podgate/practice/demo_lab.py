@@ -66,12 +66,11 @@ def fingerprints(folder: Path) -> dict[str, tuple[int, int, bytes]]:
     for parent, folders, names in os.walk(folder):
         for path in (Path(parent, name) for name in folders + names):
             status = path.lstat()
-            content = (
-                os.fsencode(os.readlink(path))
-                if path.is_symlink()
-                else path.read_bytes()
-                if path.is_file()
-                else b""
-            )
-            found[str(path.relative_to(folder))] = (status.st_mode, status.st_mtime_ns, content)
+            found[str(path.relative_to(folder))] = (status.st_mode, status.st_mtime_ns, _content(path))
     return found
+
+
+def _content(path: Path) -> bytes:
+    if path.is_symlink():
+        return os.fsencode(os.readlink(path))
+    return path.read_bytes() if path.is_file() else b""

@@ -10,10 +10,10 @@ import sys
 import time
 import venv
 from pathlib import Path
-from typing import Any
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from pydantic import BaseModel
 from uv import find_uv_bin
 
 from podgate.agent import files
@@ -22,17 +22,13 @@ from podgate.errors import PodgateError
 
 FOLDER = "practice-pods"
 # A practice pod downloads and computes as this machine does.
-INHERITED = (
-    "HF_",
-    "SSL_",
-    "REQUESTS_CA",
-    "CURL_CA",
-    "OPENBLAS_",
-    "OMP_",
-    "LD_LIBRARY_PATH",
-    "LANG",
-    "LC_ALL",
-)
+DOWNLOADING = ("HF_", "SSL_", "REQUESTS_CA", "CURL_CA")
+INHERITED = (*DOWNLOADING, "OPENBLAS_", "OMP_", "LD_LIBRARY_PATH", "LANG", "LC_ALL")
+
+
+class _State(BaseModel):
+    port: int | None = None
+    daemon: Daemon | None = None
 
 
 class PracticePod:
@@ -46,6 +42,7 @@ class PracticePod:
         self.identity_file = root / FOLDER / "id_ed25519"
         self.host_key = self.folder / "host_key"
         self.port = 0
+        self._state_file = str(self.folder / "state.json")
 
     def start(self, openssh: bool = True, env: dict[str, str] | None = None) -> str:
         """Start the pod, or restart it on its old port if that is free. Returns the server's name."""
@@ -58,29 +55,27 @@ class PracticePod:
         for name, program in {"python3": os.path.realpath(sys.executable), "uv": find_uv_bin()}.items():
             (self.bin / name).unlink(missing_ok=True)
             (self.bin / name).symlink_to(program)
-        self.port = free_port(self._state().get("port"))
+        self.port = free_port(self._state().port)
         variables = {**self._environment(), **(env or {})}
         sshd = shutil.which("sshd", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin") if openssh else None
         if sshd and self._listen([sshd, "-D", "-e", "-f", str(self._sshd_config(variables))], {}):
             return "OpenSSH"
-        stand_in = [sys.executable, "-m", "podgate.practice.sshd", str(self.port), str(self.host_key)]
-        if importlib.util.find_spec("asyncssh") and self._listen(
-            [*stand_in, f"{self.identity_file}.pub"], variables
-        ):
+        arguments = map(str, (self.port, self.host_key, f"{self.identity_file}.pub"))
+        stand_in = [sys.executable, "-m", "podgate.practice.sshd", *arguments]
+        if importlib.util.find_spec("asyncssh") and self._listen(stand_in, variables):
             return "asyncssh"
         fix = f"Install OpenSSH's server or podgate's `demo` extra, or see {self.folder / 'sshd.log'}."
         raise PodgateError("demo.no_sshd", f"No SSH server could be started for {self.name}", fix)
 
     @property
     def daemon(self) -> Daemon | None:
-        state = self._state()
-        return Daemon(**state["daemon"]) if state else None
+        return self._state().daemon
 
     def stop(self) -> None:
         if self.daemon:
             self.daemon.stop()
 
-    def entry(self) -> dict[str, Any]:
+    def entry(self) -> dict[str, str | int]:
         """The pod as podgate.yaml lists it."""
         return {
             "host": "127.0.0.1",
@@ -93,9 +88,7 @@ class PracticePod:
         }
 
     def _environment(self) -> dict[str, str]:
-        wanted = (
-            name for name in os.environ if name.startswith(INHERITED) or name.lower().endswith("_proxy")
-        )
+        wanted = (key for key in os.environ if key.startswith(INHERITED) or key.lower().endswith("_proxy"))
         cache = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
         return {
             "HF_HOME": str(cache / "huggingface"),
@@ -126,7 +119,7 @@ class PracticePod:
 
     def _listen(self, argv: list[str], env: dict[str, str]) -> bool:
         daemon = Daemon.start(argv, env, self.folder / "sshd.log")
-        files.write_json(str(self.folder / "state.json"), {"port": self.port, "daemon": daemon.model_dump()})
+        files.write_json(self._state_file, _State(port=self.port, daemon=daemon).model_dump())
         deadline = time.monotonic() + 60
         while daemon.alive and time.monotonic() < deadline:
             with socket.socket() as probe:
@@ -136,8 +129,8 @@ class PracticePod:
         daemon.stop()
         return False
 
-    def _state(self) -> dict[str, Any]:
-        return files.read_json(str(self.folder / "state.json")) or {}
+    def _state(self) -> _State:
+        return _State.model_validate(files.read_json(self._state_file) or {})
 
 
 def stop_practice_pods(root: Path) -> None:

@@ -73,10 +73,8 @@ class PracticeProject:
         """A package of one module, with a console script of its name."""
         name, version = requirement.split("==")
         module = name.replace("-", "_")
-        path, info = (
-            (folder or self.wheels) / f"{module}-{version}-py3-none-any.whl",
-            f"{module}-{version}.dist-info",
-        )
+        path = (folder or self.wheels) / f"{module}-{version}-py3-none-any.whl"
+        info = f"{module}-{version}.dist-info"
         if path.exists():
             return path
         contents = {
@@ -85,9 +83,7 @@ class PracticeProject:
             f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
             f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {module}:main\n",
         }
-        record = "".join(
-            f"{file},sha256={_record_hash(text)},{len(text)}\n" for file, text in contents.items()
-        )
+        record = "".join(map(_record_line, contents, contents.values()))
         path.parent.mkdir(parents=True, exist_ok=True)
         with zipfile.ZipFile(path, "w") as archive:
             for file, text in {**contents, f"{info}/RECORD": f"{record}{info}/RECORD,,\n"}.items():
@@ -108,10 +104,10 @@ def uv(folder: Path, *arguments: str) -> str:
 
 
 def _run(argv: list[str], folder: Path, env: dict[str, str]) -> str:
-    return subprocess.run(
-        argv, cwd=folder, env=env, check=True, capture_output=True, text=True
-    ).stdout.strip()
+    done = subprocess.run(argv, cwd=folder, env=env, check=True, capture_output=True, text=True)
+    return done.stdout.strip()
 
 
-def _record_hash(text: str) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).rstrip(b"=").decode()
+def _record_line(file: str, text: str) -> str:
+    digest = base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).rstrip(b"=").decode()
+    return f"{file},sha256={digest},{len(text)}\n"

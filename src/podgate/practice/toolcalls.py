@@ -3,7 +3,8 @@
 import itertools
 import json
 from collections.abc import Iterator
-from typing import Any
+
+from podgate.data.records import UserRow
 
 # Every row repeats this prompt, so its length sets most of the training time.
 SYSTEM = (
@@ -216,12 +217,12 @@ EVAL: Templates = {
 }
 
 
-def generate() -> dict[str, list[dict[str, Any]]]:
+def generate() -> dict[str, list[UserRow]]:
     """The `train` and `eval` rows, the same at every call. The two share no phrasing."""
     return {"train": list(_rows("train", TRAIN)), "eval": list(_rows("eval", EVAL))}
 
 
-def preferences() -> list[dict[str, Any]]:
+def preferences() -> list[UserRow]:
     """The training rows, each with the answer of a row a quarter further on, which has another decision."""
     rows = generate()["train"]
     others = rows[len(rows) // 4 :] + rows[: len(rows) // 4]
@@ -236,7 +237,7 @@ def preferences() -> list[dict[str, Any]]:
     ]
 
 
-def _rows(split: str, templates: Templates) -> Iterator[dict[str, Any]]:
+def _rows(split: str, templates: Templates) -> Iterator[UserRow]:
     for (decision, family), (fillers, phrasings) in templates.items():
         values = itertools.cycle(fillers)
         for number, phrasing in enumerate(phrasings, 1):
@@ -256,7 +257,7 @@ def _rows(split: str, templates: Templates) -> Iterator[dict[str, Any]]:
                 }
 
 
-def _answer(decision: str, family: str, value: object) -> dict[str, Any]:
+def _answer(decision: str, family: str, value: object) -> UserRow:
     if decision == "call":
         return {"decision": decision, "tool": family, "arguments": {ARGUMENTS[family]: value}}
     if decision == "clarify":

@@ -1,5 +1,6 @@
 """The `command:` of a recipe: the lab's own script, with arguments that are fit to go on record."""
 
+import itertools
 import re
 from collections.abc import Mapping
 from typing import Any, Self
@@ -9,7 +10,7 @@ from pydantic import field_validator, model_validator
 from podgate.agent import credentials
 from podgate.recipes.placeholders import expand
 from podgate.workspace.config import Text
-from podgate.workspace.documents import Section
+from podgate.workspace.documents import Section, Written
 
 KEEP_SECRETS = "a run's manifest holds no secret, so list its variable under `secrets:` in podgate.yaml"
 PASSWORD_NAME = re.compile(r"(?i)(?:^|[_.-])(?:password|passwd|secret)$")
@@ -27,7 +28,7 @@ class Command(Section):
         """Everything in which placeholders expand."""
         return [*self.args, *self.env.values(), *([self.output] if self.output else [])]
 
-    def expanded(self, values: Mapping[str, str]) -> dict[str, Any]:
+    def expanded(self, values: Mapping[str, str]) -> Written:
         return {
             "script": self.script,
             "args": [expand(argument, values) for argument in self.args],
@@ -49,9 +50,8 @@ class Command(Section):
         if not isinstance(env, dict) or not all(re.fullmatch(r"(?a)[^\W\d]\w*", str(name)) for name in env):
             raise ValueError("should be `NAME: value` pairs, with names of letters, digits and underscores")
         if "CUDA_VISIBLE_DEVICES" in env:
-            raise ValueError(
-                "CUDA_VISIBLE_DEVICES is set to the GPUs that the run claims; use resources.gpus"
-            )
+            problem = "CUDA_VISIBLE_DEVICES is set to the GPUs that the run claims; use resources.gpus"
+            raise ValueError(problem)
         return {str(name): as_word(value, name) for name, value in env.items()}
 
     @field_validator("output", mode="before")
@@ -64,11 +64,10 @@ class Command(Section):
         for name, value in self.env.items():
             if is_credential(name, value):
                 raise ValueError(f"the value of {name} looks like a credential; {KEEP_SECRETS}")
-        for place, (before, argument) in enumerate(zip(["", *self.args], self.args, strict=False), 1):
+        for place, (before, argument) in enumerate(itertools.pairwise(["", *self.args]), 1):
             flag, _, value = argument.partition("=")
-            if is_credential(before if before.startswith("-") else "", argument) or is_credential(
-                flag, value
-            ):
+            option = before if before.startswith("-") else ""
+            if is_credential(option, argument) or is_credential(flag, value):
                 raise ValueError(f"argument {place} looks like a credential; {KEEP_SECRETS}")
         if any(is_credential("", text) for text in (self.script, self.output or "")):
             raise ValueError(f"the script or the output holds a credential; {KEEP_SECRETS}")

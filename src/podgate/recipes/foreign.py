@@ -11,13 +11,20 @@ from pydantic import Field
 
 from podgate.agent.findings import Finding
 from podgate.data import sidecars
-from podgate.recipes.overrides import Override, flattened, keys_of
+from podgate.recipes.overrides import flattened, nested
 from podgate.recipes.promotion import Promotion, rule_called
 from podgate.recipes.recipe import Adapter, Train
 from podgate.recipes.source import invalid, lowered, plain
 from podgate.recipes.track import track_of
-from podgate.workspace.documents import Section, validate
+from podgate.workspace.documents import Section, Written, validate
 
+
+def _alike(*keys: str, section: str = "") -> dict[str, str]:
+    """Keys that have the same name and place in both."""
+    return {section + key: section + key for key in keys}
+
+
+PASSED_THROUGH = ("beta", "loss_type", "max_grad_norm", "warmup_ratio", "kl_coef", "num_generations")
 HYPERPARAMETERS = {
     **{key: f"train.{key}" for key in Train.model_fields if key != "batch_size"},
     "lr": "train.learning_rate",
@@ -34,38 +41,25 @@ HYPERPARAMETERS = {
     "use_rslora": "adapter.rslora",
     "use_dora": "adapter.dora",
     "max_completion_length": "train.max_new_tokens",
-    **{
-        key: f"train.{key}"
-        for key in ("beta", "loss_type", "max_grad_norm", "warmup_ratio", "kl_coef", "num_generations")
-    },
-    "seed": "seed",
-    "report_to": "report_to",
+    **{key: f"train.{key}" for key in PASSED_THROUGH},
+    **_alike("seed", "report_to"),
 }
-SAME_GATES = (
-    "require_validator_pass",
-    "require_lineage_split_isolation",
-    "reject_pending_review",
-    "tool_schema_hash",
-)
 JSON_RECIPE = {
     "job.name": "job_name",
     "base_model.hf_repo": "base_model",
     "base_model.quantization": "quantization",
     "base_model.dtype": "dtype",
-    **{f"adapter.{key}": f"adapter.{key}" for key in Adapter.model_fields},
+    **_alike(*Adapter.model_fields, section="adapter."),
     "adapter.r": "adapter.rank",
     "adapter.use_rslora": "adapter.rslora",
     "adapter.use_dora": "adapter.dora",
-    **{key: key for key in ("merge", "reward", "chat_template", "chat_template_kwargs", "fold_system")},
+    **_alike("merge", "reward", "chat_template", "chat_template_kwargs", "fold_system"),
     "gates.min_train_examples": "gates.min_train",
     "gates.min_eval_examples": "gates.min_eval",
-    **{f"gates.{key}": f"gates.{key}" for key in SAME_GATES},
+    **_alike(*sidecars.SWITCHES, "tool_schema_hash", section="gates."),
     "promotion.primary_metric": "promotion.metric",
-    **{f"promotion.{key}": f"promotion.{key}" for key in Promotion.model_fields},
-    **{
-        key: key
-        for key in ("seed", "method", "resources", "limits", "archive", "report_to", "sweep", "stages")
-    },
+    **_alike(*Promotion.model_fields, section="promotion."),
+    **_alike("seed", "method", "resources", "limits", "archive", "report_to", "sweep", "stages"),
 }
 JSON_RECIPE_PATHS = {
     "dataset.train_path": "data.train",
@@ -94,8 +88,8 @@ HARMLESS = ("logging_steps", "logging_dir", "run_name", "disable_tqdm", "task_ty
 
 @dataclass(frozen=True)
 class Translation:
-    recipe: dict[str, Any]
-    extra: dict[str, Any] = field(default_factory=dict)
+    recipe: Written
+    extra: Written = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -105,7 +99,7 @@ class _Batch(Section):
     gradient_accumulation_steps: int = Field(1, ge=1)
 
 
-def translate(written: dict[str, Any], path: Path, cwd: Path) -> Translation:
+def translate(written: Written, path: Path, cwd: Path) -> Translation:
     """A recipe in podgate's own keys comes back as it is."""
     is_manifest = "job_id" in written
     if not is_manifest and "foundry_track" not in written and not {"hyperparams", "dataset"} <= set(written):
@@ -121,10 +115,10 @@ def translate(written: dict[str, Any], path: Path, cwd: Path) -> Translation:
 class _Reader:
     """Moves values from their dotted keys to ours. What is left at the end is extra."""
 
-    def __init__(self, written: dict[str, Any], path: Path) -> None:
+    def __init__(self, written: Written, path: Path) -> None:
         self._path = path
-        self._theirs: dict[str, Any] = {}
-        self._ours: dict[str, Any] = {}
+        self._theirs: Written = {}
+        self._ours: Written = {}
         for key, value in written.items():
             if key == "base_model" and isinstance(value, str):
                 value = {"hf_repo": value}
@@ -140,16 +134,12 @@ class _Reader:
     def json_recipe(self) -> None:
         root = _repository_root(self._path, self._text("dataset.train_path", needed=True))
         self._text("base_model.hf_repo", needed=True)
-        rules = (
-            self._theirs.pop("promotion.margin")
-            if isinstance(self._theirs.get("promotion.margin"), dict)
-            else {}
-        )
+        has_rules = isinstance(self._theirs.get("promotion.margin"), dict)
+        rules = self._theirs.pop("promotion.margin") if has_rules else {}
         self._move(JSON_RECIPE)
         self._take_rules(rules)
         for theirs, ours in JSON_RECIPE_PATHS.items():
-            self._ours[ours] = _located(self._text(theirs), [root])
-            self._theirs.pop(theirs, None)
+            self._ours[ours] = _located(self._take(theirs), [root])
         self._ours["base_model"] = _folder_or_name(str(self._ours["base_model"]), [root])
         kind = str(self._theirs.pop("adapter.type", None) or "lora").lower()
         if kind in ("none", "full"):
@@ -163,12 +153,10 @@ class _Reader:
     def job_manifest(self, folders: Sequence[Path]) -> None:
         self._text("mode", needed=True)
         self._move(JOB_MANIFEST)
-        self._ours["data.train"] = _located(self._text("dataset.path", needed=True), folders)
-        self._ours["base_model"] = _folder_or_name(self._text("base_ref", needed=True), folders)
-        self._ours["resume_from"] = _folder_or_name(self._text("checkpoint_plan.resume_from"), folders)
-        self._ours["telemetry_sink"] = _located(self._text("telemetry_sink"), folders)
-        for key in ("dataset.path", "base_ref", "checkpoint_plan.resume_from", "telemetry_sink"):
-            self._theirs.pop(key, None)
+        self._ours["data.train"] = _located(self._take("dataset.path", needed=True), folders)
+        self._ours["base_model"] = _folder_or_name(self._take("base_ref", needed=True), folders)
+        self._ours["resume_from"] = _folder_or_name(self._take("checkpoint_plan.resume_from"), folders)
+        self._ours["telemetry_sink"] = _located(self._take("telemetry_sink"), folders)
 
     def finish(self, name: str) -> Translation:
         for section in TRAINING_SECTIONS:
@@ -178,10 +166,7 @@ class _Reader:
         if self._ours.get("data.meta") or sidecars.beside(Path(self._ours["data.train"])):
             for gate in ("require_validator_pass", "reject_pending_review"):
                 self._ours.setdefault(f"gates.{gate}", False)
-        recipe: dict[str, Any] = {"name": name}
-        for dotted, value in self._ours.items():
-            if value is not None and not (dotted in OFF_BELOW_ONE and str(value) in ("0", "-1")):
-                Override(keys_of(dotted), value).apply(recipe)
+        recipe = nested({"name": name} | {key: v for key, v in self._ours.items() if _is_set(key, v)})
         extra = {key: plain(value) for key, value in self._theirs.items() if key != "foundry_track"}
         findings = [self._ignored(key) for key, value in extra.items() if _would_matter(key, value)]
         return Translation(recipe, extra, findings)
@@ -194,7 +179,7 @@ class _Reader:
                 problem = f"`{theirs}` and another key give different values for {ours}"
                 raise invalid(self._path, problem, "Keep one of the two.")
 
-    def _take_rules(self, rules: dict[str, Any]) -> None:
+    def _take_rules(self, rules: Written) -> None:
         """From a margin that is an object of named rules. One that podgate has not, or has already, is left."""
         for name, value in flattened(plain(rules)):
             key, sign = rule_called(name.rpartition(".")[2].lower(), str(self._ours.get("promotion.metric")))
@@ -222,9 +207,18 @@ class _Reader:
             raise invalid(self._path, f"`{key}` should be text", "Correct it.")
         return str(value or "")
 
+    def _take(self, key: str, needed: bool = False) -> str:
+        text = self._text(key, needed)
+        self._theirs.pop(key, None)
+        return text
+
     def _ignored(self, key: str) -> Finding:
         message = f"{self._path.name} sets {key}, which podgate does not act on"
         return Finding("recipe.ignored", "warning", message, "The run goes ahead without it.")
+
+
+def _is_set(key: str, value: Any) -> bool:
+    return value is not None and not (key in OFF_BELOW_ONE and str(value) in ("0", "-1"))
 
 
 def _would_matter(key: str, value: Any) -> bool:

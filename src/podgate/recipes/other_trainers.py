@@ -9,11 +9,11 @@ from typing import Any
 
 from podgate.data.methods import METHODS
 from podgate.errors import UsageError
-from podgate.recipes.overrides import Override, keys_of
+from podgate.recipes.overrides import nested
 from podgate.recipes.recipe import Recipe, Train
 from podgate.recipes.settings import passed_through
 from podgate.recipes.source import invalid, plain, read_recipe_file
-from podgate.workspace.documents import validate
+from podgate.workspace.documents import Written, validate
 
 AXOLOTL, FACTORY = "Axolotl", "LLaMA-Factory"
 ALIKE = "learning_rate max_steps warmup_steps warmup_ratio weight_decay max_grad_norm save_steps eval_steps"
@@ -59,7 +59,7 @@ KEYS = {
     },
 }
 # What they do where a key is left out, if podgate would do something else.
-UNSAID: dict[str, dict[str, Any]] = {
+UNSAID: dict[str, Written] = {
     AXOLOTL: {"train.epochs": 1, "adapter.dropout": 0},
     FACTORY: {
         "train.learning_rate": 5e-5,
@@ -76,11 +76,10 @@ ANYWAY = {
     "pref_loss": "sigmoid",
     "chat_template": "tokenizer_default",
     "bf16": "auto",
-    **dict.fromkeys(
-        ("train_on_inputs", "train_on_prompt", "load_in_8bit", "sample_packing", "packing"), False
-    ),
-    **dict.fromkeys(("fp16", "load_in_4bit", "trust_remote_code"), False),
+    **dict.fromkeys(("train_on_inputs", "train_on_prompt", "sample_packing", "packing"), False),
+    **dict.fromkeys(("fp16", "load_in_4bit", "load_in_8bit", "trust_remote_code"), False),
 }
+FACTORY_SIGNS = {"stage", "finetuning_type", "template", "cutoff_len"}
 AXOLOTL_METHODS = {theirs: ours for ours, method in METHODS.items() for theirs in method.axolotl}
 FACTORY_METHODS = {theirs: ours for ours, method in METHODS.items() for theirs in method.llama_factory}
 AXOLOTL_COLUMNS = {f"field_{key}": key for key in ("messages", "prompt", "chosen", "rejected", "system")}
@@ -91,26 +90,18 @@ FACTORY_COLUMNS |= {key: key for key in ("prompt", "messages", "chosen", "reject
 @dataclass(frozen=True)
 class Converted:
     trainer: str
-    recipe: dict[str, Any]
-    left: dict[str, Any]  # The keys that could not be carried over.
+    recipe: Written
+    left: Written  # The keys that could not be carried over.
 
 
-def trainer_of(written: dict[str, Any]) -> str | None:
-    if "model_name_or_path" in written and written.keys() & {
-        "stage",
-        "finetuning_type",
-        "template",
-        "cutoff_len",
-    }:
+def trainer_of(written: Written) -> str | None:
+    if "model_name_or_path" in written and written.keys() & FACTORY_SIGNS:
         return FACTORY
-    return (
-        AXOLOTL
-        if "base_model" in written and "datasets" in written and "foundry_track" not in written
-        else None
-    )
+    is_axolotl = "base_model" in written and "datasets" in written and "foundry_track" not in written
+    return AXOLOTL if is_axolotl else None
 
 
-def refuse(written: dict[str, Any], path: Path) -> None:
+def refuse(written: Written, path: Path) -> None:
     if "job_id" not in written and "hyperparams" not in written and (trainer := trainer_of(written)):
         fix = f"Turn it into one of podgate's: podgate init --from {path}"
         raise UsageError("recipe.other_trainer", f"{path} is a recipe of {trainer}", fix)
@@ -129,10 +120,10 @@ def convert(path: Path, folder: Path) -> Converted:
 
 
 class _Converter:
-    def __init__(self, written: dict[str, Any], path: Path, folder: Path) -> None:
+    def __init__(self, written: Written, path: Path, folder: Path) -> None:
         self._theirs, self._path, self._folder = written, path, folder
         name = re.sub(r"[^a-z0-9]+", "-", path.stem.lower()).strip("-")[:40]
-        self._ours: dict[str, Any] = {"name": name or "recipe"}
+        self._ours: Written = {"name": name or "recipe"}
 
     def axolotl(self) -> None:
         theirs = self._theirs
@@ -164,11 +155,8 @@ class _Converter:
     def factory(self) -> None:
         theirs = self._theirs
         method = self._one_of("stage", FACTORY_METHODS, "sft")
-        self._begin(
-            "model_name_or_path",
-            method,
-            self._one_of("finetuning_type", {"lora": "lora", "full": "none"}, "lora"),
-        )
+        adapter = self._one_of("finetuning_type", {"lora": "lora", "full": "none"}, "lora")
+        self._begin("model_name_or_path", method, adapter)
         if method == "dpo":
             self._one_of("pref_loss", {"sigmoid": ""}, "")
         if theirs.get("quantization_bit") == 4:
@@ -210,11 +198,8 @@ class _Converter:
 
     def _batch(self, key: str, unset: int) -> None:
         each, times = self._theirs.get(key, unset), self._theirs.get("gradient_accumulation_steps", 1)
-        if (
-            isinstance(each, int)
-            and isinstance(times, int)
-            and self._carry(key, "train.batch_size", each * times)
-        ):
+        is_counted = isinstance(each, int) and isinstance(times, int)
+        if is_counted and self._carry(key, "train.batch_size", each * times):
             self._theirs.pop("gradient_accumulation_steps", None)
 
     def _described(self, name: str, folder: str) -> None:
@@ -223,17 +208,13 @@ class _Converter:
         entry = plain(read_recipe_file(index)).get(name.lower()) if index else None
         if not index or not isinstance(entry, dict) or not entry.keys() & {"hf_hub_url", "file_name"}:
             fix = "Run this in LLaMA-Factory's folder, or set `dataset_dir` to the folder with that file."
-            raise invalid(
-                self._path, f"no {folder}/dataset_info.json says where the dataset `{name}` is", fix
-            )
-        self._ours["data.train"] = entry.get("hf_hub_url") or self._place(
-            f"{index.parent}/{entry['file_name']}"
-        )
-        self._ours |= {
-            ours: entry[key]
-            for key, ours in (("subset", "data.config"), ("split", "data.split"))
-            if key in entry
-        }
+            problem = f"no {folder}/dataset_info.json says where the dataset `{name}` is"
+            raise invalid(self._path, problem, fix)
+        place = entry.get("hf_hub_url") or self._place(f"{index.parent}/{entry['file_name']}")
+        self._ours["data.train"] = place
+        for key, ours in (("subset", "data.config"), ("split", "data.split")):
+            if key in entry:
+                self._ours[ours] = entry[key]
         columns = entry["columns"] if isinstance(entry.get("columns"), dict) else {}
         for key, column in sorted(columns.items()):
             if key in FACTORY_COLUMNS:
@@ -253,20 +234,16 @@ class _Converter:
         self._theirs.pop(theirs, None)
         return True
 
-    def _checked(self, dotted: dict[str, Any]) -> dict[str, Any]:
-        recipe: dict[str, Any] = {}
-        for key, value in dotted.items():
-            Override(keys_of(key), value).apply(recipe)
+    def _checked(self, dotted: Written) -> Written:
+        recipe = nested(dotted)
         train = passed_through(recipe.get("train", {}), Train.model_fields, str(self._path))
         validate(Recipe, {**recipe, "train": train}, str(self._path))
         return recipe
 
     def _found(self, place: str) -> Path | None:
         """Their paths start where the trainer is run, which is here or above the recipe."""
-        paths = (
-            folder / os.path.expanduser(place) for folder in (Path.cwd(), *self._path.absolute().parents)
-        )
-        return next(filter(os.path.exists, paths), None)
+        folders = (Path.cwd(), *self._path.absolute().parents)
+        return next(filter(os.path.exists, (folder / os.path.expanduser(place) for folder in folders)), None)
 
     def _place(self, place: str) -> str:
         found = self._found(place) if place else None

@@ -7,6 +7,7 @@ from typing import Any
 
 from podgate.errors import UsageError
 from podgate.recipes.source import parse_value
+from podgate.workspace.documents import Written
 
 Keys = tuple[str, ...]
 # Below these, keys are the user's own names and keep their letter case.
@@ -25,7 +26,7 @@ class Override:
     keys: Keys
     value: Any
 
-    def apply(self, written: dict[str, Any]) -> None:
+    def apply(self, written: Written) -> None:
         *parents, last = self.keys
         for key in parents:
             if isinstance(written.get(key), list):
@@ -60,8 +61,15 @@ def keys_of(dotted: str) -> Keys:
     return keys
 
 
-def flattened(nested: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in nested.items():
+def nested(dotted: Written) -> Written:
+    written: Written = {}
+    for key, value in dotted.items():
+        Override(keys_of(key), value).apply(written)
+    return written
+
+
+def flattened(section: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in section.items():
         if isinstance(value, dict):
             yield from flattened(value, f"{prefix}{key}.")
         else:

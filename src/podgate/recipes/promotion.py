@@ -60,9 +60,8 @@ class Promotion(Section):
         bounds += [(f"floors.{name}", name, floor) for name, floor in (self.floors or {}).items()]
         for key, metric, bound in bounds:
             if metric and metric.startswith(SHARES) and abs(bound or 0) > 1:
-                raise ValueError(
-                    f"{key} is {bound:g}, and {metric} is from 0 to 1; write {bound / 100:g} for {bound:g}%"
-                )
+                mend = f"write {bound / 100:g} for {bound:g}%"
+                raise ValueError(f"{key} is {bound:g}, and {metric} is from 0 to 1; {mend}")
         return self
 
     @property
@@ -97,14 +96,13 @@ def rule_called(name: str, primary: str) -> tuple[str | None, int]:
     words = re.split(r"[_ -]", name)
     kind = {*words} & {"min", "max", "floor", "drop", "regression", "gain", "improvement", "family", "per"}
     metric = _ours("_".join(word for word in words if word not in kind))
-    is_primary = metric in ("", "primary", _ours(primary)) or (
-        metric == "accuracy" and primary.endswith(metric)
-    )
+    is_primary = metric in ("", "primary", _ours(primary))
+    is_primary |= metric == "accuracy" and primary.endswith(metric)
     metric = _ours(primary) if is_primary else metric
     if is_primary and kind - {"per", "family"} in ({"max", "drop"}, {"max", "regression"}):
-        return (
-            ("max_family_drop", 1) if "family" in kind else ("margin", -1) if "per" not in kind else (None, 1)
-        )
+        if "family" in kind:
+            return "max_family_drop", 1
+        return (None, 1) if "per" in kind else ("margin", -1)
     if is_primary and kind in ({"min", "gain"}, {"min", "improvement"}):
         return "margin", 1
     is_bound = kind in ([{"max"}] if metric in LOWER_IS_BETTER else [{"min"}, {"floor"}])

@@ -63,6 +63,7 @@ OPTIMIZERS = _also(
     **dict.fromkeys(("adamw_bnb_8bit", "adamw_torch_8bit"), "adamw_8bit"),
 )
 DTYPES = _also(bf16="bfloat16", fp16="float16", fp32="float32", auto=None)
+SCORERS = _also(tool_calls="tool_call", tool_call="tool_call")
 QUANTIZATIONS = _also(nf4="4bit", **{"4_bit": "4bit"})
 
 
@@ -103,9 +104,8 @@ class Data(Section):
     def _onto_known_keys(cls, given: dict[str, list[str]]) -> dict[str, list[str]]:
         tidy = {key.strip().lower(): [name.strip().lower() for name in names] for key, names in given.items()}
         for key in tidy.keys() - set(TARGETS):
-            raise ValueError(
-                f"podgate's key comes first, as in prompt=question, and `{key}` is none of {', '.join(TARGETS)}"
-            )
+            problem = f"podgate's key comes first, as in prompt=question, and `{key}` is none of "
+            raise ValueError(problem + ", ".join(TARGETS))
         return {key: names for key, names in tidy.items() if names}
 
     @model_validator(mode="after")
@@ -129,9 +129,8 @@ def columns_of(flags: Sequence[str]) -> dict[str, list[str]]:
     mapping: dict[str, list[str]] = {}
     for key, _, column in (text.partition("=") for text in flags):
         if not column:
-            raise UsageError(
-                "call.invalid", f"--column {key} names no column", "Write it as --column prompt=question."
-            )
+            fix = "Write it as --column prompt=question."
+            raise UsageError("call.invalid", f"--column {key} names no column", fix)
         mapping.setdefault(key, []).append(column)
     return validate(Data, {"train": "-", "columns": mapping}, "the flags").columns
 
@@ -205,9 +204,7 @@ class Resources(Section):
 class Reward(Section):
     function: Function | None = None
     model: Text | None = None
-    builtin: Annotated[Literal["tool_call"] | None, _also(tool_calls="tool_call", tool_call="tool_call")] = (
-        None
-    )
+    builtin: Annotated[Literal["tool_call"] | None, SCORERS] = None
 
     @property
     def script(self) -> str | None:
@@ -216,9 +213,8 @@ class Reward(Section):
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if [self.function, self.model, self.builtin].count(None) != 2:
-            raise ValueError(
-                "give exactly one of `function: FILE.py:NAME`, `model: NAME` and `builtin: tool_call`"
-            )
+            problem = "give exactly one of `function: FILE.py:NAME`, `model: NAME` and `builtin: tool_call`"
+            raise ValueError(problem)
         return self
 
 

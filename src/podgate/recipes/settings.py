@@ -2,10 +2,10 @@
 
 import difflib
 from collections.abc import Collection
-from typing import Any
 
 from podgate.errors import UsageError
 from podgate.recipes.source import invalid, plain
+from podgate.workspace.documents import Written
 
 # What podgate sets itself, or what would undo one of its promises, and the key to use for it.
 TAKEN = {
@@ -47,7 +47,7 @@ FIXED = {
 NEAR = 0.85
 
 
-def passed_through(train: dict[str, Any], own: Collection[str], where: str) -> dict[str, Any]:
+def passed_through(train: Written, own: Collection[str], where: str) -> Written:
     """`train` with all other keys moved into `settings`. The pod's own libraries check those before the gate."""
     train = _with_warmup_ratio(train, where)
     given = train.get("settings")
@@ -55,9 +55,10 @@ def passed_through(train: dict[str, Any], own: Collection[str], where: str) -> d
         if not str(key).isidentifier():  # In braces, YAML reads `epochs: 1,5` as 1 and an empty key 5.
             fix = "Write `key: value` with a space after the colon, and numbers without commas."
             raise UsageError("config.unknown_key", f"{where}: unknown key `train.{key}`", fix)
+    kept = {key: value for key, value in train.items() if key in own}
     others = {key: value for key, value in train.items() if key not in own}
     if not isinstance(given, dict | None) or not (others or given):
-        return {key: value for key, value in train.items() if key in own}
+        return kept
     settings = {**(given or {}), **others}
     for key in settings:
         ours = [name for name, theirs in TAKEN.items() if key in theirs]
@@ -67,16 +68,12 @@ def passed_through(train: dict[str, Any], own: Collection[str], where: str) -> d
             fix += "" if ours[0].startswith("train.") else " It is not under `train`."
             raise UsageError("config.unknown_key", f"{where}: unknown key `train.{key}`", fix)
         for reason in (reason for reason, keys in FIXED.items() if key in keys):
-            raise UsageError(
-                "config.invalid", f"{where}: `train.{key}` cannot be set: {reason}", "Remove it."
-            )
-    settings = {
-        key: value for key, value in settings.items() if value is not None
-    }  # Left empty: the default.
-    return {**{key: value for key, value in train.items() if key in own}, "settings": settings}
+            raise invalid(where, f"`train.{key}` cannot be set: {reason}", "Remove it.")
+    # One that is left empty takes the library's default.
+    return {**kept, "settings": {key: value for key, value in settings.items() if value is not None}}
 
 
-def _with_warmup_ratio(train: dict[str, Any], where: str) -> dict[str, Any]:
+def _with_warmup_ratio(train: Written, where: str) -> Written:
     """As in transformers, a number of steps wins over a ratio."""
     train = dict(train)
     if (ratio := plain(train.pop("warmup_ratio", None))) is None:

@@ -9,7 +9,7 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.nodes import ScalarNode
 
 from podgate.errors import UsageError
-from podgate.workspace.documents import parse_yaml, within_limit
+from podgate.workspace.documents import Written, parse_yaml, within_limit
 from podgate.workspace.text import read_text
 
 LOOKS_LIKE_JSON = re.compile(r'\s*(?:\{\s*["/]|/[/*])')
@@ -38,7 +38,7 @@ for _kind in ("int", "float", "bool"):
 _Spelling.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
-def read_recipe_file(path: Path) -> dict[str, Any]:
+def read_recipe_file(path: Path) -> Written:
     text = within_limit(read_text(path, "recipe"), path)
     written = _parse_json(text, path) if LOOKS_LIKE_JSON.match(text) else parse_value(text, str(path))
     if not isinstance(written, dict) or not written:
@@ -62,9 +62,9 @@ def plain(value: Any) -> Any:
     return value.value if isinstance(value, Spelt) else value
 
 
-def lowered(section: dict[Any, Any], where: Path | str) -> dict[str, Any]:
+def lowered(section: dict[Any, Any], where: Path | str) -> Written:
     """With keys in lower case, and without comments, whose keys start with an underscore."""
-    tidy: dict[str, Any] = {}
+    tidy: Written = {}
     for key, value in section.items():
         name = str(key).strip().lower()
         if name in tidy:
@@ -83,8 +83,8 @@ def invalid(where: Path | str, problem: str, fix: str) -> UsageError:
 
 
 def _parse_json(text: str, path: Path) -> Any:
-    def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        seen: dict[str, Any] = {}
+    def once_each(pairs: list[tuple[str, Any]]) -> Written:
+        seen: Written = {}
         for key, value in pairs:
             if key in seen and not key.startswith("_"):
                 raise invalid(path, f"`{key}` is given twice", "Keep one of the two.")
@@ -102,7 +102,6 @@ def _parse_json(text: str, path: Path) -> Any:
         if path.suffix.lower() != ".json":
             return parse_value(text, str(path))
         where = f"{path}:{getattr(error, 'lineno', 1)}"
-        fix = (
-            "Check the quotes and commas there. JSON has no comments; a key that starts with _ serves as one."
-        )
+        fix = "Check the quotes and commas there. "
+        fix += "JSON has no comments; a key that starts with _ serves as one."
         raise UsageError("config.syntax", f"{where}: {getattr(error, 'msg', error)}", fix) from None

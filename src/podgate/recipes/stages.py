@@ -15,18 +15,9 @@ from podgate.recipes.settings import passed_through
 from podgate.recipes.source import Spelt, invalid, lowered, plain
 from podgate.workspace.documents import Section, Written, suggestion, validate
 
-KEYS = {*Recipe.model_fields, "stages", "sweep"}
-TOP_ONLY = {
-    "name",
-    "status",
-    "blocked_reason",
-    "captures",
-    "limits",
-    "archive",
-    "promotion",
-    "stages",
-    "sweep",
-}
+STRUCTURE = {"stages", "sweep"}
+KEYS = {*Recipe.model_fields, *STRUCTURE}
+TOP_ONLY = {"name", "status", "blocked_reason", "captures", "limits", "archive", "promotion", *STRUCTURE}
 STAGE_KEYS = KEYS - TOP_ONLY | {"enabled"}
 REPLACED_WHOLE = ("data", "command", "reward")
 SLUG = r"[A-Za-z0-9][A-Za-z0-9._-]{0,39}"
@@ -46,7 +37,7 @@ class _Switches(Section):
 def tidied(written: Written, known: Iterable[str], where: str) -> Written:
     """With one spelling for each key, so that merging and overriding find it."""
     tidy = {
-        key: lowered(value, where) if isinstance(value, dict) and key not in ("stages", "sweep") else value
+        key: lowered(value, where) if isinstance(value, dict) and key not in STRUCTURE else value
         for key, value in lowered(written, where).items()
     }
     for theirs, ours in ELSEWHERE.items():

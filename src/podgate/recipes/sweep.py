@@ -14,6 +14,7 @@ from podgate.recipes.command import KEEP_SECRETS, is_credential
 from podgate.recipes.overrides import Override, flattened, keys_of
 from podgate.recipes.source import invalid, plain
 from podgate.recipes.stages import KEYS, TOP_ONLY
+from podgate.workspace.documents import Written
 
 MOST_CELLS = 1000
 LONGEST_NAME = 60
@@ -30,13 +31,13 @@ class Point:
     free: list[str] = field(default_factory=list)
 
 
-def read_axes(sweep: Any, where: str) -> dict[str, Any]:
+def read_axes(sweep: Any, where: str) -> Written:
     """The values of each dotted key."""
     if sweep is None:
         return {}
     if not isinstance(sweep, dict) or not sweep:
         raise invalid(where, "`sweep` should be keys with lists of values", "Write it as {seeds: [1, 2]}.")
-    axes: dict[str, Any] = {}
+    axes: Written = {}
     for key, given in sweep.items():
         whole = axis_name(str(key)) == "conditions" or given == {}
         for dotted, values in [(str(key), given)] if whole else flattened({key: given}):
@@ -54,7 +55,7 @@ def axis_name(dotted: str) -> str:
     return ALIASES.get(name, name)
 
 
-def cross(axes: dict[str, Any], where: str) -> list[Point]:
+def cross(axes: Written, where: str) -> list[Point]:
     """Conditions come first and seeds last, so that the seeds of a condition are neighbours."""
     order = sorted(axes, key=lambda name: (name != "conditions") + (name == "seed"))
     choices = [_choices(name, axes[name], where) for name in order]
@@ -62,10 +63,7 @@ def cross(axes: dict[str, Any], where: str) -> list[Point]:
         raise invalid(where, f"the sweep has {cells:,} cells, and {MOST_CELLS:,} is the most", "Split it up.")
     points = [_joined(parts, where) for parts in itertools.product(*choices)]
     taken = Counter(_slug(point.name).lower() for point in points)
-    return [
-        replace(point, name=_unique(point, taken[_slug(point.name).lower()] > 1)) if axes else point
-        for point in points
-    ]
+    return [replace(point, name=_unique(point, taken)) for point in points] if axes else points
 
 
 def _choices(name: str, given: Any, where: str) -> list[Point]:
@@ -107,10 +105,8 @@ def _value(name: str, value: Any, where: str) -> Point:
     text = _text(value)
     if name == "seed":
         return replace(point, name=f"seed{text}")
-    short = name.split(".")[-1]
-    return replace(
-        point, name=f"{short}-{text}", condition=f"{name}={text}", values={**point.values, name: text}
-    )
+    short, values = name.split(".")[-1], {**point.values, name: text}
+    return replace(point, name=f"{short}-{text}", condition=f"{name}={text}", values=values)
 
 
 def _setting(nested: dict[Any, Any], where: str) -> Point:
@@ -118,9 +114,8 @@ def _setting(nested: dict[Any, Any], where: str) -> Point:
     for dotted, value in flattened(nested):
         name, keys = axis_name(dotted), keys_of(axis_name(dotted))
         if is_credential(name, _text(value)):
-            raise invalid(
-                where, f"a value of sweep.{name} looks like a credential", f"Remove it: {KEEP_SECRETS}."
-            )
+            fix = f"Remove it: {KEEP_SECRETS}."
+            raise invalid(where, f"a value of sweep.{name} looks like a credential", fix)
         if keys[0] in TOP_ONLY and (keys[0] != "stages" or len(keys) == 1):
             raise invalid(where, f"`{name}` holds for the whole recipe, so it cannot be swept", "Remove it.")
         if name in SET_BY_THE_RUN:
@@ -156,10 +151,10 @@ def _slug(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9._-]+|\.{2,}", "-", name).strip("._-")
 
 
-def _unique(point: Point, collides: bool) -> str:
+def _unique(point: Point, taken: Counter[str]) -> str:
     """Shortened by a hash of the values and not by position, so that a name stays when the sweep grows."""
     slug = _slug(point.name)
-    if slug and not collides and len(slug) <= LONGEST_NAME:
+    if slug and taken[slug.lower()] == 1 and len(slug) <= LONGEST_NAME:
         return slug
     mark = hashlib.sha256(json.dumps(point.values, sort_keys=True).encode()).hexdigest()[:8]
     return f"{slug[: LONGEST_NAME - 9] or 'cell'}-{mark}"

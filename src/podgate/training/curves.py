@@ -4,7 +4,7 @@ import itertools
 import math
 import statistics
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
 from podgate.agent.collapse import fell_to_zero_at
 from podgate.agent.findings import Finding
@@ -25,15 +25,26 @@ ZEROS_IN_A_ROW = 3
 MEDIAN_BEND = 0.6745 * math.sqrt(6)
 
 
+class Telemetry(TypedDict):
+    """What a job manifest's sink is told."""
+
+    mode: str
+    steps: int
+    initial_loss: float | None
+    final_loss: float | None
+    loss_history: list[float | None]
+    converged_below: float
+    converged: bool
+    health: float
+
+
 def health_of_log(log: Losses) -> float:
     if collapse_in(log):
         return 0.0
     rewards = [reward for reward in log.rewards if reward is not None]
-    return (
-        reward_health(rewards)
-        if rewards and log.train[-1] is not None
-        else training_health(log.train, log.dev)
-    )
+    if rewards and log.train[-1] is not None:
+        return reward_health(rewards)
+    return training_health(log.train, log.dev)
 
 
 def collapse_in(log: Losses) -> Finding | None:
@@ -55,9 +66,9 @@ def collapse_in(log: Losses) -> Finding | None:
 
 
 def training_health(train: Sequence[float | None], dev: Sequence[float | None] = ()) -> float:
-    if not train or _finite(train[-1]) is None or (dev and _finite(dev[-1]) is None):
+    if not train or finite(train[-1]) is None or (dev and finite(dev[-1]) is None):
         return 0.0
-    losses, held = ([x for x in map(_finite, series) if x is not None] for series in (train, dev))
+    losses, held = ([x for x in map(finite, series) if x is not None] for series in (train, dev))
     was_finite = len(losses) + len(held) == len(train) + len(dev)
     # Every part is a ratio, so scaling changes nothing, and it keeps sums of huge losses finite.
     largest = max(map(abs, [*losses, *held])) or 1.0
@@ -74,8 +85,8 @@ def reward_health(rewards: Sequence[float]) -> float:
     return training_health([top - reward for reward in rewards])
 
 
-def telemetry(mode: str, losses: Sequence[float | None], health: float) -> dict[str, Any]:
-    history = [_finite(loss) for loss in losses]
+def telemetry(mode: str, losses: Sequence[float | None], health: float) -> Telemetry:
+    history = [finite(loss) for loss in losses]
     is_policy = mode in METHODS and METHODS[mode].is_policy
     first, last = (history[0], history[-1]) if history else (None, None)
     return {
@@ -131,5 +142,5 @@ def _share(value: float, full: float) -> float:
     return min(1.0, max(0.0, value / full))
 
 
-def _finite(loss: float | None) -> float | None:
+def finite(loss: float | None) -> float | None:
     return loss if loss is not None and math.isfinite(loss) else None

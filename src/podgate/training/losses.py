@@ -13,6 +13,7 @@ from typing import Any
 
 from podgate.errors import UsageError
 from podgate.training import loss_tables
+from podgate.workspace.documents import Written
 from podgate.workspace.text import decoded, too_large, unpacked, unreadable
 
 FORMS = (
@@ -91,7 +92,7 @@ def parse_losses(text: str, source: str = "The log") -> Losses:
     return losses
 
 
-def _of_document(document: dict[str, Any] | list[Any]) -> Losses | None:
+def _of_document(document: Written | list[Any]) -> Losses | None:
     if isinstance(document, list):
         if all(isinstance(record, dict) for record in document):
             return _of_text("\n".join(map(json.dumps, document)))
@@ -132,11 +133,8 @@ class _Series:
         """A step that comes again was repeated, or resumed from, and so replaces those since."""
         while step is not None and self.points:
             last_epoch, last_step, _ = self.points[-1]
-            if (
-                last_step is None
-                or last_step < step
-                or (last_epoch and epoch and int(epoch) > int(last_epoch))
-            ):
+            is_next_pass = last_epoch and epoch and int(epoch) > int(last_epoch)
+            if last_step is None or last_step < step or is_next_pass:
                 break
             self.points.pop()
         self.points.append((epoch, step, loss))
@@ -199,10 +197,7 @@ def _read_record(record: str, epoch: str, found: dict[str, _Series]) -> None:
         if match["value"] not in ("null", "none") and "," not in match["value"]:
             found[match["name"].replace(" ", "_")].add(epoch, step, _number(match["value"]))
     for kind, match in matches:
-        # In a record with both keys, null marks the one that was not measured.
-        if kind is None or (
-            is_null[kind] and "dev" in is_null and len(is_null) > 1 and _is_blank(kind, is_null)
-        ):
+        if kind is None or _is_blank(kind, is_null):
             continue
         loss = _number(match["value"])
         if bar := BAR.search(record, 0, match.start()):
@@ -216,7 +211,9 @@ def _read_record(record: str, epoch: str, found: dict[str, _Series]) -> None:
 
 
 def _is_blank(kind: str, is_null: dict[str | None, bool]) -> bool:
-    return kind == "dev" or not is_null["dev"]
+    """In a record with both keys, null marks the one that was not measured."""
+    has_both = "dev" in is_null and len(is_null) > 1
+    return has_both and is_null[kind] and (kind == "dev" or not is_null["dev"])
 
 
 def _kind(match: re.Match[str], record: str) -> str | None:

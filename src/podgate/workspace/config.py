@@ -12,9 +12,8 @@ NAME = r"\w[\w.-]{0,62}"
 
 def _check_name(name: str) -> str:
     if not re.fullmatch(NAME, name):
-        raise ValueError(
-            f"{name!r} will not do: a name has up to 63 letters, digits, dots, hyphens and underscores"
-        )
+        rule = "a name has up to 63 letters, digits, dots, hyphens and underscores"
+        raise ValueError(f"{name!r} will not do: {rule}")
     return name
 
 
@@ -22,6 +21,12 @@ def _check_variable(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):  # What is there is not shown: it may be a value.
         raise ValueError("list only the names of variables, never their values")
     return name
+
+
+def _check_blocks(blocks: list[str]) -> list[str]:
+    if not all(re.fullmatch(r"([a-z0-9-]+/)?[a-z0-9-]+", block) for block in blocks):  # A URL is a secret.
+        raise ValueError("name a Prefect block, as in slack-webhook/lab, and keep the address in that block")
+    return blocks
 
 
 def _one_or_many(value: Any) -> Any:
@@ -55,9 +60,8 @@ class PodDefaults(Section):
     @classmethod
     def _no_password(cls, repo: str) -> str:
         if re.match(r"https?://[^/]*@", repo):
-            raise ValueError(
-                "a token in the address would end up on record; give the pod a deploy key or a credential helper"
-            )
+            mend = "give the pod a deploy key or a credential helper"
+            raise ValueError(f"a token in the address would end up on record; {mend}")
         return repo
 
     @field_validator("secrets", mode="before")
@@ -107,11 +111,9 @@ class Archive(Section):
     @field_validator("prefix")
     @classmethod
     def _plain_prefix(cls, prefix: str) -> str:
-        if prefix.strip("/") and not all(
-            re.fullmatch(r"\w[\w.-]*", part) for part in prefix.strip("/").split("/")
-        ):
+        if not re.fullmatch(r"(\w[\w.-]*(/\w[\w.-]*)*)?", prefix := prefix.strip("/")):
             raise ValueError("a prefix is folder names of letters, digits, dots, hyphens and underscores")
-        return prefix.strip("/")
+        return prefix
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -127,15 +129,4 @@ class Config(Section):
     pods: dict[Name, PodEntry] = {}
     policy: Policy = Policy()
     archives: dict[Name, Archive] = {}
-    notify: Words = []
-
-    @field_validator("notify")
-    @classmethod
-    def _names_of_blocks(cls, blocks: list[str]) -> list[str]:
-        if not all(
-            re.fullmatch(r"([a-z0-9-]+/)?[a-z0-9-]+", block) for block in blocks
-        ):  # A URL is a secret.
-            raise ValueError(
-                "name a Prefect block, as in slack-webhook/lab, and keep the address in that block"
-            )
-        return blocks
+    notify: Annotated[Words, AfterValidator(_check_blocks)] = []
