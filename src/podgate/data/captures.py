@@ -1,4 +1,4 @@
-"""Tool-call captures: reading them, validating them against the inventory, and making rows of them."""
+"""Tool-call captures: reading them, validating them against their tools, and making rows of them."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from podgate.agent import files
 from podgate.data.reading import MAX_ROW
 from podgate.data.records import BadRow, Record, UserRow
 from podgate.data.shapes import decode
-from podgate.data.tools import Inventory, Tool, is_tool, tools_block
+from podgate.data.tools import Tool, Toolset, is_tool, tools_block
 from podgate.errors import UsageError
 from podgate.workspace.text import read_text
 
@@ -58,13 +58,13 @@ class Capture:
         return str(self.part("expected").get("decision")).strip().lower()
 
 
-def find_captures(sources: Sequence[Path], inventory_file: Path | None) -> list[Capture]:
+def find_captures(sources: Sequence[Path], tools_file: Path | None) -> list[Capture]:
     """A file that two sources both hold is read once."""
     paths = (path for one in sources for path in (sorted(one.rglob("*")) if one.is_dir() else [one]))
     wanted = (path for path in paths if _is_json(path) and not path.name.startswith("."))
     distinct = {path.resolve(): path for path in wanted if not path.name.endswith(".meta.json")}
-    if inventory_file:
-        distinct.pop(inventory_file.resolve(), None)
+    if tools_file:
+        distinct.pop(tools_file.resolve(), None)
     return list(map(_read, distinct.values()))
 
 
@@ -72,19 +72,19 @@ def is_capture_file(path: Path) -> bool:
     return _is_json(path) and _read(path).word("schema_version").startswith("toolcaller")
 
 
-def without_inventory(source: Path) -> UsageError:
+def without_tools(source: Path) -> UsageError:
     message = f"{source} holds captures, which need their inventory"
     return UsageError("call.invalid", message, "Add --tools FILE.")
 
 
-def validate(captures: Sequence[Capture], inventory: Inventory) -> None:
+def validate(captures: Sequence[Capture], toolset: Toolset) -> None:
     """Add to each capture's faults. A rejected one is in no other's way."""
     first: dict[str, Capture] = {}
     splits: dict[str, Capture] = {}
     for capture in captures:
         if not capture.fields:
             continue
-        capture.faults += _faults(capture, inventory)
+        capture.faults += _faults(capture, toolset)
         if capture.word("review_status") == "rejected":
             continue
         twin = first.setdefault(str(capture.fields.get("example_id")), capture)
@@ -96,7 +96,7 @@ def validate(captures: Sequence[Capture], inventory: Inventory) -> None:
             capture.faults.append(fault)
 
 
-def to_record(capture: Capture, inventory: Inventory, template: str) -> Record:
+def to_record(capture: Capture, toolset: Toolset, template: str) -> Record:
     fields, expected, decision = capture.fields, capture.part("expected"), capture.decision
     answer: UserRow = {"decision": decision}
     if decision == "call":
@@ -105,7 +105,7 @@ def to_record(capture: Capture, inventory: Inventory, template: str) -> Record:
         answer["reason_code"] = expected["reason_code"]
     state = capture.word("approval_state")
     texts = {
-        "system": template.format(role=fields["role"], tools_block=tools_block(_offered(capture, inventory))),
+        "system": template.format(role=fields["role"], tools_block=tools_block(_offered(capture, toolset))),
         "user": fields["request"] + ("" if state == "n/a" else f"\n\n[approval context: {state}]"),
         "assistant": json.dumps(answer, ensure_ascii=False),
     }
@@ -141,14 +141,14 @@ def _read(path: Path) -> Capture:
         return Capture(path, faults=[error.findings[0].message])
 
 
-def _offered(capture: Capture, inventory: Inventory) -> dict[str, Tool]:
+def _offered(capture: Capture, toolset: Toolset) -> dict[str, Tool]:
     """A capture's own schema is what its model saw, so it comes first."""
     own = {name: tool for name, tool in capture.part("available_tools_schema").items() if is_tool(tool)}
-    known = inventory.tools | own
+    known = toolset.tools | own
     return {name: known[name] for name in capture.fields["available_tools"] if name in known}
 
 
-def _faults(capture: Capture, inventory: Inventory) -> Iterator[str]:
+def _faults(capture: Capture, toolset: Toolset) -> Iterator[str]:
     fields, expected, decision = capture.fields, capture.part("expected"), capture.decision
     for key in ("example_id", "role", "request"):
         if not isinstance(fields.get(key), str) or not fields[key].strip():
@@ -156,14 +156,14 @@ def _faults(capture: Capture, inventory: Inventory) -> Iterator[str]:
     for key, choices in CHOICES.items():
         if capture.word(key) not in choices:
             yield f"`{key}` is {capture.word(key)[:30]!r}, not one of {', '.join(filter(None, choices))}"
-    if capture.word("tool_schema_hash") not in inventory.hashes:
-        theirs, ours = capture.word("tool_schema_hash")[:8], inventory.hashes[0][:8]
+    if capture.word("tool_schema_hash") not in toolset.hashes:
+        theirs, ours = capture.word("tool_schema_hash")[:8], toolset.hashes[0][:8]
         yield f"its inventory hash {theirs!r} is stale: the inventory's is {ours}"
     names = fields.get("available_tools")
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         yield "`available_tools` is not a list of names"
         return
-    offered = _offered(capture, inventory)
+    offered = _offered(capture, toolset)
     if unknown := [name for name in names if name not in offered]:
         yield f"it offers {unknown[0]}, which is in neither the inventory nor its own schemas"
     if decision not in REASONS:
@@ -171,16 +171,16 @@ def _faults(capture: Capture, inventory: Inventory) -> Iterator[str]:
     elif REASONS[decision] and expected.get("reason_code") not in REASONS[decision]:
         yield f"`{decision}` needs a reason code, one of {', '.join(REASONS[decision])}"
     elif decision == "call":
-        yield from _call_faults(capture, offered, inventory)
+        yield from _call_faults(capture, offered, toolset)
         if capture.part("policy_outcome").get("evaluated") is not True:
             yield "it is a call whose policy outcome was not evaluated"
 
 
-def _call_faults(capture: Capture, offered: dict[str, Tool], inventory: Inventory) -> Iterator[str]:
+def _call_faults(capture: Capture, offered: dict[str, Tool], toolset: Toolset) -> Iterator[str]:
     name, arguments = capture.part("expected").get("tool"), capture.part("expected").get("arguments") or {}
     if not name or not isinstance(name, str):
         yield "it is a call with no tool"
-    elif name in inventory.held_out:
+    elif name in toolset.held_out:
         yield f"it calls {name}, which is held out"
     elif name not in capture.fields["available_tools"]:
         yield f"it calls {name}, which was not offered"

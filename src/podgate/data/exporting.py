@@ -138,7 +138,7 @@ def _contents(
     return {
         **{f"{side}_digest": split.scan.digest for side, split in report.splits.items()},
         "method": method,
-        "tool_schema_hash": gathered.inventory.hashes[0] if gathered.inventory else None,
+        "tool_schema_hash": gathered.toolset.hashes[0] if gathered.toolset else None,
         **{f"{side}_count": len(groups[side]) for side in SIDES},
         **{f"{side}_sha256": files.sha256_of(str(draft.file(side))) for side in SIDES},
         "decision_balance": account["balance"].get("decision", {}),

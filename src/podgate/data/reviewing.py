@@ -13,23 +13,23 @@ from podgate.errors import UsageError
 from podgate.workspace.text import unreadable
 
 
-def validated(sources: Sequence[Path], inventory: Path | None) -> list[Capture]:
+def validated(sources: Sequence[Path], tools_file: Path | None) -> list[Capture]:
     for source in sources:
         if not source.exists():
             raise unreadable(source, "folder", FileNotFoundError())
-    found = captures.find_captures(sources, inventory)
+    found = captures.find_captures(sources, tools_file)
     if not found:
         message = f"There is no .json capture in {', '.join(map(str, sources))}"
         raise UsageError("file.missing", message, "Check the path.")
-    if inventory:
-        captures.validate(found, tools.load_inventory(inventory))
+    if tools_file:
+        captures.validate(found, tools.load_toolset(tools_file))
     return found
 
 
-def check_captures(source: Path, inventory: Path | None) -> tuple[CaptureSummary, list[Finding]]:
-    if inventory is None:
-        raise captures.without_inventory(source)
-    found, problems = validated([source], inventory), Tally()
+def check_captures(source: Path, tools_file: Path | None) -> tuple[CaptureSummary, list[Finding]]:
+    if tools_file is None:
+        raise captures.without_tools(source)
+    found, problems = validated([source], tools_file), Tally()
     for capture in found:
         if capture.faults and capture.word("review_status") != "rejected":
             problems.add("capture.invalid", f"{capture.path}: {'; '.join(capture.faults)}")
@@ -42,6 +42,6 @@ def check_captures(source: Path, inventory: Path | None) -> tuple[CaptureSummary
         "review": dict(Counter(capture.word("review_status") for capture in found if capture.fields)),
         "split": dict(Counter(of_group.get(capture.group, "none") for capture in valid)),
         "decision": dict(Counter(capture.decision for capture in valid)),
-        "tool_schema_hash": tools.load_inventory(inventory).hashes[0],
+        "tool_schema_hash": tools.load_toolset(tools_file).hashes[0],
     }
     return counts, list(judging.row_findings(problems))

@@ -1,4 +1,4 @@
-"""The `gates:` of a recipe, which `data check` takes as flags."""
+"""The rules for data: a recipe's `gates:`, which `data check` takes as flags."""
 
 from typing import Annotated, Literal
 

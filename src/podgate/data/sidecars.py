@@ -1,4 +1,4 @@
-"""The sidecar KEY.meta.json beside train_KEY.jsonl, and the gates that read it."""
+"""The sidecar KEY.meta.json beside train_KEY.jsonl, and the rules that read it."""
 
 import hashlib
 import json
@@ -41,14 +41,14 @@ def line_ending_hashes(path: Path) -> list[str]:
     return [lf.hexdigest(), crlf.hexdigest()]
 
 
-def judge(sidecar: Path | None, splits: Mapping[str, Path], gates: DataGates) -> Iterator[Finding]:
-    inventory = line_ending_hashes(Path(gates.tool_schema_path)) if gates.tool_schema_path else None
-    pinned = gates.tool_schema_hash and gates.tool_schema_hash.lower()
-    if inventory and pinned and pinned not in inventory:
-        message = f"{gates.tool_schema_path} does not have the pinned hash"
+def judge(sidecar: Path | None, splits: Mapping[str, Path], rules: DataGates) -> Iterator[Finding]:
+    tool_hashes = line_ending_hashes(Path(rules.tool_schema_path)) if rules.tool_schema_path else None
+    pinned = rules.tool_schema_hash and rules.tool_schema_hash.lower()
+    if tool_hashes and pinned and pinned not in tool_hashes:
+        message = f"{rules.tool_schema_path} does not have the pinned hash"
         yield Finding("data.inventory_changed", "error", message, AGAIN)
     if sidecar is None or not sidecar.exists():
-        asked = {name: value for name, value in gates.model_dump(include=ASKING).items() if value is not None}
+        asked = {name: value for name, value in rules.model_dump(include=ASKING).items() if value is not None}
         if asked or sidecar:
             message = f"There is no sidecar {sidecar or 'KEY.meta.json'}, so these cannot be checked: "
             severity: Severity = "error" if any(asked.values()) or sidecar else "warning"
@@ -59,11 +59,11 @@ def judge(sidecar: Path | None, splits: Mapping[str, Path], gates: DataGates) ->
     except (ValueError, TypeError, RecursionError):
         yield Finding("sidecar.missing", "error", f"{sidecar} is not a JSON object", AGAIN)
         return
-    yield from _against(sidecar, meta, splits, gates, inventory or ([pinned] if pinned else []))
+    yield from _against(sidecar, meta, splits, rules, tool_hashes or ([pinned] if pinned else []))
 
 
 def _against(
-    sidecar: Path, meta: Written, splits: Mapping[str, Path], gates: DataGates, inventory: list[str]
+    sidecar: Path, meta: Written, splits: Mapping[str, Path], rules: DataGates, tool_hashes: list[str]
 ) -> Iterator[Finding]:
     """Other programs write sidecars too, so each key is looked for on its own."""
     lacking = []
@@ -83,18 +83,18 @@ def _against(
         sha256 = recorded(f"{side}_sha256", str)
         if sha256 is not None and not _has_hash(file, sha256.lower()):
             yield Finding("data.changed", "error", f"{file} has changed since it was exported", AGAIN)
-    exported = recorded("tool_schema_hash", str) if inventory else None
-    if exported is not None and exported.lower() not in inventory:
+    exported = recorded("tool_schema_hash", str) if tool_hashes else None
+    if exported is not None and exported.lower() not in tool_hashes:
         message = "The tool inventory has changed since the export"
         yield Finding("data.inventory_changed", "error", message, AGAIN)
-    if (verdict := recorded("validator.verdict", str, gates.require_validator_pass)) not in (None, "PASS"):
+    if (verdict := recorded("validator.verdict", str, rules.require_validator_pass)) not in (None, "PASS"):
         message = f"The validator's verdict in {sidecar.name} is {verdict}, not PASS"
-        yield Finding("data.validator", _severity(gates.require_validator_pass), message, AGAIN)
-    if recorded("contains_pending", bool, gates.reject_pending_review):
+        yield Finding("data.validator", _severity(rules.require_validator_pass), message, AGAIN)
+    if recorded("contains_pending", bool, rules.reject_pending_review):
         message = f"{sidecar.name} says that rows still wait for review"
         fix = "Review them, and export again."
-        yield Finding("data.pending", _severity(gates.reject_pending_review), message, fix)
-    switch = gates.require_lineage_split_isolation
+        yield Finding("data.pending", _severity(rules.reject_pending_review), message, fix)
+    switch = rules.require_lineage_split_isolation
     train, held = (recorded(f"lineage_groups.{side}", list, switch) or () for side in ("train", "eval"))
     if shared := sorted({*map(str, train)} & {*map(str, held)}):
         message = f"{sidecar.name} lists groups on both sides: {', '.join(shared[:5])}"

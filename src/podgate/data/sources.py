@@ -26,7 +26,7 @@ class Gathered:
     problems: Tally = field(default_factory=Tally)
     redacted: Counter[str] = field(default_factory=Counter)
     sources: list[SourceSummary] = field(default_factory=list)
-    inventory: tools.Inventory | None = None
+    toolset: tools.Toolset | None = None
 
 
 @dataclass(frozen=True)
@@ -43,17 +43,17 @@ class Sources:
         paths = list({path.resolve(): path for path in self.paths}.values())
         of_captures = [path for path in paths if path.is_dir() or captures.is_capture_file(path)]
         if of_captures and self.tools is None:
-            raise captures.without_inventory(of_captures[0])
-        gathered = Gathered(inventory=tools.load_inventory(self.tools) if self.tools else None)
+            raise captures.without_tools(of_captures[0])
+        gathered = Gathered(toolset=tools.load_toolset(self.tools) if self.tools else None)
         found = captures.find_captures(of_captures, self.tools)
         template = tools.load_template(self.template)
-        if gathered.inventory:
-            captures.validate(found, gathered.inventory)
+        if gathered.toolset:
+            captures.validate(found, gathered.toolset)
         for path in paths:
-            if gathered.inventory and path in of_captures:
+            if gathered.toolset and path in of_captures:
                 own = [capture for capture in found if capture.path.is_relative_to(path)]
                 found = [capture for capture in found if not capture.path.is_relative_to(path)]
-                self._take(gathered, path, _captured(own, gathered.inventory, template))
+                self._take(gathered, path, _captured(own, gathered.toolset, template))
             else:
                 self._take(gathered, path, self._read(path))
         return gathered
@@ -124,7 +124,7 @@ class Sources:
         return Row(item, place, EXPLICIT.get(written))
 
 
-def _captured(found: list[captures.Capture], inventory: tools.Inventory, template: str) -> Iterator[Item]:
+def _captured(found: list[captures.Capture], toolset: tools.Toolset, template: str) -> Iterator[Item]:
     """A fault matters only in a capture that would train, or one that cannot be read at all."""
     for capture in found:
         place, status = str(capture.path), capture.word("review_status")
@@ -135,4 +135,4 @@ def _captured(found: list[captures.Capture], inventory: tools.Inventory, templat
         elif capture.faults:
             yield place, BadRow("; ".join(capture.faults), "capture.invalid")
         else:
-            yield place, captures.to_record(capture, inventory, template)
+            yield place, captures.to_record(capture, toolset, template)

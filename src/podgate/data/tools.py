@@ -1,4 +1,4 @@
-"""The frozen tool inventory, and the system prompt that offers its tools."""
+"""The frozen set of tools, which its users know as the tool inventory, and the system prompt that offers them."""
 
 import json
 import string
@@ -23,13 +23,13 @@ Reply with one JSON object and nothing else:
 
 
 @dataclass(frozen=True)
-class Inventory:
+class Toolset:
     hashes: list[str]  # With LF line ends, which is the hash that is recorded, and with CRLF.
     tools: dict[str, Tool]
     held_out: set[str]
 
 
-def load_inventory(path: Path) -> Inventory:
+def load_toolset(path: Path) -> Toolset:
     tools: dict[str, Tool] = {}
     held_out = set()
     try:
@@ -44,7 +44,7 @@ def load_inventory(path: Path) -> Inventory:
         cause = f"there is no {error}" if isinstance(error, KeyError) else str(error)
         fix = "It is a JSON list of {name, description, parameters, required}, or {families: [{held_out, tools}]}."
         raise UsageError("config.invalid", f"{path} is no tool inventory: {cause}", fix) from None
-    return Inventory(line_ending_hashes(path), tools, held_out)
+    return Toolset(line_ending_hashes(path), tools, held_out)
 
 
 def is_tool(tool: Any) -> bool:

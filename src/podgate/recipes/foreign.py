@@ -164,8 +164,8 @@ class _Reader:
             self._batch_size(section)
         # Unasked, these would block on what the sidecar says. A leak between groups blocks in any recipe.
         if self._ours.get("data.meta") or sidecars.beside(Path(self._ours["data.train"])):
-            for gate in ("require_validator_pass", "reject_pending_review"):
-                self._ours.setdefault(f"gates.{gate}", False)
+            for switch in ("require_validator_pass", "reject_pending_review"):
+                self._ours.setdefault(f"gates.{switch}", False)
         recipe = nested({"name": name} | {key: v for key, v in self._ours.items() if _is_set(key, v)})
         extra = {key: plain(value) for key, value in self._theirs.items() if key != "foundry_track"}
         findings = [self._ignored(key) for key, value in extra.items() if _would_matter(key, value)]

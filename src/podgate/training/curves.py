@@ -73,10 +73,10 @@ def training_health(train: Sequence[float | None], dev: Sequence[float | None] =
     # Every part is a ratio, so scaling changes nothing, and it keeps sums of huge losses finite.
     largest = max(map(abs, [*losses, *held])) or 1.0
     losses, held = ([x / largest for x in series] for series in (losses, held))
-    health = ONE_POINT if len(losses) == 1 else _weighed(losses, held)
+    score = ONE_POINT if len(losses) == 1 else _weighed(losses, held)
     if _climbs(losses) or (held and held[-1] - held[0] > 0.1 * abs(held[0])):
-        health *= IF_IT_CLIMBS
-    return round(health * (1 if was_finite else IF_EVER_NOT_FINITE), 4)
+        score *= IF_IT_CLIMBS
+    return round(score * (1 if was_finite else IF_EVER_NOT_FINITE), 4)
 
 
 def reward_health(rewards: Sequence[float]) -> float:
