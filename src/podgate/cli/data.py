@@ -14,6 +14,8 @@ from podgate.report.outcome import Outcome
 
 data_app = app.command(App(name="data", help="Check, review, export and list training data.", group=DATA))
 
+# It is read as text, which keeps hf:// whole, and completed as a path.
+Place = str | Path
 Tools = Annotated[Path | None, Parameter(help="the frozen tool inventory")]
 Columns = Annotated[
     list[str] | None, Parameter(help="read a column as one of podgate's keys, as in prompt=question")

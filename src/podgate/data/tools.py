@@ -1,4 +1,4 @@
-"""The frozen tool inventory, and the system prompt that offers its tools."""
+"""The frozen set of tools, which its users know as the tool inventory, and the system prompt that offers them."""
 
 import json
 import string
@@ -10,7 +10,7 @@ from podgate.data.sidecars import line_ending_hashes
 from podgate.errors import UsageError
 from podgate.workspace.text import read_text
 
-Tool = dict[str, Any]
+Tool = dict[str, Any]  # As the user described it.
 TEMPLATE = """\
 You work as {role}. Decide what to do about the user's request. Your tools:
 {tools_block}
@@ -23,13 +23,13 @@ Reply with one JSON object and nothing else:
 
 
 @dataclass(frozen=True)
-class Inventory:
+class Toolset:
     hashes: list[str]  # With LF line ends, which is the hash that is recorded, and with CRLF.
     tools: dict[str, Tool]
     held_out: set[str]
 
 
-def load_inventory(path: Path) -> Inventory:
+def load_toolset(path: Path) -> Toolset:
     tools: dict[str, Tool] = {}
     held_out = set()
     try:
@@ -44,18 +44,15 @@ def load_inventory(path: Path) -> Inventory:
         cause = f"there is no {error}" if isinstance(error, KeyError) else str(error)
         fix = "It is a JSON list of {name, description, parameters, required}, or {families: [{held_out, tools}]}."
         raise UsageError("config.invalid", f"{path} is no tool inventory: {cause}", fix) from None
-    return Inventory(line_ending_hashes(path), tools, held_out)
+    return Toolset(line_ending_hashes(path), tools, held_out)
 
 
 def is_tool(tool: Any) -> bool:
     if not isinstance(tool, dict):
         return False
     parameters, required = tool.get("parameters") or {}, tool.get("required") or []
-    return (
-        isinstance(parameters, dict)
-        and all(isinstance(p, dict) for p in parameters.values())
-        and isinstance(required, list)
-    )
+    is_described = isinstance(parameters, dict) and all(isinstance(p, dict) for p in parameters.values())
+    return is_described and isinstance(required, list)
 
 
 def load_template(path: Path | None) -> str:
@@ -63,15 +60,12 @@ def load_template(path: Path | None) -> str:
     text = TEMPLATE if path is None else read_text(path, "system template")
     fix = "Its fields are {role} and {tools_block}. Double every other brace."
     try:
-        fields = {
-            (name, spec or "", how)
-            for _, name, spec, how in string.Formatter().parse(text)
-            if name is not None
-        }
+        parts = list(string.Formatter().parse(text))
     except ValueError as error:
         raise UsageError("config.invalid", f"{path}: {error}", fix) from None
-    for name, _, _ in fields - {("role", "", None), ("tools_block", "", None)}:
-        raise UsageError("config.invalid", f"{path} has the unknown field {{{name}}}", fix)
+    for _, name, spec, conversion in parts:
+        if name not in (None, "role", "tools_block") or spec or conversion:
+            raise UsageError("config.invalid", f"{path} has the unknown field {{{name}}}", fix)
     return text
 
 
@@ -81,8 +75,7 @@ def tools_block(offered: dict[str, Tool]) -> str:
         lines.append(f"- {name}: {tool.get('description', '')}")
         for argument, about in (tool.get("parameters") or {}).items():
             required = ", required" if argument in (tool.get("required") or ()) else ""
-            lines.append(
-                f"    - {argument} ({about.get('type', 'string')}{required}): {about.get('description', '')}"
-            )
+            kind, description = about.get("type", "string"), about.get("description", "")
+            lines.append(f"    - {argument} ({kind}{required}): {description}")
         lines += [] if tool.get("parameters") else ["    (no parameters)"]
     return "\n".join(lines)

@@ -102,9 +102,8 @@ def _prepare_sqlite(connection: Any, _: object) -> None:
     connection.isolation_level = None  # Transactions begin where `Database.transaction` says.
     connection.execute("PRAGMA busy_timeout = 60000")
     connection.execute("PRAGMA foreign_keys = ON")
-    connection.execute(
-        "PRAGMA fullfsync = ON"
-    )  # On macOS a plain fsync leaves the bytes in the drive's cache.
+    # On macOS a plain fsync leaves the bytes in the drive's cache.
+    connection.execute("PRAGMA fullfsync = ON")
 
 
 def _as_json(value: Any) -> str:

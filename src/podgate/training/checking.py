@@ -7,6 +7,7 @@ from pathlib import Path
 
 from podgate.agent.findings import Finding, demote, faults
 from podgate.data.checking import Report, Split
+from podgate.data.methods import METHODS, PROMPTS
 from podgate.errors import Blocked, UsageError
 from podgate.fleet.lab import Lab
 from podgate.ledger.checkpoints import Checkpoint
@@ -20,13 +21,6 @@ from podgate.training.templates import Chat, asked_by
 from podgate.workspace.folder import resolve
 
 FROM_STAGE = "stage:"  # Stands for the base model where a script makes it.
-# The kinds of row that each method takes. One that samples, and an evaluation, take the prompt of any.
-ROWS = {
-    "sft": ({"chat"}, "chats with an answer"),
-    "dpo": ({"preference"}, "preferences, with `chosen` and `rejected`"),
-    "ppo": ({"reward"}, "rows with a logged `reward`, unless the recipe has a `reward` of its own"),
-}
-PROMPTS = ({"prompt", "chat", "reward", "preference"}, "prompts or chats")
 
 
 @dataclass(frozen=True)
@@ -114,9 +108,10 @@ def _refuse_unusable(lab: Lab, recipe: Recipe, path: Path, has_input: bool) -> N
 
 def _wrong_rows(recipe: Recipe, report: Report) -> Iterator[Finding]:
     for name, split in report.splits.items() if not recipe.command else ():
-        kinds, wanted = PROMPTS if recipe.reward or name == "eval" else ROWS[recipe.method]
-        if other := set(split.scan.kinds) - kinds:
-            message = f"{split.source} has {' and '.join(sorted(other))} rows, and {recipe.method.upper()} takes {wanted}"
+        rows = PROMPTS if recipe.reward or name == "eval" else METHODS[recipe.method].rows
+        if other := set(split.scan.kinds) - set(rows.kinds):
+            found = " and ".join(sorted(other))
+            message = f"{split.source} has {found} rows, and {recipe.method.upper()} takes {rows.in_words}"
             yield Finding("data.wrong_kind", "error", message, "Name other data.")
 
 

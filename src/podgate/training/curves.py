@@ -4,10 +4,11 @@ import itertools
 import math
 import statistics
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
 from podgate.agent.collapse import fell_to_zero_at
 from podgate.agent.findings import Finding
+from podgate.data.methods import METHODS
 from podgate.training.losses import Losses
 
 CONVERGED_BELOW = 0.1
@@ -24,15 +25,26 @@ ZEROS_IN_A_ROW = 3
 MEDIAN_BEND = 0.6745 * math.sqrt(6)
 
 
+class Telemetry(TypedDict):
+    """What a job manifest's sink is told."""
+
+    mode: str
+    steps: int
+    initial_loss: float | None
+    final_loss: float | None
+    loss_history: list[float | None]
+    converged_below: float
+    converged: bool
+    health: float
+
+
 def health_of_log(log: Losses) -> float:
     if collapse_in(log):
         return 0.0
     rewards = [reward for reward in log.rewards if reward is not None]
-    return (
-        reward_health(rewards)
-        if rewards and log.train[-1] is not None
-        else training_health(log.train, log.dev)
-    )
+    if rewards and log.train[-1] is not None:
+        return reward_health(rewards)
+    return training_health(log.train, log.dev)
 
 
 def collapse_in(log: Losses) -> Finding | None:
@@ -54,17 +66,17 @@ def collapse_in(log: Losses) -> Finding | None:
 
 
 def training_health(train: Sequence[float | None], dev: Sequence[float | None] = ()) -> float:
-    if not train or _finite(train[-1]) is None or (dev and _finite(dev[-1]) is None):
+    if not train or finite(train[-1]) is None or (dev and finite(dev[-1]) is None):
         return 0.0
-    losses, held = ([x for x in map(_finite, series) if x is not None] for series in (train, dev))
+    losses, held = ([x for x in map(finite, series) if x is not None] for series in (train, dev))
     was_finite = len(losses) + len(held) == len(train) + len(dev)
     # Every part is a ratio, so scaling changes nothing, and it keeps sums of huge losses finite.
     largest = max(map(abs, [*losses, *held])) or 1.0
     losses, held = ([x / largest for x in series] for series in (losses, held))
-    health = ONE_POINT if len(losses) == 1 else _weighed(losses, held)
+    score = ONE_POINT if len(losses) == 1 else _weighed(losses, held)
     if _climbs(losses) or (held and held[-1] - held[0] > 0.1 * abs(held[0])):
-        health *= IF_IT_CLIMBS
-    return round(health * (1 if was_finite else IF_EVER_NOT_FINITE), 4)
+        score *= IF_IT_CLIMBS
+    return round(score * (1 if was_finite else IF_EVER_NOT_FINITE), 4)
 
 
 def reward_health(rewards: Sequence[float]) -> float:
@@ -73,8 +85,9 @@ def reward_health(rewards: Sequence[float]) -> float:
     return training_health([top - reward for reward in rewards])
 
 
-def telemetry(mode: str, losses: Sequence[float | None], health: float) -> dict[str, Any]:
-    history = [_finite(loss) for loss in losses]
+def telemetry(mode: str, losses: Sequence[float | None], health: float) -> Telemetry:
+    history = [finite(loss) for loss in losses]
+    is_policy = mode in METHODS and METHODS[mode].is_policy
     first, last = (history[0], history[-1]) if history else (None, None)
     return {
         "mode": mode,
@@ -83,8 +96,7 @@ def telemetry(mode: str, losses: Sequence[float | None], health: float) -> dict[
         "final_loss": last,
         "loss_history": history,
         "converged_below": CONVERGED_BELOW,
-        # A policy's loss is about zero from its first step.
-        "converged": mode not in ("ppo", "grpo") and last is not None and last < CONVERGED_BELOW,
+        "converged": not is_policy and last is not None and last < CONVERGED_BELOW,
         "health": health,
     }
 
@@ -130,5 +142,5 @@ def _share(value: float, full: float) -> float:
     return min(1.0, max(0.0, value / full))
 
 
-def _finite(loss: float | None) -> float | None:
+def finite(loss: float | None) -> float | None:
     return loss if loss is not None and math.isfinite(loss) else None

@@ -6,6 +6,7 @@ from podgate.data import exporting, tables, versions
 from podgate.data.settings import DataGates
 from podgate.data.sides import SIDES
 from podgate.data.sources import Sources
+from podgate.data.summaries import rows_by_side
 from podgate.errors import PodgateError
 from podgate.fleet.lab import Lab
 from podgate.fleet.pods import Fleet
@@ -69,7 +70,7 @@ def shown(version: versions.Version) -> Outcome:
     meta = version.meta()
     told = {
         "For": meta["method"],
-        "Splits": tables.counted({side: meta[f"{side}_count"] for side in SIDES}),
+        "Splits": tables.counted(rows_by_side(meta)),
         "Folder": version.folder,
         "Inventory": meta["tool_schema_hash"],
         "Warnings": ", ".join(meta["validator"]["warnings"]) or None,

@@ -15,9 +15,7 @@ from podgate.agent.archive import cautions, entries, hashing, packs, placing, re
 from podgate.agent.archive.catalog import Catalog
 from podgate.agent.archive.entries import Entry, decide, size_of, stored, total_size
 from podgate.agent.archive.planning import load_inventory
-from podgate.agent.archive.receipts import Heading as Heading
-from podgate.agent.archive.receipts import Receipt, receipt_name
-from podgate.agent.archive.receipts import receipt_file as receipt_file
+from podgate.agent.archive.receipts import Heading, Receipt, receipt_file, receipt_name
 from podgate.agent.archive.store import Item, Missing, Spec, Store
 from podgate.agent.grouping import batches
 from podgate.agent.protocol import AgentError
