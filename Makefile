@@ -20,9 +20,8 @@ lint: $(VENV)/.dev
 test: lint
 	$(PYTEST) -m "not slow and not served"
 
-# In one process, so that they share one server.
 test-flows: $(VENV)/.dev
-	$(BIN)/pytest -m "served and not slow"
+	$(PYTEST) -m "served and not slow"
 
 test-slow: $(VENV)/.dev
 	$(PYTEST) -m slow

@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 
 from podgate.data import checking
-from podgate.data.settings import DataGates
+from podgate.data.settings import DataChecks
 
 SYSTEM = "You are a careful assistant for a small lab. Answer briefly, and say when you do not know. " * 2
 WORDS, ASKED, ANSWERED, PLANTED = 30_000, 70, 40, 100
@@ -70,7 +70,7 @@ def planted(folder: Path) -> None:
             lines = (json.dumps({"prompt": space.join(words), "completion": "Yes."}) for words in rows)
             (folder / name).write_text("\n".join(lines))
         return sum(
-            checking.check({"train": folder / "few", "eval": folder / "held"}, DataGates()).leakage.values()
+            checking.check({"train": folder / "few", "eval": folder / "held"}, DataChecks()).leakage.values()
         )
 
     def reworded(words: list[str], other: list[str]) -> list[str]:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from podgate.data.settings import DataGates
+from podgate.data.settings import DataChecks
 from podgate.flows.parameters import AllowedCodes, Benchmarks, ColumnNames, FleetName, ToolsFile
 from podgate.recipes.recipe import Data
 from podgate.report.outcome import Outcome
@@ -29,7 +29,7 @@ def check(
     columns: ColumnNames = (),
 ) -> Outcome:
     """Put data through the gates that training would. Changes nothing."""
-    run, rules = this_run(), DataGates(benchmarks=list(benchmarks), tool_schema_path=tools or None)
+    run, rules = this_run(), DataChecks(benchmarks=list(benchmarks), tool_schema_path=tools or None)
     named = Data.named(data, eval_file or None, run.fleet.root, columns)
     run.report("checking the rows")
     report = check_rows(run, named, rules, run.fleet.config, freeze=bool(model))

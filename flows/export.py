@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from podgate.data.rollouts import Method
-from podgate.data.settings import SIMILARITY, DataGates
+from podgate.data.settings import SIMILARITY, DataChecks
 from podgate.data.sources import Sources
 from podgate.flows.parameters import AllowedCodes, Benchmarks, ColumnNames, FleetName, ToolsFile
 from podgate.recipes.recipe import columns_of
@@ -46,5 +46,5 @@ def export(
     tool_list, template = (resolve(path, config) if path else None for path in (tools, system_template))
     paths = [resolve(path, config) for path in sources]
     gathered = Sources(paths, method, tool_list, template, attested, redact, columns_of(columns))
-    rules = DataGates(similarity=similarity, benchmarks=[str(resolve(path, config)) for path in benchmarks])
+    rules = DataChecks(similarity=similarity, benchmarks=[str(resolve(path, config)) for path in benchmarks])
     return export_version(run, name, gathered, rules, eval_share, job_base_model)

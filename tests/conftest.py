@@ -1,7 +1,12 @@
+import json
 import os
+import shutil
+import tempfile
 import uuid
+from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from podgate.practice.pods import PracticePod, make_venv
 from podgate.practice.project import PracticeProject
@@ -9,6 +14,8 @@ from support import tiny_model
 from support.hub import StandInHub
 from support.postgres import cluster
 from support.workspace import Server, Workspace
+
+SERVER_HOME = "TESTS_SERVER_HOME"
 
 
 def pytest_configure():
@@ -34,6 +41,19 @@ def pytest_configure():
     )
 
 
+def pytest_sessionstart(session):
+    if not hasattr(session.config, "workerinput"):
+        os.environ[SERVER_HOME] = tempfile.mkdtemp(prefix="podgate-server-")
+
+
+def pytest_sessionfinish(session):
+    if not hasattr(session.config, "workerinput"):
+        home = Workspace(Path(os.environ[SERVER_HOME]))
+        if (home.root / "podgate.yaml").exists():
+            home("down")
+        shutil.rmtree(home.root)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
@@ -47,13 +67,13 @@ def model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
-    """One real Prefect server and worker. Other workspaces reach it through PREFECT_API_URL."""
-    home = Workspace(tmp_path_factory.mktemp("server")).configure()
-    try:
-        yield Server(home("up"))
-    finally:
-        home("down")
+def server():
+    """One real Prefect server and worker, for all processes. Other workspaces reach it through PREFECT_API_URL."""
+    home = Workspace(Path(os.environ[SERVER_HOME]))
+    with FileLock(home.root / "lock"):
+        if not (home.root / "up.json").exists():
+            (home.root / "up.json").write_text(home.configure()("up").out)
+    return Server(json.loads((home.root / "up.json").read_text()))
 
 
 @pytest.fixture

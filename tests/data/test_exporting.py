@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 from podgate.data import checking, exporting, reviewing, versions
-from podgate.data.settings import DataGates
+from podgate.data.settings import DataChecks
 from podgate.data.sources import Sources
 from podgate.errors import PodgateError
 from podgate.ledger.ledger import Ledger
@@ -17,7 +17,7 @@ def export(root, *paths, method="sft", allow=(), **options):
     root.mkdir(exist_ok=True)
     sources = Sources(list(paths), method, **options)
     made = exporting.export(
-        root, Ledger(f"sqlite:///{root}/ledger.db"), "k", sources, DataGates(), 0.2, allow
+        root, Ledger(f"sqlite:///{root}/ledger.db"), "k", sources, DataChecks(), 0.2, allow
     )
     assert made.account["rows_in"] == made.account["rows_out"] + sum(made.account["set_aside"].values())
     return made
@@ -243,5 +243,5 @@ def test_what_blocks_an_export_and_the_ways_on(tmp_path):
 def test_tools_keep_their_key_order_through_export_and_the_training_copy(tmp_path):
     written = '[{"name":"f","description":"d"}]'
     version = export(tmp_path / "lab", jsonl(tmp_path / "rows", row("Q", tools=json.loads(written)))).version
-    frozen = checking.check(version.files(), DataGates(), store=tmp_path / "store").splits["train"].frozen
+    frozen = checking.check(version.files(), DataChecks(), store=tmp_path / "store").splits["train"].frozen
     assert written in frozen.read_text()

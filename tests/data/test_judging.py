@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from podgate.data import checking, sensitive
-from podgate.data.settings import DataGates
+from podgate.data.settings import DataChecks
 from support.data import jsonl, row, turns, words
 
 TOKEN = "hf_" + "a1B2" * 9
@@ -19,7 +19,7 @@ def check(tmp_path):
             for name, rows in (("train", train), ("eval", held))
             if rows
         }
-        return checking.check(paths, DataGates(**rules), allow)
+        return checking.check(paths, DataChecks(**rules), allow)
 
     return run
 

@@ -9,13 +9,13 @@ import pytest
 from podgate.data import checking, shapes
 from podgate.data.origins import Origin
 from podgate.data.records import BadRow
-from podgate.data.settings import DataGates
+from podgate.data.settings import DataChecks
 from support.data import jsonl, row, turns, words
 
 
 def checked(path, columns=None, held=None):
     paths = {"train": Origin(path.name, [path], columns or {})} | ({"eval": held} if held else {})
-    return checking.check(paths, DataGates())
+    return checking.check(paths, DataChecks())
 
 
 def answering(**keys):

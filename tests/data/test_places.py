@@ -6,7 +6,7 @@ import pyarrow.parquet
 import pytest
 
 from podgate.data import checking, hub_sets
-from podgate.data.settings import DataGates
+from podgate.data.settings import DataChecks
 from podgate.errors import UsageError
 from podgate.recipes.recipe import Data
 from podgate.training.inputs import origins_of
@@ -19,7 +19,7 @@ def rows(first, last):
 
 
 def checked(folder, **data):
-    return checking.check(origins_of(Data(**data), DataGates(), folder / "recipe.yaml"), DataGates())
+    return checking.check(origins_of(Data(**data), DataChecks(), folder / "recipe.yaml"), DataChecks())
 
 
 def counts(report):

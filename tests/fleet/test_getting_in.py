@@ -150,7 +150,7 @@ def test_an_encrypted_key_by_passphrase_or_agent(workspace, ssh_pod, home):
             assert workspace("health", expect=1).codes == ["pod.unreachable"]
             del workspace.env["SSH_AUTH_SOCK"]
             (home / "vault agent").symlink_to(f"{short}/agent")
-            (home / ".ssh/config").write_text(f'{login} IdentityAgent "%d/vault agent"\n')
+            (home / ".ssh/config").write_text(f'{login} IdentityAgent "{home}/vault agent"\n')
             workspace("health")
         finally:
             agent.terminate()

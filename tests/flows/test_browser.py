@@ -44,7 +44,7 @@ def approve(page, server, flow_run, shows):
 def test_from_run_through_both_gates_to_a_champion_on_the_board(served, server, model):
     name = f"lab-{uuid.uuid4().hex[:6]}"
     served.configure({name: {"local": True, "gpus": 0}}, notify=f"webhook/{name}")
-    write_track(served, model)
+    write_track(served, model, name="browsed")
     with webhook(server, name) as received, signed_in(server, server.ui) as page:
         fleet = server.flow_run(served("audit")["url"].rpartition("/")[2])["parameters"]["fleet"]
 

@@ -102,6 +102,7 @@ def test_the_limit_of_cost_stops_a_script(lab):
     assert list(lab("train", "--resume", stopped["run"], expect=1).errors) == ["limit.cost"]
 
 
+@pytest.mark.slow
 def test_stages_chain_and_prune_and_a_rerun_skips_what_is_sealed(lab):
     (pod,) = lab.lab().fleet.pods
     lab.configure({pod: {"local": True, "gpus": 0}}, archives={"shelf": {"folder": "shelf"}})

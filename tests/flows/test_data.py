@@ -97,9 +97,8 @@ def test_rows_from_a_pod_and_the_hub_with_the_tokenizer(workspace, ssh_pod, mode
     assert "cuts off the answer in 1 train row (line 2)" in reply["findings"][1]["message"]
     assert "leaves nothing of the answer" in reply["findings"][2]["message"]
     assert [text[:27] for text, trained in reply["sample"]["parts"] if trained] == ["Yes" * 9]
-    assert workspace(
-        "data", "check", "pod1:pairs", "--eval", sealed.replace(hub.head, "main"), expect=2
-    ).codes == ["config.invalid"]
+    by_branch = workspace("data", "check", "pod1:pairs", "--eval", sealed.replace(hub.head, "main"), expect=1)
+    assert (by_branch.codes, by_branch["splits"]["eval"]["source"]) == (["leakage.exact"], sealed)
 
 
 def test_review_one_by_one_and_all(workspace):

@@ -64,6 +64,7 @@ def test_a_reward_model_trains_and_the_labs_own_function_scores_the_sealed_rows(
     assert direct("eval", trained["run"], expect=1).errors["command.modified"].startswith("asking.py changed")
 
 
+@pytest.mark.slow
 def test_what_a_method_cannot_use_is_refused_before_the_gate(direct, model):
     direct.recipe(model)
     (direct.root / "loose.py").write_text(REWARD)

@@ -31,7 +31,7 @@ KINDS = ("token", "shell", "dotenv", "passphrase", "ledger", "webhook", "pod", "
 
 @pytest.mark.slow
 def test_no_secret_is_kept_or_shown_and_names_stay_text(
-    served, server, ssh_pod, hub, postgres, model, tmp_path, tmp_path_factory, monkeypatch
+    served, server, ssh_pod, hub, postgres, model, tmp_path, monkeypatch
 ):
     secrets = {kind: f"s{uuid.uuid4().hex}" for kind in KINDS}
     monkeypatch.setattr("support.hub.TOKEN", secrets["token"])
@@ -97,7 +97,7 @@ def test_no_secret_is_kept_or_shown_and_names_stay_text(
     assert any(run in notice["subject"] for notice in notices)
     assert any(bytes(pod.venv) in line for line in lines)
 
-    (home,) = tmp_path_factory.getbasetemp().glob("server[0-9]*/.podgate/server")
+    home = server.folder
     places = {
         **files_in(home, without=[home / "password", home / "ui"]),
         **{

@@ -127,6 +127,7 @@ class Server:
 
     def __init__(self, up):
         self.ui = up["ui"]
+        self.folder = Path(up["password_file"]).parent
         self.password = Path(up["password_file"]).read_text().strip()
         self.env = {"PREFECT_API_URL": up["api"], "PREFECT_API_AUTH_STRING": self.password}
         auth = tuple(self.password.split(":"))

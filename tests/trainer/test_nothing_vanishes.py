@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from podgate.data import checking, shapes
-from podgate.data.settings import DataGates
+from podgate.data.settings import DataChecks
 from podgate.trainer.encoding import IGNORED
 from podgate.trainer.encoding.encoder import Encoder
 from podgate.trainer.encoding.template import Unencodable
@@ -57,7 +57,7 @@ def test_no_text_vanishes_without_a_finding(tokenizer, tmp_path_factory, shape, 
     first, *pieces = json.dumps(more | shape).split(TEXT)
     marks = [f"mark{number:02}x" for number in range(len(pieces))]
     line = first + "".join(itertools.chain(*zip(marks, pieces, strict=True)))
-    if checking.check({"train": jsonl(tmp_path_factory.getbasetemp() / "row", line)}, DataGates()).findings:
+    if checking.check({"train": jsonl(tmp_path_factory.getbasetemp() / "row", line)}, DataChecks()).findings:
         return
     try:
         tokens = Encoder(tokenizer).example(json.loads(shapes.parse(line).stored())).input_ids

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from podgate.training.curves import telemetry, training_health
+from podgate.training.curves import loss_rating, telemetry
 
 FALLING = [0.5 + 2 * 0.9**step for step in range(60)]
 
@@ -35,7 +35,7 @@ def noisy(curve, spread, seed):
     ],
 )
 def test_known_values(train, dev, health):
-    assert training_health(train, dev) == pytest.approx(health)
+    assert loss_rating(train, dev) == pytest.approx(health)
 
 
 @pytest.mark.parametrize(
@@ -51,18 +51,18 @@ def test_known_values(train, dev, health):
     ],
 )
 def test_a_loss_that_climbs(train):
-    assert training_health(train) < 0.3
+    assert loss_rating(train) < 0.3
 
 
 @pytest.mark.parametrize("steps", [20, 60, 2000])
 def test_noise_is_not_a_climb(steps):
     curve = [0.5 + 2 * math.exp(-6 * step / steps) for step in range(steps)]
-    assert min(training_health(noisy(curve, 0.25, seed)) for seed in range(30)) >= 0.7
+    assert min(loss_rating(noisy(curve, 0.25, seed)) for seed in range(30)) >= 0.7
 
 
 @given(st.lists(st.floats() | st.none()), st.lists(st.floats() | st.none()))
 def test_health_is_from_0_to_1(train, dev):
-    assert 0 <= training_health(train, dev) <= 1
+    assert 0 <= loss_rating(train, dev) <= 1
 
 
 def test_telemetry():

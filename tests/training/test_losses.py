@@ -5,7 +5,7 @@ import pytest
 
 from podgate.cli.loss import loss_report
 from podgate.errors import UsageError
-from podgate.training.curves import health_of_log
+from podgate.training.curves import rating_of_log
 from podgate.training.losses import Losses, parse_losses, read_losses
 
 STATE = {
@@ -150,4 +150,4 @@ FALLING = [{"loss": 2 - step / 10, "grad_norm": 1} for step in range(10)]
     ],
 )
 def test_a_collapse_is_no_health_and_a_policy_is_judged_by_its_reward(steps, health):
-    assert health_of_log(parse_losses("\n".join(map(str, steps)))) == health
+    assert rating_of_log(parse_losses("\n".join(map(str, steps)))) == health

@@ -61,7 +61,7 @@ def check(
         similarity: prompts this alike are near
     """
     from podgate.cli import data_check
-    from podgate.data.settings import DataGates
+    from podgate.data.settings import DataChecks
     from podgate.recipes.recipe import Data
     from podgate.workspace.documents import validate
 
@@ -70,7 +70,7 @@ def check(
     else:
         given = {"near": near, "similarity": similarity, "min_train": min_train, "min_eval": min_eval}
         files = {"benchmarks": list(map(str, benchmark or [])), "tool_schema_path": tools and str(tools)}
-        rules = validate(DataGates, {**given, **files}, Path("the flags"))
+        rules = validate(DataChecks, {**given, **files}, Path("the flags"))
         data = Data.named(
             str(file),
             None if eval is None else str(eval),

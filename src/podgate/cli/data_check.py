@@ -5,7 +5,7 @@ from pathlib import Path
 
 from podgate.cli import context
 from podgate.data import captures, checking, hub_sets, reviewing, tables
-from podgate.data.settings import DataGates
+from podgate.data.settings import DataChecks
 from podgate.recipes.recipe import Data
 from podgate.report.document import facts
 from podgate.report.outcome import Outcome
@@ -34,7 +34,12 @@ def check_captures(source: Path, tools: Path | None) -> Outcome:
 
 
 def check_rows(
-    data: Data, rules: DataGates, model: str | None, pod: str | None, max_length: int, allow: list[str] | None
+    data: Data,
+    rules: DataChecks,
+    model: str | None,
+    pod: str | None,
+    max_length: int,
+    allow: list[str] | None,
 ) -> Outcome:
     here, places = Path.cwd() / "here", [data.train, data.eval, *rules.benchmarks]
     if not (

@@ -5,14 +5,14 @@ from pathlib import Path
 from podgate.agent.findings import Finding
 from podgate.report.document import facts
 from podgate.report.outcome import Outcome
-from podgate.training.curves import collapse_in, health_of_log
+from podgate.training.curves import collapse_in, rating_of_log
 from podgate.training.losses import read_losses
 
 
 def loss_report(file: Path) -> Outcome:
     losses = read_losses(file)
     train, dev, rewards = losses.train, losses.dev, losses.rewards
-    health = health_of_log(losses)
+    health = rating_of_log(losses)
     told = {
         "Losses": f"{len(train):,}",
         "First": _shown(train[0]),

@@ -153,6 +153,8 @@ def cancel(run: str, /, *, allow: Allow = None) -> Outcome:
             )
         if any(name in pods and pods[name].is_elsewhere for name, _ in lab.ledger.runs.jobs(run)):
             context.driver().cancel_elsewhere(record)
+        if not record.is_open:  # It has only an approval to withdraw, for which no pod is needed.
+            lab.ledger.runs.update(run, "cancelled")
         if lab.ledger.runs.get(run).status != "cancelled":
             cancel_run(lab, run)  # First, so that a dead Prefect server cannot keep a GPU busy.
     with tolerated("tell Prefect of it"):

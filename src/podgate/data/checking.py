@@ -12,7 +12,7 @@ from podgate.data import judging, sidecars
 from podgate.data.leakage import HeldOut, Hit
 from podgate.data.origins import Origin
 from podgate.data.scanning import Scan, Scanner, Tally, scan_file, scan_rows
-from podgate.data.settings import DataGates
+from podgate.data.settings import DataChecks
 from podgate.data.summaries import CheckSummary, SplitSummary
 from podgate.report.document import count
 
@@ -71,7 +71,7 @@ class Report:
 
 def check(
     paths: Mapping[str, Path | Origin],
-    rules: DataGates,
+    rules: DataChecks,
     allow: Sequence[str] = (),
     sidecar: Path | None = None,
     store: Path | None = None,
@@ -146,7 +146,7 @@ def _of_files(splits: Mapping[str, Split]) -> Iterator[Finding]:
         yield from judging.file_findings(split.origin.name, split.scan)
 
 
-def _add_leaks(report: Report, name: str, index: HeldOut, hits: dict[Hit, str], rules: DataGates) -> None:
+def _add_leaks(report: Report, name: str, index: HeldOut, hits: dict[Hit, str], rules: DataChecks) -> None:
     leaks = index.leaks(hits)
     counts = {how: len(rows) for how, rows in leaks.items()}
     if index.benchmark:
@@ -158,7 +158,7 @@ def _add_leaks(report: Report, name: str, index: HeldOut, hits: dict[Hit, str], 
     report.findings += judging.leak_findings(name, index.lines, leaks, prefix, rules.near)
 
 
-def _of_sidecar(origins: Mapping[str, Origin], named: Path | None, rules: DataGates) -> Iterator[Finding]:
+def _of_sidecar(origins: Mapping[str, Origin], named: Path | None, rules: DataChecks) -> Iterator[Finding]:
     """A sidecar that was found by its name speaks only for the files of that name."""
     whole = {name: origin.files[0] for name, origin in origins.items() if len(origin.files) == 1}
     found = sidecars.beside(whole["train"]) if "train" in whole else None
@@ -173,7 +173,7 @@ def _too_few(what: str, rows: int, least: int) -> list[Finding]:
     return [Finding("data.too_few", "error", message, fix)] if rows < least else []
 
 
-def _with_switches(report: Report, rules: DataGates, allow: Sequence[str]) -> list[Finding]:
+def _with_switches(report: Report, rules: DataChecks, allow: Sequence[str]) -> list[Finding]:
     findings = list(report.findings)
     rows = sum(split.scan.ungrouped for split in report.splits.values())
     if rules.require_lineage_split_isolation and rows:

@@ -12,7 +12,7 @@ from filelock import FileLock
 from podgate.agent import files
 from podgate.agent.findings import Finding, demote, examples, faults
 from podgate.data import checking, judging, splitting, versions
-from podgate.data.settings import DataGates
+from podgate.data.settings import DataChecks
 from podgate.data.sides import SIDES, Row
 from podgate.data.sources import Gathered, Sources
 from podgate.data.summaries import ExportSummary
@@ -38,7 +38,7 @@ def export(
     ledger: Ledger,
     name: str,
     sources: Sources,
-    rules: DataGates,
+    rules: DataChecks,
     eval_share: float,
     allow: Sequence[str],
 ) -> Export:

@@ -10,7 +10,7 @@ from podgate.workspace.documents import Section
 SIMILARITY = 0.6
 
 
-class DataGates(Section):
+class DataChecks(Section):
     min_train: int = Field(1, ge=1)
     min_eval: int = Field(0, ge=0)
     near: Annotated[Literal["warning", "error"], Lower] = "warning"

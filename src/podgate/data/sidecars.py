@@ -9,7 +9,7 @@ from typing import Any
 
 from podgate.agent import files
 from podgate.agent.findings import Finding, Severity
-from podgate.data.settings import DataGates
+from podgate.data.settings import DataChecks
 from podgate.workspace.documents import Written
 from podgate.workspace.text import read_text, unreadable
 
@@ -41,7 +41,7 @@ def line_ending_hashes(path: Path) -> list[str]:
     return [lf.hexdigest(), crlf.hexdigest()]
 
 
-def judge(sidecar: Path | None, splits: Mapping[str, Path], rules: DataGates) -> Iterator[Finding]:
+def judge(sidecar: Path | None, splits: Mapping[str, Path], rules: DataChecks) -> Iterator[Finding]:
     tool_hashes = line_ending_hashes(Path(rules.tool_schema_path)) if rules.tool_schema_path else None
     pinned = rules.tool_schema_hash and rules.tool_schema_hash.lower()
     if tool_hashes and pinned and pinned not in tool_hashes:
@@ -63,7 +63,7 @@ def judge(sidecar: Path | None, splits: Mapping[str, Path], rules: DataGates) ->
 
 
 def _against(
-    sidecar: Path, meta: Written, splits: Mapping[str, Path], rules: DataGates, tool_hashes: list[str]
+    sidecar: Path, meta: Written, splits: Mapping[str, Path], rules: DataChecks, tool_hashes: list[str]
 ) -> Iterator[Finding]:
     """Other programs write sidecars too, so each key is looked for on its own."""
     lacking = []

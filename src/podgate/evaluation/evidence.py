@@ -8,7 +8,7 @@ from podgate.agent import files
 from podgate.agent.findings import Finding
 from podgate.data import checking
 from podgate.data.origins import Origin
-from podgate.data.settings import DataGates
+from podgate.data.settings import DataChecks
 from podgate.errors import PodgateError
 from podgate.fleet.lab import Lab
 from podgate.ledger.checkpoints import Checkpoint
@@ -42,7 +42,7 @@ def changed_data(lab: Lab, model: Checkpoint) -> Iterator[Finding]:
             yield Finding("data.changed", "error", message, f"Put it back as it was.{kept}")
 
 
-def leaks(lab: Lab, model: Checkpoint, sealed: Path, rules: DataGates) -> Iterator[Finding]:
+def leaks(lab: Lab, model: Checkpoint, sealed: Path, rules: DataChecks) -> Iterator[Finding]:
     """Between a sealed set and what one stage trained on, whatever was allowed at the time."""
     paths = {split: frozen_file(lab, model, split) for split in model.manifest["data"] if split != "eval"}
     if not all(files.holds(str(path), path.stem) for path in paths.values()):
@@ -50,7 +50,7 @@ def leaks(lab: Lab, model: Checkpoint, sealed: Path, rules: DataGates) -> Iterat
         yield Finding("leakage.unknown", "unknown", message, "Restore .podgate/data from a backup.")
     elif paths:
         names = {"eval": "the sealed set", **{split: f"the {split} data of {model.id}" for split in paths}}
-        strict = DataGates(near=rules.near, similarity=rules.similarity)
+        strict = DataChecks(near=rules.near, similarity=rules.similarity)
         for finding in checking.check({**paths, "eval": sealed}, strict, names=names).findings:
             if finding.code.startswith("leakage."):
                 yield dataclasses.replace(finding, fix="Train again without those rows.")

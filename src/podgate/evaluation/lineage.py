@@ -15,7 +15,7 @@ from podgate.ledger.checkpoints import Checkpoint, Place
 from podgate.report.document import facts
 from podgate.report.outcome import Outcome, Printed
 from podgate.training.ancestry import ancestors, whole_places
-from podgate.training.endings import health_of_model
+from podgate.training.endings import rating_of_model
 from podgate.training.manifest import recipe_of
 from podgate.training.metrics import figures
 
@@ -63,7 +63,7 @@ def _link(lab: Lab, model: Checkpoint, findings: list[Finding]) -> Printed:
         **{key: model.manifest.get(key) for key in ("base_model", "data", "approval", "allowed", "git")},
         "status": model.status,
         "sources": sources,
-        "health": health_of_model(ledger, model),
+        "health": rating_of_model(ledger, model),
         "notes": [note.model_dump() for note in ledger.runs.notes(model.run_id)],
         "evaluations": [
             {"run": one.run_id, "metrics": {role: figures(subject) for role, subject in one.subjects.items()}}

@@ -21,7 +21,7 @@ from podgate.report.document import facts
 from podgate.report.outcome import Printed
 from podgate.training import keeping
 from podgate.training.ancestry import ancestors, weights_of, whole_places
-from podgate.training.endings import health_of_model
+from podgate.training.endings import rating_of_model
 from podgate.workspace.config import Archive
 
 
@@ -71,7 +71,7 @@ def plan_promotion(lab: RunContext, named: str, shown: Plan | None) -> Plan:
         findings += comparison.findings
     if not (comparison and evaluation) or faults(findings):
         raise Blocked.by(dict.fromkeys(findings))
-    name, health = sitting.recipe.archive, health_of_model(ledger, candidate)
+    name, health = sitting.recipe.archive, rating_of_model(ledger, candidate)
     notes = [f"{note.text} ({note.by})" for note in ledger.runs.notes(candidate.run_id)]
     told = {
         "Replaces": incumbent or "nothing: it is the track's first champion",

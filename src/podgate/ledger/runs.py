@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Literal
 
 import humanize
 from pydantic import BaseModel
@@ -128,7 +128,7 @@ class Runs:
         keep_approval: bool = False,
     ) -> bool:
         """Says whether the run was still open. Ending a run voids a gate that it has not passed."""
-        values: dict[str, Any] = {"status": status, "progress": None, "seen_at": time.time()}
+        values: dict[str, object] = {"status": status, "progress": None, "seen_at": time.time()}
         if findings is not None:
             values["findings"] = [finding.as_json() for finding in dict.fromkeys(findings)]
         if result is not None:

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from podgate.data.columns import TARGETS
-from podgate.data.settings import DataGates
+from podgate.data.settings import DataChecks
 from podgate.errors import UsageError
 from podgate.recipes.command import Command
 from podgate.recipes.kinds import KINDS, StageKind, owners
@@ -244,7 +244,7 @@ class Recipe(Section):
     merge: bool = False
     reward: Reward | None = None
     train: Train = Train()
-    gates: DataGates = DataGates()
+    gates: DataChecks = DataChecks()
     resources: Resources = Resources()
     promotion: Promotion | None = None
     command: Command | None = None

@@ -38,13 +38,13 @@ class Telemetry(TypedDict):
     health: float
 
 
-def health_of_log(log: Losses) -> float:
+def rating_of_log(log: Losses) -> float:
     if collapse_in(log):
         return 0.0
     rewards = [reward for reward in log.rewards if reward is not None]
     if rewards and log.train[-1] is not None:
-        return reward_health(rewards)
-    return training_health(log.train, log.dev)
+        return reward_rating(rewards)
+    return loss_rating(log.train, log.dev)
 
 
 def collapse_in(log: Losses) -> Finding | None:
@@ -65,7 +65,7 @@ def collapse_in(log: Losses) -> Finding | None:
     return Finding("loss.collapsed", "warning", message, fix)
 
 
-def training_health(train: Sequence[float | None], dev: Sequence[float | None] = ()) -> float:
+def loss_rating(train: Sequence[float | None], dev: Sequence[float | None] = ()) -> float:
     if not train or finite(train[-1]) is None or (dev and finite(dev[-1]) is None):
         return 0.0
     losses, held = ([x for x in map(finite, series) if x is not None] for series in (train, dev))
@@ -79,10 +79,10 @@ def training_health(train: Sequence[float | None], dev: Sequence[float | None] =
     return round(score * (1 if was_finite else IF_EVER_NOT_FINITE), 4)
 
 
-def reward_health(rewards: Sequence[float]) -> float:
+def reward_rating(rewards: Sequence[float]) -> float:
     """A policy's loss hovers about zero whether it learns or not, so what its reward falls short by stands in."""
     top = max(1.0, *rewards)
-    return training_health([top - reward for reward in rewards])
+    return loss_rating([top - reward for reward in rewards])
 
 
 def telemetry(mode: str, losses: Sequence[float | None], health: float) -> Telemetry:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from podgate.data import exporting, tables, versions
-from podgate.data.settings import DataGates
+from podgate.data.settings import DataChecks
 from podgate.data.sides import SIDES
 from podgate.data.sources import Sources
 from podgate.data.summaries import rows_by_side
@@ -16,7 +16,7 @@ from podgate.report.outcome import Outcome
 
 
 def export(
-    lab: Lab, name: str, sources: Sources, rules: DataGates, eval_share: float, job_model: str
+    lab: Lab, name: str, sources: Sources, rules: DataChecks, eval_share: float, job_model: str
 ) -> Outcome:
     """With `job_model`, a job manifest is written too."""
     lab.report("reading, splitting and checking")

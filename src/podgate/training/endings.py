@@ -17,7 +17,7 @@ from podgate.ledger.runs import Progress
 from podgate.report.outcome import Outcome
 from podgate.training import placement
 from podgate.training.approved import Training
-from podgate.training.curves import collapse_in, reward_health, telemetry, training_health
+from podgate.training.curves import collapse_in, loss_rating, reward_rating, telemetry
 from podgate.training.launching import job_folder
 from podgate.training.losses import parse_losses
 
@@ -99,19 +99,19 @@ def losses_so_far(link: Link, folder: str) -> tuple[list[float | None], list[tup
     ]
 
 
-def health_of(ending: Ending) -> float | None:
+def rating_of(ending: Ending) -> float | None:
     if any(finding.code in ("train.diverged", "loss.collapsed") for finding in ending.findings):
         return 0
     if rewards := [
         reward for reward in ending.summary.get("metrics", {}).get("reward", []) if reward is not None
     ]:
-        return reward_health(rewards)
-    return training_health(ending.losses, [loss for _, loss in ending.dev_losses]) if ending.losses else None
+        return reward_rating(rewards)
+    return loss_rating(ending.losses, [loss for _, loss in ending.dev_losses]) if ending.losses else None
 
 
-def health_of_model(ledger: Ledger, model: Checkpoint) -> float | None:
+def rating_of_model(ledger: Ledger, model: Checkpoint) -> float | None:
     ending = next((one.ending for one in reversed(ledger.attempts.of_stage(model.run_id, model.stage))), None)
-    return health_of(ending) if ending else None
+    return rating_of(ending) if ending else None
 
 
 def register(training: Training, attempt: Attempt, ending: Ending) -> Checkpoint:
@@ -137,7 +137,7 @@ def register(training: Training, attempt: Attempt, ending: Ending) -> Checkpoint
 def send_telemetry(training: Training, attempt: Attempt, ending: Ending) -> list[Finding]:
     recipe = training.stages[attempt.stage].recipe
     if recipe.telemetry_sink:
-        told = {**telemetry(recipe.method, ending.losses, health_of(ending) or 0), "status": ending.status}
+        told = {**telemetry(recipe.method, ending.losses, rating_of(ending) or 0), "status": ending.status}
         try:
             files.write_json(str(training.local_path(recipe.telemetry_sink)), told)
         except (OSError, PodgateError) as error:

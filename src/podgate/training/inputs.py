@@ -13,7 +13,7 @@ from podgate.agent import files
 from podgate.agent.findings import Finding, demote
 from podgate.data import checking, hub_sets, tables
 from podgate.data.origins import Origin, divide
-from podgate.data.settings import DataGates
+from podgate.data.settings import DataChecks
 from podgate.data.sides import SIDES, Side
 from podgate.errors import UsageError
 from podgate.recipes.recipe import Data
@@ -29,7 +29,7 @@ def data_store(fleet: Fleet) -> Path:
     return state_folder(fleet.root) / "data"
 
 
-def check_data(lab: Lab, data: Data, rules: DataGates, beside: Path, freeze: bool) -> checking.Report:
+def check_data(lab: Lab, data: Data, rules: DataChecks, beside: Path, freeze: bool) -> checking.Report:
     """Relative paths start at the folder of the file `beside`."""
     tools = rules.tool_schema_path and str(resolve(rules.tool_schema_path, beside))
     paths: dict[str, Path | Origin] = {**origins_of(data, rules, beside, lab)} if data.train else {}
@@ -70,7 +70,7 @@ def report_of(report: checking.Report) -> Outcome:
     return Outcome({**data}, tables.check_sections(data), report.findings)
 
 
-def origins_of(data: Data, rules: DataGates, beside: Path, lab: Lab | None = None) -> dict[str, Origin]:
+def origins_of(data: Data, rules: DataChecks, beside: Path, lab: Lab | None = None) -> dict[str, Origin]:
     """Only a file on a pod needs the lab."""
     given: dict[Side, str | float | None] = {"train": data.train, "dev": data.dev, "eval": data.eval}
     found = {
@@ -83,7 +83,7 @@ def origins_of(data: Data, rules: DataGates, beside: Path, lab: Lab | None = Non
     return {side: found[side] for side in SIDES if side in found}
 
 
-def benchmark_files(rules: DataGates, beside: Path, lab: Lab | None = None) -> list[str]:
+def benchmark_files(rules: DataChecks, beside: Path, lab: Lab | None = None) -> list[str]:
     return [
         str(file)
         for place in rules.benchmarks

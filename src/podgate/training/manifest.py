@@ -17,7 +17,7 @@ from podgate.ledger.checkpoints import Checkpoint
 from podgate.ledger.gates import Operation
 from podgate.ledger.manifest import Manifest, Origin
 from podgate.ledger.plan import AS_IT_IS, differences
-from podgate.recipes.recipe import Recipe, added
+from podgate.recipes.recipe import PassedThrough, Recipe, added
 from podgate.training.templates import Chat
 from podgate.workspace.config import Archive
 
@@ -171,7 +171,7 @@ class Context(BaseModel):
 
     recipe_file: str
     overrides: list[str]
-    extra: dict[str, JsonValue]
+    extra: PassedThrough
     data_files: dict[str, dict[str, str]]  # By stage and split, as are the origins.
     data_origins: dict[str, dict[str, Annotated[Origin, AS_IT_IS]]] = {}
     git: Annotated[messages.Git | None, AS_IT_IS]

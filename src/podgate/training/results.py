@@ -9,7 +9,7 @@ from podgate.report.document import Section, facts
 from podgate.report.outcome import Printed
 from podgate.training.approved import Training
 from podgate.training.comparing import Result
-from podgate.training.endings import health_of, losses_so_far
+from podgate.training.endings import losses_so_far, rating_of
 from podgate.training.launching import pod_of
 from podgate.training.manifest import cost_of, setup_of
 
@@ -154,7 +154,7 @@ def _stage(training: Training, key: str) -> Printed:
         "dev_loss": ending.summary.get("eval_loss"),
         "train_seconds": ending.summary.get("train_seconds"),
         "resumed_from": ending.summary.get("resumed_from"),
-        "health": health_of(ending),
+        "health": rating_of(ending),
         "cost": sum(costs) if costs else None,
     }
 
