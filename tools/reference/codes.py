@@ -24,6 +24,7 @@ def page(root: Path) -> Iterator[str]:
     yield "## Finding codes\n"
     yield (
         "A finding's own message says what happened and how to mend it. `--allow` works on those that can be allowed.\n"
-        "A passing one [voids no approval](gates.md#what-an-approval-covers), and nor does any finding whose severity is `unknown`.\n"
+        "A passing one [voids no approval](gates.md#what-an-approval-covers), "
+        "and nor does any finding whose severity is `unknown`.\n"
     )
     yield table(["Code", "Meaning", "Kind", "Pages"], rows)

@@ -19,12 +19,8 @@ from podgate.errors import PodgateError, UsageError, file_error, log
 from podgate.report.outcome import Outcome
 from podgate.runtime import FLOW_THREAD
 
-# At the usual 700, a quarter of the time that imports take goes to looking for garbage.
-GC_THRESHOLD = 400_000
-
 
 def main(argv: Sequence[str] | None = None) -> int:
-    gc.set_threshold(GC_THRESHOLD)
     words = list(sys.argv[1:] if argv is None else argv)
     outcome = run_command(words or ["--help"])
     status = output.emit(outcome, as_json="--json" in words) if outcome else 0
