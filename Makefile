@@ -18,7 +18,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 test: lint
-	$(PYTEST) -m "not slow and not served"
+	$(PYTEST) -m "not slow and not served and not faults"
 
 test-flows: $(VENV)/.dev
 	$(PYTEST) -m "served and not slow"
@@ -30,6 +30,7 @@ test-all: test test-flows test-slow
 
 faults: $(VENV)/.dev
 	PYTHONPATH=tests $(BIN)/python -m faults.sweep $(FAULTS)
+	$(if $(FAULTS),,$(PYTEST) -m faults)
 
 # ALPACA names a JSON list of Alpaca rows, for the training benchmark's case with little to share.
 bench: $(VENV)/.dev

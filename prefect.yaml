@@ -39,6 +39,14 @@ deployments:
     entrypoint: podgate.flows.sync.sync
 
   - <<: *usual
+    name: rent
+    entrypoint: podgate.flows.rent.rent
+
+  - <<: *usual
+    name: release
+    entrypoint: podgate.flows.release.release
+
+  - <<: *usual
     name: retire
     entrypoint: podgate.flows.retire.retire
 

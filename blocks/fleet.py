@@ -10,6 +10,7 @@ from prefect.exceptions import ObjectNotFound
 from pydantic import Field, SecretStr
 
 from podgate.blocks.hub_archive import HubArchive
+from podgate.blocks.provider import ProviderKey
 from podgate.blocks.ssh_credentials import SshCredentials
 from podgate.errors import UsageError
 from podgate.fleet.keys import PrivateKey
@@ -33,6 +34,7 @@ class FleetBlock(Block):
         default_factory=lambda: SecretDict({}), description="The values that sync gives to pods."
     )
     hub_archives: dict[str, str] = Field({}, description="For each archive on the Hub, its block.")
+    providers: dict[str, str] = Field({}, description="For each provider, its block.")
     ledger_url: SecretStr = Field(description="The ledger, as every worker can reach it.")
 
     @classmethod
@@ -65,7 +67,11 @@ class FleetBlock(Block):
         archives = {**self.fleet.archives, **{name: hub.archive() for name, hub in hubs.items()}}
         tokens = {name: hub.token.get_secret_value() for name, hub in hubs.items() if hub.token}
         fleet = self.fleet.model_copy(update={"archives": archives}).allowing(allow)
-        return Lab(fleet, ledger, once(self._key), self.secrets.get_secret_value(), tokens)
+        saved = {
+            name: cast(ProviderKey, ProviderKey.load(block)).key for name, block in self.providers.items()
+        }
+        keys = {name: key.get_secret_value() for name, key in saved.items() if key}
+        return Lab(fleet, ledger, once(self._key), self.secrets.get_secret_value(), tokens, keys)
 
     def _key(self, identity_file: str) -> PrivateKey:
         if identity_file not in self.credentials:

@@ -14,11 +14,13 @@ from podgate.agent import dotenv
 from podgate.archive.access import local_token
 from podgate.blocks.fleet import FleetBlock
 from podgate.blocks.hub_archive import HubArchive
+from podgate.blocks.provider import ProviderKey
 from podgate.blocks.server_setup import set_up_server
 from podgate.blocks.ssh_credentials import SshCredentials
 from podgate.errors import PodLost, UsageError
+from podgate.fleet import rented
 from podgate.fleet.addresses import resolve
-from podgate.fleet.keys import key_from_file
+from podgate.fleet.keys import key_from_file, provide_key
 from podgate.fleet.machine import this_machine
 from podgate.fleet.pods import Fleet, load_fleet
 from podgate.ledger.ledger import ledger_url
@@ -33,7 +35,11 @@ def publish(fleet: Fleet) -> str:
     name = f"{folder}-{_short(f'{this_machine()}:{fleet.config}')}"
     fleet, credentials = _with_aliases_resolved(fleet), {}
     hops = [hop for pod in fleet.pods.values() if pod.address for hop in pod.address.hops]
-    for path in {path for hop in hops for path in hop.identity_files}:
+    paths = {path for hop in hops for path in hop.identity_files}
+    if fleet.providers:
+        provide_key(fleet.own_key)
+        paths.add(str(fleet.own_key))
+    for path in paths:
         with contextlib.suppress(UsageError):  # A bad key stops only the pods that use it.
             block, block_name = SshCredentials.of(key_from_file(path)), f"{name}-key-{_short(path)}"
             _save(block, block_name)
@@ -45,8 +51,16 @@ def publish(fleet: Fleet) -> str:
         if archive.repo
     }
     secrets = SecretDict(_secrets(fleet, name))
+    providers = {key: _save_provider(fleet, key, f"{name}-{key}") for key in fleet.providers}
     _save(
-        FleetBlock(fleet=fleet, credentials=credentials, secrets=secrets, hub_archives=hubs, ledger_url=url),
+        FleetBlock(
+            fleet=fleet,
+            credentials=credentials,
+            secrets=secrets,
+            hub_archives=hubs,
+            providers=providers,
+            ledger_url=url,
+        ),
         name,
     )
     return name
@@ -76,6 +90,7 @@ def _save(block: Block, name: str) -> None:
 def _with_aliases_resolved(fleet: Fleet) -> Fleet:
     """A worker has no ~/.ssh/config of the operator's. An alias that fails here fails only its pod there."""
     fleet = fleet.model_copy(deep=True)
+    fleet.pods = {name: pod for name, pod in fleet.pods.items() if not pod.rented}  # The ledger has those.
     for pod in fleet.pods.values():
         with contextlib.suppress(PodLost):
             if pod.address:
@@ -97,9 +112,28 @@ def _save_hub(archive: Archive, name: str) -> str:
     return name
 
 
+def _save_provider(fleet: Fleet, provider: str, name: str) -> str:
+    """A shell with no key keeps the one that was saved for the same address, or typed into the UI."""
+    block, key = (
+        ProviderKey(provider=provider, url=fleet.providers[provider].url),
+        rented.local_key(fleet, provider),
+    )
+    block.key = SecretStr(key) if key else _saved_key(name, block.url)
+    _save(block, name)
+    return name
+
+
+def _saved_key(name: str, url: str | None) -> SecretStr | None:
+    with contextlib.suppress(ValueError):
+        saved = cast(ProviderKey, ProviderKey.load(name))
+        return saved.key if saved.url == url else None
+    return None
+
+
 def _secrets(fleet: Fleet, block: str) -> dict[str, str]:
     """From this shell, or else the workspace's .env, or else as last saved: another shell may be approving."""
     names = {name for pod in fleet.pods.values() for name in pod.secrets}
+    names |= {name for provider in fleet.providers for name in rented.settings_of(fleet, provider).secrets}
     if not names:
         return {}
     known: dict[str, str] = {}

@@ -11,6 +11,10 @@ pods:
   #   venv: /workspace/lab/.venv  # The one venv that jobs may run in. Without it, podgate builds its own.
   #   gpus: 4
 
+# providers:  # For `podgate rent`, and recipes with `resources.rent`. `podgate doctor` tries them for free.
+#   runpod: {}  # It takes your RUNPOD_API_KEY. There are also vast and lambda.
+# budget: {per_hour: 20, per_month: 2000}
+
 policy:
   min_free_gb: 2
   # stale: [/workspace/old-project]  # Folders whose venv nothing may use any more.

@@ -28,7 +28,11 @@ def eval(
     run = this_run()
     sitting = find_sitting(run, model, list(overrides))
     stored = run.ledger.evaluations.of(run_id=run.id)
-    evaluation = stored[0] if stored else measure(run, choose_pod(run, sitting, pod), sitting)
+    evaluation = (
+        stored[0]
+        if stored
+        else run.ledger.evaluations.add(measure(run, choose_pod(run, sitting, pod), sitting))
+    )
     return measuring.report(run, sitting, evaluation)
 
 
@@ -39,5 +43,5 @@ def choose_pod(run: RunContext, sitting: Sitting, named: str) -> PodHealth:
     for home in examine.map(run, [] if named else measuring.trained_on(run, sitting), "write"):
         if not placement.obstacles([sitting.on_one_gpu], home):
             return home
-    examined = examine.map(run, run.fleet.select(named.split(",") if named else None), "write")
+    examined = examine.map(run, run.fleet.for_work(named), "write")
     return placement.rank(run, [sitting.on_one_gpu], examined)[0].health

@@ -12,19 +12,22 @@ from podgate.errors import log, tolerated
 from podgate.fleet.lab import Lab
 from podgate.flows.parameters import FleetName
 from podgate.ledger.runs import OPEN
-from podgate.runtime import artifacts, logs, notices
+from podgate.rentals import reconciling
+from podgate.runtime import artifacts, events, logs, notices
 from podgate.runtime.supervisor import ABANDONED_SECONDS, SLOW_SECONDS, Supervisor
 
 
 @flow(name="reconcile", persist_result=False)
 def reconcile(fleet: FleetName = "") -> None:
-    """Pick up the runs that no process is watching, and make Prefect and the ledger agree. It starts nothing new."""
+    """Pick up the runs that no process is watching, and make Prefect, the providers and the ledger agree."""
     logs.send_to_prefect()
     with FleetBlock.named(fleet).open() as lab, get_client(sync_client=True) as client:
         for line in [*pick_up_open_runs(client, lab), *settle_ended_runs(client, lab)] or [
             "Every run is watched."
         ]:
             log.info(line)
+        for news in reconciling.reconcile(lab):
+            events.rental_news(lab, *news)
         notices.send_due(lab)
         artifacts.refresh_board(lab)
 

@@ -32,7 +32,7 @@ def sync(
         operation = gate.ask(
             fleet_plan(run, [part for group in groups for part in group], exact, run.id, gate.shown)
         )
-    locks = turns(run, operation)
-    synced = Outcome.total([operation.outcome, *sync_pod.map(run, locks, operation, locks)]).judged()
+    locks = turns(run, operation.plan)
+    synced = Outcome.total([operation.outcome, *sync_pod.map(run, locks, operation.plan, locks)]).judged()
     run.report("examining the pods")
     return synced + closing_audit(run, examine.map(run, selected))

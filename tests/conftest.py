@@ -15,13 +15,14 @@ from support.hub import StandInHub
 from support.postgres import cluster
 from support.workspace import Server, Workspace
 
+OWN = ("SSH_AUTH_SOCK", "HF_TOKEN", "RUNPOD_API_KEY", "VAST_API_KEY", "LAMBDA_API_KEY")
 SERVER_HOME = "TESTS_SERVER_HOME"
 
 
 def pytest_configure():
     """No test may find a real server, ledger, key or Hub through the developer's shell."""
     for name in list(os.environ):
-        if name.startswith(("PREFECT", "PODGATE_", "PREFLIGHT_")) or name in ("SSH_AUTH_SOCK", "HF_TOKEN"):
+        if name.startswith(("PREFECT", "PODGATE_", "PREFLIGHT_")) or name in OWN:
             del os.environ[name]
     # An activated venv would rightly be reported as foreign on a local pod that has another.
     folders = os.environ["PATH"].split(os.pathsep)

@@ -15,7 +15,19 @@ class Code(NamedTuple):
 
 
 # A job that fails on a pod is reported under the kind of its run.
-KINDS = ("eval", "promote", "recheck", "restore", "retire", "sync", "train", "upload", "verify")
+KINDS = (
+    "eval",
+    "promote",
+    "recheck",
+    "release",
+    "rent",
+    "restore",
+    "retire",
+    "sync",
+    "train",
+    "upload",
+    "verify",
+)
 CODES = {
     f"{kind}.failed": Code(f"A job of `{kind}` failed. Its log says why", passing=True) for kind in KINDS
 } | {
@@ -37,6 +49,8 @@ CODES = {
     "benchmark.exact": Code("Training has a benchmark's question", allowable=True),
     "benchmark.near": Code("Training has a prompt much like a benchmark's question", allowable=True),
     "blocked_no_cuda": Code("The run needs more working GPUs than the pod has"),
+    "budget.exceeded": Code("It would pass the budget"),
+    "budget.near": Code("Four fifths of the month's budget are spent"),
     "cache.off_volume": Code("HF_HOME is on another volume than the workspace", allowable=True),
     "call.invalid": Code("The command line or a flow's parameters are wrong"),
     "capture.invalid": Code("A capture cannot be used", allowable=True),
@@ -109,6 +123,7 @@ CODES = {
     "eval.no_measure": Code("The sealed rows have no answers to compare with"),
     "eval.not_finite": Code("A model's loss on a sealed row is not finite"),
     "eval.outdated": Code("The evaluation was marked by an earlier scorer"),
+    "eval.skipped": Code("A model was not evaluated before its rented pod was given back"),
     "eval.unreadable": Code("The scorer does not give a row's own answer full marks"),
     "eval.worn": Code("The sealed set has judged so many candidates that a win may be luck"),
     "file.encoding": Code("The file's text cannot be decoded"),
@@ -189,10 +204,12 @@ CODES = {
     "pod.elsewhere": Code("The pod is local to another machine", passing=True),
     "pod.exists": Code("A pod of that name is listed with other settings"),
     "pod.failed": Code("The pod answered a step with a failure", passing=True),
+    "pod.gone": Code("The provider no longer has the machine"),
     "pod.host_key": Code("The pod's host key is not the pinned one", passing=True),
     "pod.idle": Code("The pod has a price, and sits idle", allowable=True),
     "pod.passed_over": Code("A pod does not fit the run, which uses others"),
     "pod.proxy": Code("The address is RunPod's proxy, which cannot run commands"),
+    "pod.stopped": Code("The rented pod is stopped", passing=True),
     "pod.unknown": Code("There is no such pod or tag"),
     "pod.unreachable": Code("There is no connection, sign-in or answer", passing=True),
     "process.foreign_venv": Code("A process runs in another venv than the canonical one", allowable=True),
@@ -207,6 +224,14 @@ CODES = {
     "promotion.stale": Code("The champion has changed since the comparison"),
     "promotion.too_few": Code("The sealed set has too few groups for a verdict"),
     "promotion.unmeasured": Code("A rule's metric has no value"),
+    "provider.balance": Code("The account has no balance or quota left"),
+    "provider.capacity": Code("The provider has no capacity for that"),
+    "provider.key": Code("The provider's key is missing, wrong or not allowed to do that", passing=True),
+    "provider.refused": Code("The provider refused a request"),
+    "provider.unknown": Code("podgate.yaml has no such provider"),
+    "provider.unreachable": Code(
+        "The provider did not answer, and may have done what was asked", passing=True
+    ),
     "prune.kept": Code("A stage's output was not pruned"),
     "rank.died": Code("One of the run's processes has died"),
     "recipe.dtype": Code("The recipe's dtype cannot run on the pod, so another is used"),
@@ -219,6 +244,17 @@ CODES = {
     "recipe.seed_unused": Code("The sweep varies the seed, and no command uses it"),
     "recipe.shared_output": Code("Cells of a sweep write to the same place"),
     "recipe.template": Code("The recipe is a template, and not ready to run"),
+    "release.busy": Code("A run, a job or a GPU process is using the pod"),
+    "release.kept": Code("The pod's files could not be archived, so it was not terminated"),
+    "release.no_archive": Code("There is no archive off the pod for its files"),
+    "release.unarchived": Code("The pod has files that the archive may not take"),
+    "release.unseen": Code("The pod's disk cannot be looked at"),
+    "rent.billing": Code("The provider does not show the machine as stopped or gone, so it may still bill"),
+    "rent.boot_failed": Code("The machine did not boot"),
+    "rent.dearer": Code("The machine's real price is over the cap"),
+    "rent.no_capacity": Code("No offer fits the GPUs, the memory and the cap"),
+    "rent.passed_over": Code("An offer gave no working machine, and the next was tried"),
+    "rent.unknown_gpu": Code("No provider knows a GPU of that name"),
     "restore.incomplete": Code("Some files were not restored"),
     "resume.differs": Code("The recipe, data or pod differ from the run's manifest"),
     "resume.no_checkpoint": Code("There is no whole checkpoint to go on from"),

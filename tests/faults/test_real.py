@@ -82,10 +82,11 @@ def test_a_pod_comes_back_with_a_new_port_and_key(bench, retire, ssh_pod):
     reach_by_ssh(bench, pod)
 
     def script():
+        jobs.PATIENCE_SECONDS = 0
+        yield
         while not has_started(bench, "send"):
             yield
         signal_sshd(pod, signal.SIGKILL)
-        jobs.PATIENCE_SECONDS = 0
 
     record, flow_run = bench.run(retire.flow, retire.parameters, on_operation=while_watching(script()))
     assert (record.status, record.findings[-1].code) == ("running", "run.unwatched")

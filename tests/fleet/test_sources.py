@@ -6,15 +6,14 @@ import pytest
 
 from podgate.errors import UsageError
 from podgate.fleet import machine, sources
-from podgate.workspace.config import PodEntry
+from podgate.fleet.pods import Pod
 
 
-def test_a_pod_from_another_source_gets_the_defaults_and_no_name_twice(workspace, monkeypatch):
-    monkeypatch.setitem(sources.SOURCES, "a provider", lambda *_: {"rented": PodEntry(host="203.0.113.7")})
-    pods = workspace.configure(defaults={"workspace": "/data"}).lab().fleet.pods
-    assert {name: pod.workspace for name, pod in pods.items()} == {"rented": "/data"}
-    with pytest.raises(UsageError, match=r"Both podgate\.yaml and a provider have a pod `rented`"):
-        workspace.configure({"rented": {"local": True}}).lab()
+def test_a_pod_from_another_source_is_seen_and_no_name_is_taken_twice(workspace, monkeypatch):
+    monkeypatch.setattr(sources, "SOURCES", [lambda *_: [Pod(name="other", workspace="/data", venv="/venv")]])
+    assert list(workspace.configure().lab().fleet.pods) == ["here", "other"]
+    with pytest.raises(UsageError, match="lists a pod `other`"):
+        workspace.configure({"other": {"local": True}}).lab()
 
 
 @pytest.mark.parametrize("system_id", ["4f1c", None])

@@ -22,6 +22,7 @@ from unittest.mock import MagicMock
 from podgate import flows
 from podgate.cli import context, main, output
 from podgate.errors import log
+from podgate.fleet.keys import provide_key
 from podgate.fleet.lab import Lab
 from podgate.ledger.runs import run_id
 from podgate.runtime import artifacts, events, gates, logs, routing, steps
@@ -34,6 +35,7 @@ FLOWS = {
 }
 for module in ("cli.gated", "cli.data_check", "cli.logs", "evaluation.lineage", "training.comparing"):
     importlib.import_module(f"podgate.{module}")
+importlib.import_module("podgate.providers.kinds")
 
 flow_run = SimpleNamespace(id=None, tags=[], parameters={})
 answers = {}
@@ -107,6 +109,8 @@ class Driver:
 
     def __init__(self, redeploy=False):
         self.ledger, self._folder, self._id = context.ledger(), context.fleet().root.parent, ""
+        if context.fleet().providers:
+            provide_key(context.fleet().own_key)
         log.removeHandler(output.TO_TERMINAL)
 
     def link(self, run):
@@ -162,6 +166,9 @@ class Forked:
         if self.returncode is None and (ended := os.waitpid(self.pid, options))[0]:
             self.returncode = os.waitstatus_to_exitcode(ended[1])
         return self.returncode
+
+    def kill(self):
+        os.kill(self.pid, signal.SIGKILL)
 
     def communicate(self):
         self.poll(0)

@@ -23,7 +23,10 @@ BESIDE_THE_MODEL = {
     "enabled": ["true or false, in a stage", "`true`"],
 }
 # Where the file says it otherwise than the model holds it.
-WRITTEN = {"adapter": ["the keys below, or `none`", ""]}
+WRITTEN = {
+    "adapter": ["the keys below, or `none`", ""],
+    "resources.rent.idle": ["a time, or `never`", "`30m`"],
+}
 
 
 def page() -> Iterator[str]:

@@ -10,6 +10,7 @@ from podgate.agent import commands, usage
 from podgate.agent.protocol import AgentError
 
 FIELDS = ("index", "uuid", "memory.total", "memory.used", "utilization.gpu", "name")
+LIST_PROCESSES = ("nvidia-smi", "--query-compute-apps=gpu_uuid,pid", "--format=csv,noheader,nounits")
 FAULTS = ("requires reset", "unknown error", "gpu is lost", "err!")
 DRIVER_FAULTS = (
     "Failed to initialize NVML",
@@ -50,8 +51,7 @@ def survey(env: Mapping[str, str], seconds: float) -> Gpus:
 
 def processes_on_gpus(env: Mapping[str, str], seconds: float) -> list[tuple[str, str]]:
     """The UUID of a GPU and the number of a process, for each pair."""
-    argv = ["nvidia-smi", "--query-compute-apps=gpu_uuid,pid", "--format=csv,noheader,nounits"]
-    return re.findall(r"^(GPU-\S+), *(\d+)\s*$", commands.run(argv, env, seconds).out, re.M)
+    return re.findall(r"^(GPU-\S+), *(\d+)\s*$", commands.run(LIST_PROCESSES, env, seconds).out, re.M)
 
 
 def query(env: Mapping[str, str], seconds: float) -> Gpus:

@@ -59,7 +59,14 @@ def start(
                 files.write_json(os.path.join(folder, "claim.json"), gpus)
             watchdog = Watchdog(watch) if watch else None
             supervisor.detach(folder, supervisor.Work(work, env, held, watchdog), turn)
+            with contextlib.suppress(OSError):  # The folder is absent on a pod that has no idle watcher.
+                os.symlink(folder, os.path.join(signs(site), os.urandom(8).hex()))
     return status(folder)
+
+
+def signs(site: Site) -> str:
+    """Where each job leaves a link to its folder, so that the idle watcher misses none, however short."""
+    return locks.path_of(f"jobs:{site['workspace']}")
 
 
 def status(folder: str, read: tuple[str, ...] = ()) -> Status:

@@ -3,12 +3,27 @@
 from __future__ import annotations
 
 import os
-from typing import TypedDict
+import time
+from typing import NamedTuple, TypedDict
 
 
 class Identity(TypedDict):
     pid: int
     born: str | None
+
+
+class Standing(NamedTuple):
+    parent: int
+    terminal: int  # Its device number, or 0.
+    age: float
+
+
+def standing(pid: int) -> Standing | None:
+    fields = _stat(pid)
+    if not fields:
+        return None
+    age = time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / os.sysconf("SC_CLK_TCK")
+    return Standing(int(fields[1]), int(fields[4]), age)
 
 
 def identify(pid: int) -> Identity:

@@ -38,7 +38,7 @@ class Process:
         self.pid = pid
         self.argv = self._read("cmdline").split("\0")[:-1]
         # Another of podgate's agents uses only what it has open, whichever python3 happened to start it.
-        self._agent = any(AGENT in word for word in self.argv)
+        self.is_agent = any(AGENT in word for word in self.argv)
 
     @functools.cached_property
     def cwd(self) -> str:
@@ -47,8 +47,13 @@ class Process:
     def as_user(self, uses: str) -> User:
         return User(pid=self.pid, program=self._read("comm").strip(), uses=uses)
 
+    def variable(self, name: str) -> str | None:
+        """As it was when the program started."""
+        found = re.search(rf"(?:^|\0){name}=([^\0]*)", self._read("environ"))
+        return found[1] if found else None
+
     def venv(self) -> str | None:
-        if self._agent:
+        if self.is_agent:
             return None
         program = self.argv[0]
         if not program.startswith("/") and not TITLE.match(program) and (found := self._resolve(program)):
@@ -75,7 +80,7 @@ class Process:
     def paths(self) -> Iterator[str]:
         """All that it has open, runs from, stands in or was told about."""
         yield from self.open_files()
-        if self._agent:
+        if self.is_agent:
             return
         yield from (self.cwd, self._link("exe"), self.venv() or "", *self.mapped())
         yield from self._activated()
@@ -100,8 +105,8 @@ class Process:
     def _resolve(self, program: str) -> str | None:
         if "/" in program:
             return os.path.join(self.cwd, program) if self.cwd else None
-        search = re.search(r"(?:^|\0)PATH=([^\0]*)", self._read("environ"))
-        return commands.find(program, search[1]) if search else None
+        search = self.variable("PATH")
+        return commands.find(program, search) if search else None
 
     def _read(self, name: str) -> str:
         try:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from podgate.agent.archive import planning
 from podgate.agent.archive.planning import Summary, Wish
@@ -36,6 +36,9 @@ class Request(BaseModel):
     discard: list[str] = []
     base: str | None = None
     proof: Proof = "read"
+    below_base: bool = Field(
+        False, exclude=True
+    )  # Each root goes to `base` plus its path from the workspace.
 
     def archives(self, fleet: Fleet) -> dict[str, Archive]:
         found = {name: fleet.archive(name) for name in (self.to, self.secrets_to) if name}
@@ -181,6 +184,7 @@ def wish_for(lab: Lab, request: Request, pod: Pod, selected: Sequence[Pod], volu
         to=request.to,
         secrets_to=request.secrets_to,
         base=request.base,
+        below_base=request.below_base,
         protected=protected,
         others=others,
     )

@@ -17,8 +17,9 @@ app = App(
     print_error=False,
 )
 app["--help"].show = False
-WORKSPACE, PODS, DATA, TRAINING, ARCHIVES, RUNS = map(
-    Group.create_ordered, ("Workspace", "Pods", "Data", "Training and models", "Archives", "Gates and runs")
+WORKSPACE, PODS, RENTING, DATA, TRAINING, ARCHIVES, RUNS = map(
+    Group.create_ordered,
+    ("Workspace", "Pods", "Renting", "Data", "Training and models", "Archives", "Gates and runs"),
 )
 
 

@@ -37,15 +37,17 @@ def config_file() -> Path:
 
 def fleet() -> "Fleet":
     from podgate.fleet.pods import load_fleet
+    from podgate.fleet.sources import with_all_pods
 
-    return load_fleet(config_file())
+    listed = load_fleet(config_file())
+    return with_all_pods(listed, ledger()) if listed.providers else listed
 
 
 def ledger() -> "Ledger":
     from podgate.ledger.ledger import Ledger, ledger_url
     from podgate.workspace.folder import state_folder
 
-    return Ledger(ledger_url(state_folder(fleet().root)))
+    return Ledger(ledger_url(state_folder(config_file().parent)))
 
 
 def lab(allow: Sequence[str] | None = None) -> "Lab":

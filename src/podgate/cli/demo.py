@@ -11,7 +11,7 @@ from podgate.cli.main import run_command
 from podgate.cli.output import err, out, show
 from podgate.errors import PodgateError, UsageError
 from podgate.practice import captures, demo_lab
-from podgate.practice.demo_lab import ARCHIVE, CLEAN, DRIFTED, STALE
+from podgate.practice.demo_lab import ARCHIVE, DRIFTED, STALE
 from podgate.practice.starter import RECIPE
 from podgate.report import terminal
 from podgate.report.document import Section
@@ -57,10 +57,11 @@ def take_tour(root: Path) -> Outcome:
             "lib.missing", "The demo trains a model, and the training libraries are not installed", fix
         )
     began, tour = time.monotonic(), Tour()
-    for name in ("PODGATE_CONFIG", "PODGATE_LEDGER_URL"):  # Practice stays out of a real lab's records.
+    # Practice stays out of a real lab's records and accounts.
+    for name in ("PODGATE_CONFIG", "PODGATE_LEDGER_URL", "RUNPOD_API_KEY"):
         os.environ.pop(name, None)
 
-    tour.stop("Start three practice pods")
+    tour.stop("Start three practice pods, and a practice provider")
     server = demo_lab.set_up(root)
     os.chdir(root)
     tour.say(f"They run {server} on loopback, in {root}. {STALE} still has an old project's venv,")
@@ -85,13 +86,22 @@ def take_tour(root: Path) -> Outcome:
     tour.type(f"data review {captures.FOLDER} --reject leak --by demo")
     dataset = tour.type(export).data["dataset"]
 
-    tour.stop("Training on a clean pod waits for approval")
-    trained = tour.type(
-        f"train {RECIPE} --pod {CLEAN} --set data= --set data.dataset={dataset} --set archive={ARCHIVE}"
-    )
+    tour.stop("The practice provider rents out SSH servers on loopback, under the names of GPUs")
+    tour.type("offers")
 
-    tour.stop("Measure it on phrasings that training never saw")
-    measured = tour.type(f"eval {trained.data['run']}").data
+    tour.stop(
+        "One approval rents a pod, trains, measures on phrasings that training never saw, and gives it back"
+    )
+    changes = [
+        "data=",
+        f"data.dataset={dataset}",
+        f"archive={ARCHIVE}",
+        "resources.rent.gpu=H100",
+        "limits.cost=2",
+    ]
+    trained = tour.type(f"train {RECIPE} --set {' --set '.join(changes)}")
+    measured = trained.data["evaluations"][trained.data["checkpoint"]]
+    cost = tour.type("costs").data["runs"][trained.data["run"]]
 
     tour.stop("It has won by the rules that were frozen before the training, so it may be promoted")
     # Run a second time, the demo trains the same model again, which cannot beat itself.
@@ -99,6 +109,9 @@ def take_tour(root: Path) -> Outcome:
     promoted = tour.type(f"promote {trained.data['run']}", expect=tie).data
     tour.type("tracks")
     outcome = _result(trained.data["run"], measured, promoted.get("champion") or measured["incumbent"])
+    outcome += Outcome({"cost": cost}) + Outcome.saying(
+        f"The rented pod is gone. At its made-up price it cost ${cost:.2f}."
+    )
     outcome.data["seconds"] = round(time.monotonic() - began)
     outcome.closing = [
         f"The tour took {outcome.data['seconds']} s. The pods and the server are still running.",

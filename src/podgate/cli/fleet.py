@@ -11,7 +11,9 @@ from podgate.errors import UsageError
 from podgate.report.document import Section
 from podgate.report.outcome import Outcome
 
-pods_app = app.command(App(name="pods", help="List and add pods, and trust their host keys.", group=PODS))
+pods_app = app.command(
+    App(name="pods", help="List, add, remove, stop and start pods, and trust their host keys.", group=PODS)
+)
 Update = Annotated[bool, Parameter(help="replace the address of a pod that is already listed")]
 
 
@@ -22,7 +24,7 @@ def list_pods() -> Outcome:
     rows = [
         [
             p.name,
-            p.place,
+            p.place + (f" ({p.rented.provider}, {p.rented.state})" if p.rented else ""),
             "" if p.gpus is None else str(p.gpus),
             ", ".join(p.tags),
             p.venv,

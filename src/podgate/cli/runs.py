@@ -1,6 +1,7 @@
 """The commands for gates and runs."""
 
-from typing import Annotated
+import time
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
@@ -10,6 +11,9 @@ from podgate.cli.app import PERSON, RUNS, TEXT, Allow, By, Detach, Note, app
 from podgate.errors import PodgateError, UsageError, tolerated
 from podgate.report.document import Section, ago
 from podgate.report.outcome import Outcome
+
+if TYPE_CHECKING:
+    from podgate.fleet.lab import Lab
 
 UNWATCHED_SECONDS = 30
 GateId = Annotated[str, Parameter(help="the gate's id, or its run's")]
@@ -157,8 +161,31 @@ def cancel(run: str, /, *, allow: Allow = None) -> Outcome:
             lab.ledger.runs.update(run, "cancelled")
         if lab.ledger.runs.get(run).status != "cancelled":
             cancel_run(lab, run)  # First, so that a dead Prefect server cannot keep a GPU busy.
+        returned = _give_back(lab, run)
     with tolerated("tell Prefect of it"):
         context.driver().settle(record)
     outcome = outcome_of(lab.ledger, lab.ledger.runs.get(run))
     outcome.verdict = "done" if outcome.data["status"] == "cancelled" else "failed"
-    return outcome
+    return outcome + returned
+
+
+@app.command(group=RUNS)
+def reconcile() -> Outcome:
+    """Pick up unwatched runs, and hold the ledger against each provider. The server does so every three minutes."""
+    from podgate.evaluation.costs import billing_now
+
+    (driver := context.driver()).reconcile()
+    return billing_now(driver.ledger) + Outcome(closing=["Reconciled."])
+
+
+def _give_back(lab: "Lab", run: str) -> Outcome:
+    """A flow that is alive does it by itself."""
+    from podgate.rentals import job, renting
+
+    if not lab.ledger.rentals.of_run(run):
+        return Outcome()
+    while job.due_back(lab, run) and lab.ledger.runs.get(run).silent_seconds < UNWATCHED_SECONDS / 3:
+        lab.report("waiting for the run's flow to archive and give back its pods")
+        time.sleep(0.5)
+    returned = [job.give_back(lab, rental, "its run was cancelled") for rental in job.due_back(lab, run)]
+    return Outcome.total([*returned, renting.report(lab, run)])

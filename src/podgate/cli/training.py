@@ -69,11 +69,11 @@ def compare(runs: list[str], /) -> Outcome:
 
     ledger, found = context.ledger(), []
     for run in map(ledger.runs.get, dict.fromkeys(runs)):
-        if run.kind != "train" or not (operation := ledger.gates.operation(run.id)):
+        if not (training := Training.of_run(ledger, run.id)):
             raise UsageError(
                 "call.invalid", f"{run.id} has trained nothing", "Name runs that were approved to train."
             )
-        found += results.comparable(Training(ledger, operation))
+        found += results.comparable(training)
     comparison = comparing.compare(found)
     return Outcome(comparison.data, comparison.sections, comparison.findings)
 

@@ -5,11 +5,13 @@ from pathlib import Path
 
 from podgate.data import captures, versions
 from podgate.errors import PodgateError
+from podgate.evaluation.costs import billing_now, by_run
 from podgate.fleet.pods import Fleet
 from podgate.ledger.champions import standing
 from podgate.ledger.datasets import Exported
 from podgate.ledger.ledger import Ledger
 from podgate.ledger.pods import Owners
+from podgate.ledger.rentals import month_began
 from podgate.ledger.runs import Run
 from podgate.recipes.track import Track, read_track
 from podgate.report.document import Section, ago
@@ -25,8 +27,13 @@ def read_board(fleet: Fleet, ledger: Ledger) -> Outcome:
     known |= {name: Track(name, "active", None) for name in ledger.attempts.tracks() if name not in known}
     exports, under_way = ledger.datasets.all(), {run.id: run for run in ledger.runs.open()}
     in_order = sorted(known.values(), key=lambda track: (track.status != "active", track.name))
+    spent = by_run(ledger, month_began())
     data = {
-        "tracks": [_track(fleet, ledger, track, exports) for track in in_order],
+        "tracks": [
+            _track(fleet, ledger, track, exports)
+            | {"cost_this_month": sum(c for (_, name), c in spent.items() if name == track.name) or None}
+            for track in in_order
+        ],
         "runs": [_run(ledger, run) for run in under_way.values() if run.status == "running"],
         "gates": [
             {
@@ -40,7 +47,7 @@ def read_board(fleet: Fleet, ledger: Ledger) -> Outcome:
         ],
         "owners": {pod: seen for pod, seen in sorted(ledger.pods.owners().items()) if pod in fleet.pods},
     }
-    return Outcome(data, list(_sections(data)))
+    return Outcome(data, list(_sections(data))) + billing_now(ledger)
 
 
 def _written(fleet: Fleet) -> Iterator[Track]:
@@ -89,7 +96,8 @@ def _exported(fleet: Fleet, last: Exported) -> int | None:
 
 def _run(ledger: Ledger, run: Run) -> Printed:
     attempts = [attempt for tried in ledger.attempts.of_run(run.id).values() for attempt in tried]
-    costs = [cost for attempt in attempts if (cost := cost_of(attempt)) is not None]
+    costs = [rental.cost() for rental in ledger.rentals.of_run(run.id)]
+    costs = costs or [cost for attempt in attempts if (cost := cost_of(attempt)) is not None]
     return {
         "run": run.id,
         "of": attempts[0].track if attempts else run.subject,
@@ -122,9 +130,15 @@ def _sections(data: Printed) -> Iterator[Section]:
     yield Section(
         heading="Tracks",
         lines=[] if tracks else ["There is no recipe in recipes/."],
-        columns=["Track", "Status", "Champion", *map(str.title, counts)],
+        columns=["Track", "Status", "Champion", *map(str.title, counts), "USD this month"],
         rows=[
-            [t["name"], t["status"], t["champion"] or "-", *(_shown(t[c], ",") for c in counts)]
+            [
+                t["name"],
+                t["status"],
+                t["champion"] or "-",
+                *(_shown(t[c], ",") for c in counts),
+                _shown(t["cost_this_month"], ".2f"),
+            ]
             for t in tracks
         ],
     )

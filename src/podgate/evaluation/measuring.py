@@ -1,4 +1,4 @@
-"""Put the sealed rows to each model on a pod, and store their marks."""
+"""Put the sealed rows to each model on a pod, and have them marked."""
 
 import dataclasses
 import time
@@ -42,9 +42,10 @@ def trained_on(lab: Lab, sitting: Sitting) -> list[Pod]:
     ]
 
 
-def measure(run: RunContext, health: PodHealth, sitting: Sitting) -> Evaluation:
+def measure(run: RunContext, health: PodHealth, sitting: Sitting, name: str | None = None) -> Evaluation:
+    """`name` is the run that it is stored under, if not this one."""
     pod, link, gpus = health.pod, run.link(health.pod), placement.gpus_to_use([sitting.on_one_gpu], health)
-    folder = pod.own("evaluations", run.id)
+    folder = pod.own("evaluations", name or run.id)
     # What was asked on an earlier pass stands, also if the champion has changed since.
     request: messages.EvaluationRequest | None = link.remote(files.read_json)(f"{folder}/{run_folder.EXAM}")
     request = request or _request(run, sitting, pod, gpus)
@@ -65,18 +66,16 @@ def measure(run: RunContext, health: PodHealth, sitting: Sitting) -> Evaluation:
         question = sitting.exam.questions[row["line"]]
         row.update(group=question.group, family=question.family)
     conditions = {"pod": pod.name, "device": request["device"], "dtype": measured["dtype"]}
-    return run.ledger.evaluations.add(
-        Evaluation(
-            run_id=run.id,
-            track=sitting.recipe.name,
-            exam=sitting.exam.identity,
-            eval_sha256=sitting.exam.sha256,
-            candidate=sitting.candidate and sitting.candidate.id,
-            incumbent=request["subjects"]["incumbent"]["name"] if "incumbent" in roles else None,
-            base_model=sitting.base_model,
-            conditions={**conditions, "bundle": trainer_bundle().sha256, "scorer": measured.get("scorer")},
-            subjects=measured["subjects"],
-        )
+    return Evaluation(
+        run_id=name or run.id,
+        track=sitting.recipe.name,
+        exam=sitting.exam.identity,
+        eval_sha256=sitting.exam.sha256,
+        candidate=sitting.candidate and sitting.candidate.id,
+        incumbent=request["subjects"]["incumbent"]["name"] if "incumbent" in roles else None,
+        base_model=sitting.base_model,
+        conditions={**conditions, "bundle": trainer_bundle().sha256, "scorer": measured.get("scorer")},
+        subjects=measured["subjects"],
     )
 
 

@@ -35,9 +35,14 @@ class Sitting:
 
     @property
     def on_one_gpu(self) -> Recipe:
-        """Evaluation takes one GPU at most, whatever the training took."""
+        """Evaluation takes one GPU at most, whatever the training took. If that was rented, any pod will do."""
         gpus, limits = self.recipe.resources.gpus, self.recipe.limits.model_copy(update={"cost": None})
-        return self.recipe.model_copy(update={"resources": Resources(gpus=gpus and 1), "limits": limits})
+        return self.recipe.model_copy(
+            update={
+                "resources": Resources(gpus=None if gpus and self.recipe.resources.rent else gpus and 1),
+                "limits": limits,
+            }
+        )
 
     def chat_of(self, model: Checkpoint | Pin) -> Any:
         """A model is asked as it was trained, and the base as the candidate is."""

@@ -11,6 +11,8 @@ from podgate.errors import PodLost
 from podgate.fleet.machine import this_machine
 from podgate.fleet.pods import Pod
 
+CONTROLLERS_OWN = ("PREFECT_", "PODGATE_", "VAST_API_KEY", "LAMBDA_API_KEY", "RUNPOD_API_KEY")
+
 
 class Channel(Protocol):
     def send(self, data: bytes) -> None: ...
@@ -52,9 +54,7 @@ class LocalRoute:
 class LocalChannel:
     def __init__(self, argv: list[str]) -> None:
         # A job has no use for the controller's passwords, and could print them into its log.
-        env = {
-            name: value for name, value in os.environ.items() if not name.startswith(("PREFECT_", "PODGATE_"))
-        }
+        env = {name: value for name, value in os.environ.items() if not name.startswith(CONTROLLERS_OWN)}
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
             argv,

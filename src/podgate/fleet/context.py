@@ -5,7 +5,7 @@ from typing import ParamSpec, TypeVar, cast
 
 from podgate.agent import claims, jobs
 from podgate.agent.work import PROGRESS, RESULT
-from podgate.errors import Ended, PodError, tolerated
+from podgate.errors import Ended, PodError, PodgateError, tolerated
 from podgate.fleet.jobs import Job, follow, how_it_ended, next_attempt, patiently, start
 from podgate.fleet.lab import Lab
 from podgate.fleet.link import call_of
@@ -19,25 +19,39 @@ R = TypeVar("R")
 class RunContext(Lab):
     """Procedures return what they find. Nothing is gathered here."""
 
-    def __init__(self, lab: Lab, record: Run) -> None:
-        super().__init__(lab.fleet, lab.ledger, lab.keys, lab.secrets, lab.hub_tokens)
+    def __init__(self, lab: Lab, record: Run, winding_up: bool = False) -> None:
+        """What is `winding_up` gives a run's pods back, and is stopped by neither a cancellation nor its cost."""
+        super().__init__(lab.fleet, lab.ledger, lab.keys, lab.secrets, lab.hub_tokens, lab.provider_keys)
         self.id, self.kind, self.created_at = record.id, record.kind, record.created_at
         self.lanes: dict[str, Progress] = {}
+        self.max_cost: float | None = None  # Of the pods that it rents.
+        self._winding_up = winding_up
 
     def report(self, doing: str | Progress, lane: str | None = None) -> None:
-        """Raises if the run has been cancelled, so that no wait outlasts it."""
+        """Raises if the run has been cancelled or has reached its cost, so that no wait outlasts that."""
         super().report(doing, lane)
         shown = Progress(doing=doing) if isinstance(doing, str) else doing
         if lane is not None:
             self.lanes[lane] = shown
             shown = Progress.of_all({**self.lanes, lane: shown})
         if not self.ledger.runs.report(self.id, shown):
-            raise Ended("cancelled")
+            self._stop_if_cancelled()
+        if self.max_cost and sum(one.cost() for one in self.ledger.rentals.of_run(self.id)) >= self.max_cost:
+            fix = f"A new run with a higher limits.cost and `--set resume_from={self.id}` goes on from its checkpoint."
+            raise PodgateError(
+                "limit.cost", f"The run has reached the approved cost of ${self.max_cost:g}", fix
+            )
 
     def add_job(self, pod: Pod, folder: str) -> None:
         """Before the job starts, so that a cancellation either finds it or is seen here."""
-        self.ledger.runs.add_job(self.id, pod.name, folder)
-        if self.ledger.runs.get(self.id).status == "cancelled":
+        if not self._winding_up:
+            self.ledger.runs.add_job(self.id, pod.name, folder)
+        self._stop_if_cancelled()
+
+    def _stop_if_cancelled(self) -> None:
+        if self._winding_up:
+            self.ledger.runs.touch(self.id)  # Tells others that this is being seen to.
+        elif self.ledger.runs.get(self.id).status == "cancelled":
             raise Ended("cancelled")
 
     def follow(

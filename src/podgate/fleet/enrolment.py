@@ -115,3 +115,21 @@ def _entry(fields: Entry) -> Entry:
     if port and port.isascii() and port.isdigit():
         fields["port"] = int(port[:9])
     return {name: value for name, value in fields.items() if value not in (None, "", [])}
+
+
+def remove(config: Path, name: str) -> None:
+    with edit_yaml(config) as document:
+        pods = next((value for key, value in document.items() if str(key).lower() == "pods"), None)
+        if not pods:
+            raise UsageError(
+                "pod.unknown", f"{config} lists no pod", "`here` goes by itself once another is listed."
+            )
+        del pods[next(listed for listed in pods if str(listed) == name)]
+        for archive in (
+            key for key, one in validate(Config, document, config).archives.items() if one.pod == name
+        ):
+            raise UsageError(
+                "config.invalid",
+                f"The archive {archive} is on {name}",
+                "Take that out of podgate.yaml first.",
+            )

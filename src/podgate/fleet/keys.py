@@ -12,12 +12,16 @@ from pathlib import Path
 import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from filelock import FileLock
 from paramiko.agent import AgentSSH
 from paramiko.auth_strategy import AuthSource, AuthStrategy, InMemoryPrivateKey
 
+from podgate.agent import files
 from podgate.errors import UsageError
 from podgate.fleet.addresses import USUAL_KEYS, Address
 from podgate.fleet.once import once
+from podgate.workspace.folder import state_folder
 from podgate.workspace.text import read_text
 
 PASSPHRASE = "PODGATE_SSH_PASSPHRASE"
@@ -39,6 +43,29 @@ def key_from_file(path: str) -> PrivateKey:
         fix = "Name the private half of an OpenSSH or PEM key, not the .pub or .ppk file."
         raise UsageError("ssh.key", f"{path} is not a private key", fix)
     return PrivateKey(text, os.environ.get(PASSPHRASE) or None)
+
+
+def write_key(path: Path) -> None:
+    key, encoding = Ed25519PrivateKey.generate(), serialization.Encoding
+    private = key.private_bytes(
+        encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
+    )
+    public = key.public_key().public_bytes(encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
+    files.write_atomically(f"{path}.pub", [public, b"\n"])
+    files.write_atomically(str(path), [private], mode=0o600)
+
+
+def provide_key(path: Path) -> None:
+    """Pods that were rented with it know no other, so it is never replaced."""
+    with FileLock(state_folder(path.parents[2]) / "key.lock"):
+        if not path.exists():
+            write_key(path)
+
+
+def public_half(key: PrivateKey) -> str:
+    opened = _unlock(key)
+    assert opened
+    return f"{opened.get_name()} {opened.get_base64()} podgate"
 
 
 class AgentAt(paramiko.Agent):

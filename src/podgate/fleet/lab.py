@@ -11,6 +11,8 @@ from podgate.fleet.channels import LocalRoute, Route
 from podgate.fleet.keys import KeySource, key_from_file
 from podgate.fleet.link import Link
 from podgate.fleet.pods import Fleet, Pod
+from podgate.fleet.rented import RentedRoute
+from podgate.fleet.sources import with_all_pods
 from podgate.fleet.ssh import SshRoute
 from podgate.ledger.ledger import Ledger
 from podgate.ledger.runs import Progress
@@ -29,9 +31,14 @@ class Lab:
         keys: KeySource = key_from_file,
         secrets: Mapping[str, str] | None = None,
         hub_tokens: Mapping[str, str] | None = None,
+        provider_keys: Mapping[str, str] | None = None,
     ) -> None:
-        self.fleet, self.ledger, self.keys, self.secrets = fleet, ledger, keys, secrets or {}
-        self.hub_tokens = hub_tokens or {}
+        self.fleet, self.ledger, self.keys = with_all_pods(fleet, ledger), ledger, keys
+        self.secrets, self.hub_tokens, self.provider_keys = (
+            secrets or {},
+            hub_tokens or {},
+            provider_keys or {},
+        )
         self._links: dict[str, Link] = {}
         self._lock = threading.Lock()
         self._logged: dict[str | None, tuple[str, float]] = {}
@@ -50,10 +57,21 @@ class Lab:
                 self._links[pod.name] = Link(pod, self.fleet.site(pod), self._route(pod))
             return self._links[pod.name]
 
-    def _route(self, pod: Pod) -> Route:
-        if pod.address is None:
-            return LocalRoute(pod)
+    def reload(self, name: str) -> None:
+        """After that pod was rented, started or given back."""
+        with self._lock:
+            self.fleet = with_all_pods(self.fleet, self.ledger)
+            if link := self._links.pop(name, None):
+                link.route.close()
+
+    def ssh_route(self, pod: Pod) -> Route:
+        assert pod.address
         return SshRoute(pod.name, pod.address, self.keys, self.ledger.host_keys.pin)
+
+    def _route(self, pod: Pod) -> Route:
+        if pod.rented:
+            return RentedRoute(self, pod, pod.rented.token)
+        return self.ssh_route(pod) if pod.address else LocalRoute(pod)
 
     def __enter__(self) -> Self:
         return self

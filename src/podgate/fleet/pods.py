@@ -8,17 +8,24 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import cast
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, JsonValue
 
 from podgate.agent import site
 from podgate.agent.files import within
 from podgate.errors import UsageError
 from podgate.fleet.addresses import Login, Target
 from podgate.fleet.machine import is_here, this_machine
-from podgate.fleet.sources import entries_of
-from podgate.workspace.config import Archive, Config, PodDefaults, PodEntry, Policy
+from podgate.workspace.config import Archive, Budget, Config, PodDefaults, PodEntry, Policy, ProviderEntry
 from podgate.workspace.documents import read_yaml, suggestion, validate
 from podgate.workspace.folder import resolve
+
+
+class Rented(BaseModel):
+    token: str
+    provider: str
+    state: str
+    is_in_service: bool  # It runs, and has been handed over.
+    training: str | None = Field(description="The one run that it serves, if it was rented for that.")
 
 
 class Pod(BaseModel):
@@ -36,6 +43,7 @@ class Pod(BaseModel):
     gpus: int | None = None
     price_per_hour: float | None = None
     tags: list[str] = []
+    rented: Rented | None = Field(None, exclude_if=lambda rented: rented is None)
 
     @property
     def place(self) -> str:
@@ -57,12 +65,20 @@ class Fleet(BaseModel):
     pods: dict[str, Pod]
     policy: Policy
     archives: dict[str, Archive] = {}
+    defaults: dict[str, JsonValue] = Field({}, description="For pods that podgate.yaml does not list.")
+    providers: dict[str, ProviderEntry] = {}
+    budget: Budget = Budget()
     notify: list[str] = []
     allowed_once: list[str] = Field([], description="The codes in policy.allow that only this run added.")
 
     @property
     def root(self) -> Path:
         return self.config.parent
+
+    @property
+    def own_key(self) -> Path:
+        """The SSH key that podgate makes for the pods that it rents."""
+        return self.root / ".podgate" / "keys" / "rentals"
 
     def pod(self, name: str) -> Pod:
         if name not in self.pods:
@@ -79,13 +95,24 @@ class Fleet(BaseModel):
         return self.archives[name]
 
     def select(self, names: Sequence[str] | None) -> list[Pod]:
-        """The pods with these names or tags; all of them by default."""
+        """The pods with these names or tags. By default all, but for rented ones that are stopped or still booting."""
         known = {word for pod in self.pods.values() for word in (pod.name, *pod.tags)}
         for name in names or ():
             if name not in known:
                 message = f"{self.config} has no pod or tag `{name}`"
                 raise UsageError("pod.unknown", message, suggestion(name, known))
-        return [pod for pod in self.pods.values() if not names or {pod.name, *pod.tags} & set(names)]
+        if not names:
+            return [pod for pod in self.pods.values() if not pod.rented or pod.rented.is_in_service]
+        return [pod for pod in self.pods.values() if {pod.name, *pod.tags} & set(names)]
+
+    def for_work(self, named: str) -> list[Pod]:
+        """A pod, several or a tag. Unless it is named, a pod that was rented for one training takes no other work."""
+        if named in self.pods:
+            return [self.pods[named]]
+        pods = self.select(named.split(",") if named else None)
+        return [
+            pod for pod in pods if not (pod.rented and pod.rented.training) or pod.name in named.split(",")
+        ]
 
     def site(self, pod: Pod) -> site.Site:
         told = pod.model_dump(include=set(site.Site.__annotations__))
@@ -107,14 +134,17 @@ class Fleet(BaseModel):
 
 def load_fleet(path: Path) -> Fleet:
     config = validate(Config, read_yaml(path, "configuration"), path)
-    entries = entries_of(config, path)
-    pods = {name: _pod(name, entry, config.defaults, path) for name, entry in entries.items()}
+    entries = config.pods or {"here": PodEntry(local=True)}
+    pods = {name: pod_from(name, entry, config.defaults, path) for name, entry in entries.items()}
     fleet = Fleet(
         config=path,
         config_sha256=config_digest(path),
         pods=pods,
         policy=config.policy,
         archives=config.archives,
+        defaults=config.defaults.model_dump(exclude_unset=True),
+        providers=config.providers,
+        budget=config.budget,
         notify=config.notify,
     )
     for pod in pods.values():
@@ -135,7 +165,7 @@ def config_digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
-def _pod(name: str, own: PodEntry, defaults: PodDefaults, config: Path) -> Pod:
+def pod_from(name: str, own: PodEntry, defaults: PodDefaults, config: Path) -> Pod:
     entry = PodEntry(**{**defaults.model_dump(exclude_unset=True), **own.model_dump(exclude_unset=True)})
 
     def login(section: PodDefaults) -> Login:

@@ -1,24 +1,20 @@
-"""Where pods come from. Whatever a source gives gets the same defaults and checks, and every command sees it."""
+"""Where pods come from, beside podgate.yaml. Every command and worker sees what a source gives."""
 
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterable
 
 from podgate.errors import UsageError
-from podgate.workspace.config import Config, PodEntry
+from podgate.fleet import rented
+from podgate.fleet.pods import Fleet, Pod
+from podgate.ledger.ledger import Ledger
 
-# Given podgate.yaml and its path.
-Source = Callable[[Config, Path], Mapping[str, PodEntry]]
-
-SOURCES: dict[str, Source] = {"podgate.yaml": lambda config, _: config.pods}
+SOURCES: list[Callable[[Fleet, Ledger], Iterable[Pod]]] = [rented.pods]
 
 
-def entries_of(config: Config, path: Path) -> dict[str, PodEntry]:
-    """With no pod from anywhere, this machine is the one."""
-    found: dict[str, tuple[str, PodEntry]] = {}
-    for source, read in SOURCES.items():
-        for name, entry in read(config, path).items():
-            if name in found:
-                message = f"Both {found[name][0]} and {source} have a pod `{name}`"
-                raise UsageError("pod.exists", message, "Rename the one in podgate.yaml.")
-            found[name] = source, entry
-    return {name: entry for name, (_, entry) in found.items()} or {"here": PodEntry(local=True)}
+def with_all_pods(fleet: Fleet, ledger: Ledger) -> Fleet:
+    """As they are now. `fleet` may have come through here before."""
+    pods = {name: pod for name, pod in fleet.pods.items() if not pod.rented}
+    for pod in (pod for source in SOURCES for pod in source(fleet, ledger)):
+        if pods.setdefault(pod.name, pod) is not pod:
+            message = f"{fleet.config} lists a pod `{pod.name}`, and a rented one has that name"
+            raise UsageError("pod.exists", message, "Rename the one in podgate.yaml.")
+    return fleet.model_copy(update={"pods": pods})

@@ -26,7 +26,6 @@ from podgate.fleet.preflight import install_preflight
 from podgate.fleet.tables import health_report, version_report
 from podgate.fleet.tooling import provide_uv
 from podgate.fleet.volumes import Volumes
-from podgate.ledger.gates import Operation
 from podgate.ledger.plan import AS_IT_IS, Plan
 from podgate.report.document import Section
 from podgate.report.outcome import Outcome
@@ -125,20 +124,18 @@ def fleet_plan(lab: Lab, parts: Sequence[Part], exact: bool, run_id: str, shown:
     )
 
 
-def turns(lab: Lab, operation: Operation) -> dict[str, threading.Lock]:
+def turns(lab: Lab, plan: Plan) -> dict[str, threading.Lock]:
     """A lock for each pod. Pods go side by side, but those of one volume take turns."""
     locks = defaultdict[str, threading.Lock](threading.Lock)
-    names = Inputs.model_validate(operation.plan.inputs).pods
+    names = Inputs.model_validate(plan.inputs).pods
     return {name: locks[lab.ledger.pods.volume(name) or name] for name in names}
 
 
-def sync_pod(
-    run: RunContext, name: str, operation: Operation, turns: Mapping[str, threading.Lock]
-) -> Outcome:
+def sync_pod(run: RunContext, name: str, whole: Plan, turns: Mapping[str, threading.Lock]) -> Outcome:
     """A pod that fails stops no other."""
     lines: list[str] = []
     findings: list[Finding] = []
-    inputs, pod = Inputs.model_validate(operation.plan.inputs), run.fleet.pod(name)
+    inputs, pod = Inputs.model_validate(whole.inputs), run.fleet.pod(name)
     link, plan = run.link(pod), inputs.pods[name].plan
     try:
         if _settings(run, pod, run.id) != inputs.pods[name].settings:

@@ -37,6 +37,10 @@ class Attempt(BaseModel):
     def pod(self) -> str:
         return str(self.setup["pod"])
 
+    def following(self) -> "Attempt":
+        same = self.model_dump(exclude={"number", "seconds", "ending", "created_at"})
+        return Attempt(**same, number=self.number + 1)
+
 
 class Attempts:
     def __init__(self, database: Database) -> None:
@@ -68,6 +72,23 @@ class Attempts:
 
     def tracks(self) -> list[str]:
         return [row["track"] for row in self._database.rows(sa.select(attempts.c.track).distinct())]
+
+    def priced_since(self, since: float) -> list[Attempt]:
+        price = attempts.c.setup["price_per_hour"].as_float()
+        return self._select(attempts.select().where(attempts.c.created_at >= since, price > 0))
+
+    def unended_on(self, pod: str) -> list[Attempt]:
+        return [
+            one
+            for one in self._select(attempts.select().where(attempts.c.ending.is_(None)))
+            if one.pod == pod
+        ]
+
+    def move(self, attempt: Attempt, setup: dict[str, JsonValue]) -> None:
+        """For one that has not started, and whose pod is another machine now."""
+        self._database.change(
+            attempts.update().where(_is(attempt), attempts.c.ending.is_(None)).values(setup=setup)
+        )
 
     def spent(self, attempt: Attempt, seconds: float) -> None:
         row = attempts.update().where(_is(attempt), attempts.c.seconds < seconds)

@@ -73,6 +73,9 @@ class Checkpoints:
             row = places.update().filter_by(checkpoint_id=identifier, kind=place.kind, name=place.name)
             self._database.change(row.values(**place.model_dump()))
 
+    def lose_pod(self, pod: str, why: str) -> None:
+        self._database.change(places.update().filter_by(kind="pod", name=pod, gone=None).values(gone=why))
+
     def find(self, identifier: str) -> Checkpoint | None:
         return next(iter(self._select(checkpoints.c.id == identifier)), None)
 

@@ -11,8 +11,8 @@ from sqlalchemy.exc import DBAPIError, IntegrityError, SQLAlchemyError
 
 from podgate.errors import PodgateError, UsageError
 
-REVISION = "0002"
-MIGRATION_LOCK = 0x706F6467
+REVISION = "0003"
+ALONE_LOCK = 0x706F6467
 
 
 class Database:
@@ -46,11 +46,14 @@ class Database:
             raise PodgateError("ledger.unavailable", message, fix) from None
 
     @contextlib.contextmanager
-    def transaction(self) -> Iterator[sa.Connection]:
+    def transaction(self, alone: bool = False) -> Iterator[sa.Connection]:
+        """Of those that ask to be `alone`, one runs at a time. In SQLite all do."""
         with self.reading() as connection:
             if connection.dialect.name == "sqlite":
                 # A transaction that reads first cannot wait for the write lock later.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
+            elif alone:
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(ALONE_LOCK)))
             yield connection
             connection.commit()
 
@@ -81,9 +84,7 @@ class Database:
         settings.set_main_option(
             "script_location", str(Path(__file__).parent / "migrations").replace("%", "%%")
         )
-        with self.transaction() as connection:
-            if connection.dialect.name == "postgresql":
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(MIGRATION_LOCK)))
+        with self.transaction(alone=True) as connection:
             settings.attributes["connection"] = connection
             try:
                 command.upgrade(settings, "head")

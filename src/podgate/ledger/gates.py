@@ -148,8 +148,10 @@ class Gates:
         message = f"The approval is void, since these changed after the plan was shown: {named}"
         raise Blocked("gate.void", message, "Start the run again, and decide on the new plan.")
 
-    def operation(self, run_id: str, number: int = 1) -> Operation | None:
-        return next(iter(self._operations(gates.c.run_id == run_id, gates.c.number == number)), None)
+    def operation(self, run_id: str, number: int | None = None) -> Operation | None:
+        """By default, the run's latest."""
+        numbered = [gates.c.number == number] if number else []
+        return next(reversed(self._operations(gates.c.run_id == run_id, *numbered)), None)
 
     def operations(self, run_id: str) -> list[Operation]:
         return self._operations(gates.c.run_id == run_id)

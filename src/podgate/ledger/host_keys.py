@@ -26,3 +26,7 @@ class HostKeys:
             host_keys.update().where(host_keys.c.name == name).values(key=offered, pinned_at=time.time())
         )
         return self.pin(name, offered)
+
+    def forget(self, name: str) -> None:
+        """The next key that is offered under this name is pinned."""
+        self._database.change(host_keys.delete().where(host_keys.c.name == name))

@@ -16,6 +16,7 @@ from podgate.ledger.host_keys import HostKeys
 from podgate.ledger.notices import Notices
 from podgate.ledger.pods import Pods
 from podgate.ledger.receipts import Receipts
+from podgate.ledger.rentals import Rentals
 from podgate.ledger.runs import Runs
 
 
@@ -32,6 +33,7 @@ class Ledger:
         self.pods = Pods(database)
         self.receipts = Receipts(database)
         self.datasets = Datasets(database)
+        self.rentals = Rentals(database)
         self.host_keys = HostKeys(database)
 
 

@@ -147,8 +147,8 @@ class Runs:
         self.update(identifier, "running", result={**self.get(identifier).result, **data})
 
     def report(self, identifier: str, progress: Progress) -> bool:
-        """False if the run has been cancelled."""
-        row = runs.update().where(runs.c.id == identifier, runs.c.status != "cancelled")
+        """False if the run has ended."""
+        row = runs.update().where(runs.c.id == identifier, runs.c.status.in_(OPEN))
         return self._database.change(row.values(progress=progress.model_dump()))
 
     def touch(self, identifier: str) -> None:
@@ -164,9 +164,11 @@ class Runs:
         )
         return [(row["pod"], row["folder"]) for row in rows]
 
-    def drop_jobs(self, identifier: str, pod: str) -> None:
-        """For a pod that has been given up, so that it does not hold up a cancellation."""
-        self._database.change(jobs.delete().filter_by(run_id=identifier, pod=pod))
+    def drop_jobs(self, pod: str, identifier: str | None = None) -> None:
+        """For a pod that has been given up, so that it does not hold up a cancellation: of one run, or of all."""
+        self._database.change(
+            jobs.delete().filter_by(pod=pod, **({"run_id": identifier} if identifier else {}))
+        )
 
     def add_note(self, identifier: str, text: str, by: str) -> None:
         with self._database.transaction() as connection:

@@ -222,3 +222,14 @@ notices = Table(
     Column("sent_at", Float, index=True),
     Column("created_at", Float, nullable=False),
 )
+
+# `holds` is the pod's name until the machine is gone, so that no two have it at once.
+rentals = Table(
+    "rentals",
+    metadata,
+    Column("token", String, primary_key=True),
+    Column("run_id", String, ForeignKey("runs.id"), nullable=False, index=True),
+    Column("holds", String, unique=True),
+    Column("record", JSON, nullable=False),
+    Column("created_at", Float, nullable=False),
+)

@@ -1,10 +1,16 @@
 """The lab that the demo tours: a starter workspace and three practice pods, one with a stale venv."""
 
+import json
 import os
 import random
+import sys
+import time
 from pathlib import Path
 
-from podgate.errors import UsageError
+from pydantic import JsonValue
+
+from podgate.agent import files
+from podgate.errors import PodgateError, UsageError
 from podgate.practice.pods import FOLDER, PracticePod, make_venv
 from podgate.practice.project import PracticeProject, uv
 from podgate.practice.starter import starter_files, write_workspace
@@ -40,8 +46,31 @@ def set_up(root: Path) -> str:
     _leave_old_project(project, stale_folder(root))
     policy = {"min_free_gb": 1, "stale": ["{workspace}/old-project"], "watch": ["labkit"]}
     archives = {ARCHIVE: {"folder": "{workspace}/archive", "pod": CLEAN}}
-    (root / CONFIG).write_text(dump_yaml({"pods": entries, "policy": policy, "archives": archives}))
+    providers = {"runpod": _start_provider(root)}
+    (root / CONFIG).write_text(
+        dump_yaml({"pods": entries, "policy": policy, "archives": archives, "providers": providers})
+    )
     return server
+
+
+def _start_provider(root: Path) -> dict[str, JsonValue]:
+    """A stand-in for RunPod, whose machines are practice pods. Returns its entry in podgate.yaml."""
+    provider = PracticePod(root, "provider")  # So that `down` stops it with the others.
+    note, venv = provider.folder / "provider.json", provider.folder / "venv"
+    provider.stop()
+    make_venv(venv, borrow=True)
+    note.unlink(missing_ok=True)
+    argv = [sys.executable, "-m", "podgate.practice.providers", "runpod", str(provider.folder)]
+    daemon = provider.run(argv, dict(os.environ))
+    while not note.exists():
+        if not daemon.alive:
+            raise PodgateError(
+                "demo.stopped", "The practice provider did not start", f"See {provider.folder}/sshd.log."
+            )
+        time.sleep(0.1)
+    told = json.loads(note.read_text())
+    files.write_atomically(str(root / ".env"), [f"RUNPOD_API_KEY={told['key']}\n".encode()], mode=0o600)
+    return {**told["settings"], "pod": {**told["settings"]["pod"], "venv": str(venv)}}
 
 
 def _fall_behind(project: PracticeProject, pod: PracticePod) -> None:

@@ -1,5 +1,6 @@
 """Practice pods: real SSH servers on loopback, each with a home and a workspace of its own."""
 
+import contextlib
 import getpass
 import importlib.util
 import os
@@ -11,16 +12,17 @@ import time
 import venv
 from pathlib import Path
 
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+import psutil
 from pydantic import BaseModel
 from uv import find_uv_bin
 
 from podgate.agent import files
 from podgate.daemons import Daemon, free_port
 from podgate.errors import PodgateError
+from podgate.fleet.keys import write_key
 
 FOLDER = "practice-pods"
+MARK = "PRACTICE_POD_HOME"  # With HOME, it tells a pod's processes from the others on this machine.
 # A practice pod downloads and computes as this machine does.
 DOWNLOADING = ("HF_", "SSL_", "REQUESTS_CA", "CURL_CA")
 INHERITED = (*DOWNLOADING, "OPENBLAS_", "OMP_", "LD_LIBRARY_PATH", "LANG", "LC_ALL")
@@ -32,19 +34,20 @@ class _State(BaseModel):
 
 
 class PracticePod:
-    def __init__(self, root: Path, name: str) -> None:
-        self.name = name
+    def __init__(self, root: Path, name: str, host: str = "127.0.0.1") -> None:
+        self.name, self.host = name, host
         self.folder = root / FOLDER / name
         self.home, self.workspace = self.folder / "home", self.folder / "workspace"
         self.bin = self.home / "bin"  # First on the pod's PATH.
         self.project = self.workspace / "lab"
         self.venv = self.project / ".venv"
         self.identity_file = root / FOLDER / "id_ed25519"
+        self.authorized_keys = Path(f"{self.identity_file}.pub")
         self.host_key = self.folder / "host_key"
         self.port = 0
         self._state_file = str(self.folder / "state.json")
 
-    def start(self, openssh: bool = True, env: dict[str, str] | None = None) -> str:
+    def start(self, openssh: bool = True, env: dict[str, str] | None = None, port: int = 0) -> str:
         """Start the pod, or restart it on its old port if that is free. Returns the server's name."""
         self.stop()
         for folder in (self.bin, self.workspace):
@@ -55,17 +58,23 @@ class PracticePod:
         for name, program in {"python3": os.path.realpath(sys.executable), "uv": find_uv_bin()}.items():
             (self.bin / name).unlink(missing_ok=True)
             (self.bin / name).symlink_to(program)
-        self.port = free_port(self._state().port)
+        self.port = port or free_port(self._state().port)
         variables = {**self._environment(), **(env or {})}
         sshd = shutil.which("sshd", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin") if openssh else None
         if sshd and self._listen([sshd, "-D", "-e", "-f", str(self._sshd_config(variables))], {}):
             return "OpenSSH"
-        arguments = map(str, (self.port, self.host_key, f"{self.identity_file}.pub"))
-        stand_in = [sys.executable, "-m", "podgate.practice.sshd", *arguments]
+        arguments = map(str, (self.host, self.port, self.host_key, self.authorized_keys))
+        stand_in = [sys.executable, "-P", str(Path(__file__).with_name("sshd.py")), *arguments]
         if importlib.util.find_spec("asyncssh") and self._listen(stand_in, variables):
             return "asyncssh"
         fix = f"Install OpenSSH's server or podgate's `demo` extra, or see {self.folder / 'sshd.log'}."
         raise PodgateError("demo.no_sshd", f"No SSH server could be started for {self.name}", fix)
+
+    def run(self, argv: list[str], env: dict[str, str]) -> Daemon:
+        """As its server, which `stop` ends."""
+        daemon = Daemon.start(argv, env, self.folder / "sshd.log")
+        files.write_json(self._state_file, _State(port=self.port, daemon=daemon).model_dump())
+        return daemon
 
     @property
     def daemon(self) -> Daemon | None:
@@ -75,10 +84,29 @@ class PracticePod:
         if self.daemon:
             self.daemon.stop()
 
+    def power_off(self) -> None:
+        """End all of its processes, detached ones too. They are frozen first, so none sees another end."""
+        while processes := self._processes():
+            for end in (psutil.Process.suspend, psutil.Process.kill):
+                for process in processes:
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        end(process)
+            time.sleep(0.005)
+
+    def _processes(self) -> set[psutil.Process]:
+        daemon, found = self.daemon, set()
+        server = daemon.pid if daemon and daemon.alive else None
+        for pid in psutil.pids():
+            with contextlib.suppress(psutil.Error):
+                process = psutil.Process(pid)
+                if pid == server or str(self.home) in map(process.environ().get, ("HOME", MARK)):
+                    found.update([process, *process.children(recursive=True)])
+        return found
+
     def entry(self) -> dict[str, str | int]:
         """The pod as podgate.yaml lists it."""
         return {
-            "host": "127.0.0.1",
+            "host": self.host,
             "port": self.port,
             "user": getpass.getuser(),
             "identity_file": str(self.identity_file),
@@ -94,6 +122,7 @@ class PracticePod:
             "HF_HOME": str(cache / "huggingface"),
             **{name: os.environ[name] for name in wanted if "TOKEN" not in name},
             "HOME": str(self.home),
+            MARK: str(self.home),
             "PATH": f"{self.bin}:/usr/local/bin:/usr/bin:/bin",
         }
 
@@ -101,9 +130,9 @@ class PracticePod:
         if os.geteuid() == 0:  # As root, sshd wants its privilege-separation folder.
             Path("/run/sshd").mkdir(mode=0o755, exist_ok=True)
         lines = [
-            f"ListenAddress 127.0.0.1:{self.port}",
+            f"ListenAddress {self.host}:{self.port}",
             f"HostKey {_quoted(str(self.host_key))}",
-            f"AuthorizedKeysFile {_quoted(f'{self.identity_file}.pub'.replace('%', '%%'))}",
+            f"AuthorizedKeysFile {_quoted(str(self.authorized_keys).replace('%', '%%'))}",
             f"AllowUsers {getpass.getuser()}",
             "PasswordAuthentication no",
             "KbdInteractiveAuthentication no",
@@ -118,12 +147,10 @@ class PracticePod:
         return config
 
     def _listen(self, argv: list[str], env: dict[str, str]) -> bool:
-        daemon = Daemon.start(argv, env, self.folder / "sshd.log")
-        files.write_json(self._state_file, _State(port=self.port, daemon=daemon).model_dump())
-        deadline = time.monotonic() + 60
+        daemon, deadline = self.run(argv, env), time.monotonic() + 60
         while daemon.alive and time.monotonic() < deadline:
             with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", self.port)) == 0:
+                if probe.connect_ex((self.host, self.port)) == 0:
                     return True
             time.sleep(0.02)
         daemon.stop()
@@ -144,16 +171,6 @@ def make_venv(folder: Path, borrow: bool = False) -> None:
     if borrow:
         (packages,) = folder.glob("lib/python*/site-packages")
         (packages / "borrowed.pth").write_text("".join(f"{path}\n" for path in site.getsitepackages()))
-
-
-def write_key(path: Path) -> None:
-    key = Ed25519PrivateKey.generate()
-    private = key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
-    )
-    public = key.public_key().public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
-    files.write_atomically(f"{path}.pub", [public, b"\n"])
-    files.write_atomically(str(path), [private], mode=0o600)
 
 
 def _quoted(text: str) -> str:

@@ -1,4 +1,4 @@
-"""An SSH server for a practice pod on a machine without OpenSSH's: PORT HOST_KEY AUTHORIZED_KEYS."""
+"""An SSH server for a practice pod on a machine without OpenSSH's: HOST PORT HOST_KEY AUTHORIZED_KEYS."""
 
 import asyncio
 import contextlib
@@ -31,12 +31,27 @@ async def _run(session: asyncssh.SSHServerProcess[bytes]) -> None:
     feeding.cancel()
 
 
-async def _serve(port: str, host_key: str, authorized_keys: str) -> None:
+class _Server(asyncssh.SSHServer):
+    """Reads the authorized keys at each sign-in, as OpenSSH does."""
+
+    def __init__(self, authorized_keys: str) -> None:
+        self._authorized_keys = authorized_keys
+
+    def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
+        self._connection = conn
+
+    def begin_auth(self, username: str) -> bool:
+        with contextlib.suppress(OSError, ValueError):  # There are none yet.
+            self._connection.set_authorized_keys(self._authorized_keys)
+        return True
+
+
+async def _serve(host: str, port: str, host_key: str, authorized_keys: str) -> None:
     server = await asyncssh.listen(
-        "127.0.0.1",
+        host,
         int(port),
         server_host_keys=[host_key],
-        authorized_client_keys=authorized_keys,
+        server_factory=lambda: _Server(authorized_keys),
         process_factory=_run,
         encoding=None,
         reuse_address=True,

@@ -21,7 +21,7 @@ from podgate.errors import UsageError
 from podgate.recipes.command import Command
 from podgate.recipes.kinds import KINDS, StageKind, owners
 from podgate.recipes.promotion import Function, Promotion
-from podgate.workspace.config import NAME, Lower, Name, Text, Words
+from podgate.workspace.config import NAME, Lower, Name, Text, Wish, Words
 from podgate.workspace.documents import Section, validate
 
 if TYPE_CHECKING:
@@ -182,11 +182,16 @@ class Train(Section):
         return self
 
 
+class Rent(Wish):
+    pods: int = Field(1, ge=1)  # The most that a sweep may have at once.
+
+
 class Resources(Section):
     gpus: int | None = Field(None, ge=0)  # On each pod.
     nodes: int = Field(1, ge=1)
     processes: int | None = Field(None, ge=1)  # On each CPU pod.
     strategy: Annotated[Literal["ddp", "fsdp", "zero2", "zero3"], Lower] = "ddp"
+    rent: Rent | None = added(None)
 
     @property
     def processes_a_pod(self) -> int:
@@ -194,6 +199,8 @@ class Resources(Section):
 
     @model_validator(mode="after")
     def _fits_the_device(self) -> Self:
+        if self.rent and self.nodes > 1:
+            raise ValueError("rented pods may not reach each other, so `rent` takes no `nodes`")
         if self.processes and self.gpus != 0:
             raise ValueError("`processes` goes with `gpus: 0`; on GPUs there is one process for each")
         if self.strategy != "ddp" and not (self.gpus or self.processes):
@@ -311,5 +318,7 @@ class Recipe(Section):
                 raise ValueError(f"`{key}` is missing, and the method {self.method} needs it")
         if self.prune and not self.archive:
             raise ValueError("`prune` needs `archive`, since an output is deleted only once it is archived")
+        if self.resources.rent and not self.archive:
+            raise ValueError("`resources.rent` needs `archive`, since the pod is given back with its disk")
         self.kind.check(self)
         return self

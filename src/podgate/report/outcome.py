@@ -48,6 +48,13 @@ class Outcome:
             other.verdict if self.verdict == "done" or other.verdict == "lost" else self.verdict,
         )
 
+    @property
+    def is_unwatched(self) -> bool:
+        """A pod was lost, and no provider says that nothing runs there."""
+        return self.verdict == "lost" and not any(
+            f.code in ("pod.gone", "pod.stopped") for f in self.findings
+        )
+
     def judged(self) -> "Outcome":
         """Failed, if it has an error or an unknown."""
         return replace(self, verdict="failed") if self.verdict == "done" and faults(self.findings) else self

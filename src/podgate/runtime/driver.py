@@ -67,24 +67,21 @@ class Driver:
         for name in (name for name, value in parameters.items() if value == "" and name != "note"):
             raise UsageError("call.invalid", f"The {name} is empty", "Check the variable that it came from.")
         with self._client() as client:
-            try:
-                deployment = client.read_deployment_by_name(f"{kind}/{kind}")
-            except ObjectNotFound:
-                fix = f"List it in {prefect_file(self.lab.fleet.root)}, and run `podgate up`."
-                raise PodgateError(
-                    "server.deploy", f"The server has no deployment {kind}/{kind}", fix
-                ) from None
-            parameters["fleet"] = self._block
-            flow_run = client.create_flow_run_from_deployment(
-                deployment.id, parameters=parameters, state=Pending()
-            )
-            supervisor = Supervisor(client, self.lab, kind, flow_run.id)
+            supervisor = self._create(client, kind, parameters)
             self._execute(supervisor)
             state = None if self.ledger.runs.find(supervisor.id) else supervisor.state()
             if not state or state.name != FORWARDED:
                 return self._record(supervisor)
             other = self._arrived(Supervisor(client, self.lab, kind, str(state.message)))
         return self.follow(other)
+
+    def reconcile(self) -> None:
+        """That flow has no run in the ledger."""
+        with self._client() as client:
+            self._execute(supervisor := self._create(client, "reconcile", {}))
+            if not (state := supervisor.state()) or not state.is_completed():
+                message = f"reconcile did not finish: {state and state.message}"
+                raise PodgateError("flow.failed", message, f"See {link_to(supervisor.flow_run_id)}")
 
     def answer(self, gate: Gate, choice: str, by: str, note: str, claim: bool) -> Run:
         """Fill in the gate's form, as the UI would. With `claim`, try to keep the run for `follow`."""
@@ -139,6 +136,19 @@ class Driver:
         with self._supervising(run) as (_, supervisor):
             if (state := supervisor.state()) and not state.is_running():
                 supervisor.settle()
+
+    def _create(self, client: SyncPrefectClient, kind: str, parameters: dict[str, object]) -> Supervisor:
+        """Pending, so that no worker takes it."""
+        try:
+            deployment = client.read_deployment_by_name(f"{kind}/{kind}")
+        except ObjectNotFound:
+            fix = f"List it in {prefect_file(self.lab.fleet.root)}, and run `podgate up`."
+            raise PodgateError("server.deploy", f"The server has no deployment {kind}/{kind}", fix) from None
+        parameters = {**parameters, "fleet": self._block}
+        flow_run = client.create_flow_run_from_deployment(
+            deployment.id, parameters=parameters, state=Pending()
+        )
+        return Supervisor(client, self.lab, kind, flow_run.id)
 
     def _arrived(self, supervisor: Supervisor) -> Run:
         self._following, machine = supervisor.id, supervisor.flow_run().work_queue_name

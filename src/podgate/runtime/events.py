@@ -78,6 +78,16 @@ def pod_turned(run: RunContext, turn: Turn) -> None:
     _tell(run, f"{turn.pod} {state} after {turn.after}", subject, [subject, *_lines(turn.findings)])
 
 
+def rental_news(lab: Lab, occasion: str, finding: Finding) -> None:
+    _emit("rental", finding.pod or "all", finding.code.replace(".", "-"), occasion, message=finding.message)
+    _tell(
+        lab,
+        f"{finding.code} {occasion}",
+        finding.message.splitlines()[0][:120],
+        [*_lines([finding]), finding.fix],
+    )
+
+
 def champion_moved(run: RunContext) -> None:
     for move in run.ledger.champions.of(run_id=run.id):
         what = "promoted" if move.action == "promote" else "rolled-back"

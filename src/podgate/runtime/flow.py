@@ -21,6 +21,7 @@ from podgate.fleet.context import RunContext
 from podgate.fleet.lab import AT_ONCE, Lab
 from podgate.fleet.pods import config_digest
 from podgate.ledger.runs import CLOSED, Status
+from podgate.rentals import job
 from podgate.report.outcome import Outcome
 from podgate.runtime import artifacts, events, logs, notices
 from podgate.runtime.routing import FORWARDED, forward_if_elsewhere
@@ -70,12 +71,14 @@ def podgate_flow(
 
 
 def _on_cancellation(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
-    """Cancel in the UI ends the flow's process. This ends the work on the pods."""
+    """Cancel in the UI ends the flow's process. This ends the work on the pods, and gives rented ones back."""
     with (
         FleetBlock.named(flow_run.parameters.get("fleet", "")).open() as lab,
         get_client(sync_client=True) as client,
     ):
-        Supervisor(client, lab, flow.name, flow_run.id).cancel()
+        (supervisor := Supervisor(client, lab, flow.name, flow_run.id)).cancel()
+        for rental in job.due_back(lab, supervisor.id):
+            job.give_back(lab, rental, "its run was cancelled")
 
 
 def _supervise(lab: Lab, kind: str, subject: str, body: Callable[[], Outcome]) -> State[Any]:
@@ -182,7 +185,7 @@ def _status_of(run: RunContext, outcome: Outcome) -> Status:
             message = "The approval is void, since the plan no longer passes its checks"
             outcome.findings.append(Finding("gate.void", "error", message, "Start the run again."))
             outcome.verdict = "blocked" if outcome.verdict == "invalid" else outcome.verdict
-    elif (no_ledger or outcome.verdict == "lost") and run.ledger.gates.operations(run.id):
+    elif (no_ledger or outcome.is_unwatched) and run.ledger.gates.operations(run.id):
         fix = f"When the {'ledger' if no_ledger else 'pod'} is back, run {attach}."
         outcome.findings.append(Finding("run.unwatched", "unknown", "The work may still be going on", fix))
         return "running"

@@ -27,8 +27,9 @@ from podgate.runtime.artifacts import publish_report
 class Gate:
     """A run's gates are numbered in the order in which its flow comes to them."""
 
-    def __init__(self, run: RunContext, number: int = 1) -> None:
-        self._run, self._gates, self._number = run, run.ledger.gates, number
+    def __init__(self, run: RunContext, number: int = 1, within: gates.Operation | None = None) -> None:
+        """Nobody is asked about a plan that is `within` an earlier approval. The flow must have checked that it is."""
+        self._run, self._gates, self._number, self._within = run, run.ledger.gates, number, within
         opened = self._gates.all_of(run.id)[number - 1 :]
         self._approved = self._decided(opened[0]) if opened else None
         self.shown = self._approved.plan if self._approved else None
@@ -46,7 +47,10 @@ class Gate:
 
     def _decided(self, gate: gates.Gate) -> gates.Gate:
         if gate.status == "waiting":
-            if gate.plan.only_adds:
+            if self._within:
+                note = f"within {self._within.gate_id}"
+                gate = self._gates.decide(gate, gate.label(gate.choices[0]), self._within.decision.by, note)
+            elif gate.plan.only_adds:
                 gate = self._gates.decide(gate, gate.label(gate.choices[0]), "podgate", "the plan only adds")
             else:
                 answer = self._answer(gate)

@@ -10,10 +10,13 @@ from podgate.ledger.attempts import Attempt
 from podgate.ledger.checkpoints import Checkpoint
 from podgate.ledger.gates import Operation
 from podgate.ledger.ledger import Ledger
-from podgate.training.keeping import Destination
+from podgate.training.keeping import Destination, receipt_name
 from podgate.training.launching import Launch, pod_of, stage_folder
 from podgate.training.manifest import Context, Inputs, Setup, cost_of, manifest_of, setup_of
 from podgate.workspace.folder import resolve
+
+# Of the greatest cost of rented pods, this share is left for archiving.
+FOR_GIVING_BACK = 0.05
 
 
 class Training:
@@ -22,13 +25,20 @@ class Training:
         self.inputs = Inputs.model_validate(operation.plan.inputs)
         self.context = Context.model_validate(operation.plan.context)
         self.stages, self.cells = self.inputs.stages, self.inputs.cells()
+        self.setups = dict(self.inputs.pods)  # A rented pod that was lost has its successor's here.
+
+    @classmethod
+    def of_run(cls, ledger: Ledger, run_id: str) -> "Training | None":
+        """None if the run trains nothing, or has not come so far."""
+        operation = ledger.gates.operation(run_id)
+        return cls(ledger, operation) if operation and "bundle" in operation.plan.inputs else None
 
     def checkpoint_id(self, key: str) -> str:
         own = "-".join(filter(None, [self.inputs.track, self.id.removeprefix("train-"), *key.split("/")]))
         return self.stages[key].sealed or own
 
     def receipt_name(self, key: str) -> str:
-        return ".".join(filter(None, [self.id, *key.split("/")]))
+        return receipt_name(self.id, key)
 
     def result(self, key: str) -> Checkpoint | None:
         return self.ledger.checkpoints.find(self.checkpoint_id(key))
@@ -95,7 +105,15 @@ class Training:
         if hours := recipe.limits.hours:
             stop = Stop(code="limit.hours", message=f"it reached the approved limit of {hours:g} hours")
             yield 3600 * hours - sum(attempt.seconds for attempt in spent), stop
-        if (cost := recipe.limits.cost) and (rate := setup.rate_for(recipe)):
+        rentals = self.ledger.rentals.of_run(self.id)
+        if rate := sum(rental.rate for rental in rentals):
+            most = rentals[0].terms.max_cost or 0
+            left = most * (1 - FOR_GIVING_BACK) - sum(rental.cost() for rental in rentals)
+            yield (
+                3600 * left / rate,
+                Stop(code="limit.cost", message=f"it reached the approved cost of ${most:g}"),
+            )
+        elif (cost := recipe.limits.cost) and (rate := setup.rate_for(recipe) or 0):
             left = cost / len(self.cells) - sum(cost_of(attempt) or 0 for attempt in spent)
             yield (
                 3600 * left / rate,

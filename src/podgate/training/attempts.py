@@ -18,7 +18,7 @@ from podgate.training.ancestry import HASH_SECONDS, copy_sealed, weights_of
 from podgate.training.approved import Training
 from podgate.training.checking import FROM_STAGE
 from podgate.training.launching import Launch, Points, job_folder, pod_of
-from podgate.training.resuming import archived_checkpoints
+from podgate.training.manifest import setup_of
 
 SPENT_SECONDS = 10
 
@@ -56,6 +56,16 @@ def run_attempt(run: RunContext, training: Training, attempt: Attempt) -> None:
     run.ledger.attempts.end(attempt, ending)
 
 
+def archive_checkpoint(
+    run: RunContext, training: Training, attempt: Attempt, checkpoint: str, to: keeping.Destination
+) -> None:
+    pod, key, name = pod_of(run, setup_of(attempt)), attempt.stage, f"{checkpoint}-attempt-{attempt.number}"
+    path = f"{training.folder(attempt)}/{run_folder.CHECKPOINTS}/{checkpoint}"
+    base = f"{training.inputs.track}/{training.checkpoint_id(key)}.checkpoints/{name}"
+    if seal := run.link(pod).remote(seals.read)(path):
+        keeping.keep(run, pod, path, seal["files"], to, base, f"{training.receipt_name(key)}.{name}")
+
+
 def _resume_point(
     run: RunContext, training: Training, attempt: Attempt, pod: Pod
 ) -> tuple[str | None, list[Finding]]:
@@ -66,7 +76,7 @@ def _resume_point(
     newest, passed_over = run.link(pod).remote(seals.newest_whole, HASH_SECONDS)(
         f"{training.folder(attempt)}/{run_folder.CHECKPOINTS}", stage.fingerprint
     )
-    archived = archived_checkpoints(training, attempt.stage)
+    archived = keeping.archived_checkpoints(run.ledger, run.id, attempt.stage)
     for receipt in archived if newest is None else ():
         try:
             newest = keeping.fetch(run, receipt, pod)
@@ -153,24 +163,10 @@ class _Copies:
             )
 
     def _archive(self, checkpoint: str, to: keeping.Destination) -> None:
-        training, key, link = self._training, self._attempt.stage, self._run.link(self._pod)
-        path, name = (
-            f"{self._folder}/{run_folder.CHECKPOINTS}/{checkpoint}",
-            f"{checkpoint}-attempt-{self._attempt.number}",
-        )
-        base = f"{training.inputs.track}/{training.checkpoint_id(key)}.checkpoints/{name}"
+        link = self._run.link(self._pod)
         try:
             link.remote(run_folder.hold)(self._folder, checkpoint)
-            if seal := link.remote(seals.read)(path):
-                keeping.keep(
-                    self._run,
-                    self._pod,
-                    path,
-                    seal["files"],
-                    to,
-                    base,
-                    f"{training.receipt_name(key)}.{name}",
-                )
+            archive_checkpoint(self._run, self._training, self._attempt, checkpoint, to)
         except Exception as error:  # Nothing else would see it, in this thread.
             self._warn("archive.failed", f"{checkpoint} was not archived: {error}")
         with tolerated(f"let go of {checkpoint}"):

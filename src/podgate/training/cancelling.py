@@ -28,9 +28,14 @@ def _stop_jobs(lab: Lab, run_id: str) -> None:
         except PodError as error:
             failures[pod] = error
         except (PodLost, UsageError) as error:
+            if error.findings[0].code in (
+                "pod.gone",
+                "pod.stopped",
+            ):  # Its provider says that nothing runs there.
+                continue
             if "run.unwatched" in lab.fleet.policy.allow:
                 lab.ledger.runs.add_note(run_id, f"Cancelled without word from {pod}.", "podgate")
-                lab.ledger.runs.drop_jobs(run_id, pod)
+                lab.ledger.runs.drop_jobs(pod, run_id)
             else:
                 fix = "If the pod is off for good, add --allow run.unwatched."
                 failures[pod] = PodLost("run.unwatched", f"The work may still be going on. {error}", fix, pod)

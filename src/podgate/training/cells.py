@@ -19,7 +19,7 @@ from podgate.training.manifest import setup_of
 
 def placed(run: RunContext, training: Training) -> Iterator[str]:
     """Each cell in turn, as soon as a pod has room for it."""
-    setups = list(training.inputs.pods.values())
+    setups = list(training.setups.values())
     for cell, keys in training.cells.items():
         key = next((key for key in keys if not training.stages[key].sealed), None)
         if key is not None and not training.latest(key):
@@ -42,6 +42,17 @@ def train_cell(run: RunContext, cell: str, training: Training) -> Outcome:
     return outcome
 
 
+def archive_result(run: RunContext, training: Training, key: str) -> None:
+    checkpoint, to = training.result(key), training.destination(key)
+    if checkpoint and to and not checkpoint.held("archive"):
+        run.report(f"archiving to {to.name}", key)
+        pod, base = pod_of(run, setup_of(_last_attempt(training, key))), f"{checkpoint.track}/{checkpoint.id}"
+        path, name = keeping.bring(run, checkpoint, pod), training.receipt_name(key)
+        run.ledger.checkpoints.set_place(
+            checkpoint.id, keeping.keep(run, pod, path, checkpoint.files, to, base, name)
+        )
+
+
 def report(training: Training, cells: Sequence[Outcome]) -> Outcome:
     result, outcome = results.result_of(training), Outcome.total(cells)
     if outcome.verdict in ("blocked", "invalid") and len(cells) > 1:  # The others may have trained.
@@ -52,7 +63,9 @@ def report(training: Training, cells: Sequence[Outcome]) -> Outcome:
 @contained
 def _train_stage(run: RunContext, training: Training, key: str, earlier: str | None) -> Outcome:
     """A cell's first stage has been placed, and each other runs where the one before it did."""
-    attempt = training.latest(key) or training.begin(key, setup_of(_last_attempt(training, str(earlier))))
+    if not (attempt := training.latest(key)):
+        before = _last_attempt(training, str(earlier))
+        attempt = training.begin(key, training.setups.get(before.pod) or setup_of(before))
     while attempt.ending is None:  # A `--resume` may add another attempt while this one is watched.
         run_attempt(run, training, attempt)
         attempt = _last_attempt(training, key)
@@ -67,15 +80,7 @@ def _train_stage(run: RunContext, training: Training, key: str, earlier: str | N
 @contained
 def _keep(run: RunContext, training: Training, key: str, earlier: str | None) -> Outcome:
     """Archive a stage's result, and then prune the one before it, as far as the recipe asks."""
-    checkpoint, to = training.result(key), training.destination(key)
-    assert checkpoint
-    if to and not checkpoint.held("archive"):
-        run.report(f"archiving to {to.name}", key)
-        pod, base = pod_of(run, setup_of(_last_attempt(training, key))), f"{checkpoint.track}/{checkpoint.id}"
-        path, name = keeping.bring(run, checkpoint, pod), training.receipt_name(key)
-        run.ledger.checkpoints.set_place(
-            checkpoint.id, keeping.keep(run, pod, path, checkpoint.files, to, base, name)
-        )
+    archive_result(run, training, key)
     is_due = earlier is not None and training.stages[earlier].recipe.prune
     return Outcome(findings=list(_prune(run, training, str(earlier), key)) if is_due else [])
 

@@ -21,12 +21,10 @@ def offered(lab: Lab, checked: Checked, named: str, approved: Inputs | None) -> 
         return [lab.fleet.pod(name) for name in approved.all_pods()]
     earlier = next((recipe.resume_from for recipe in checked.recipes if recipe.resume_from), "/")
     if not named and not earlier.startswith("/"):  # That run's pod has the checkpoints.
-        named = next(iter(lab.ledger.attempts.pods_of(run_named(lab, earlier))), "")
-    return (
-        [lab.fleet.pod(named)]
-        if named in lab.fleet.pods
-        else lab.fleet.select(named.split(",") if named else None)
-    )
+        named = next(
+            (pod for pod in lab.ledger.attempts.pods_of(run_named(lab, earlier)) if pod in lab.fleet.pods), ""
+        )
+    return lab.fleet.for_work(named)
 
 
 class Choice:

@@ -16,6 +16,7 @@ from podgate.fleet.context import RunContext
 from podgate.fleet.pods import Pod
 from podgate.fleet.volumes import Volumes
 from podgate.ledger.checkpoints import Checkpoint, Place
+from podgate.ledger.ledger import Ledger
 from podgate.training.ancestry import copy_sealed, is_whole, whole_places
 from podgate.workspace.config import Archive
 
@@ -49,6 +50,15 @@ def keep(
     run.ledger.receipts.store(name, text)
     revision = receipt["archives"][to.name].get("revision")
     return Place(kind="archive", name=to.name, path=root["base"], receipt=name, revision=revision)
+
+
+def receipt_name(run_id: str, key: str) -> str:
+    return ".".join(filter(None, [run_id, *key.split("/")]))
+
+
+def archived_checkpoints(ledger: Ledger, run_id: str, key: str) -> list[str]:
+    """The names of their receipts, newest first."""
+    return ledger.receipts.starting_with(f"{receipt_name(run_id, key)}.checkpoint-")[::-1]
 
 
 def fetch(run: RunContext, receipt: str, pod: Pod, source: str | None = None) -> str:

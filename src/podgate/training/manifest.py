@@ -124,7 +124,13 @@ class Setup(BaseModel):
     def unlike(self, other: "Setup", recipe: Recipe) -> str:
         """What would make the recipe run otherwise here than there. Paths may differ."""
         theirs, ours = (
-            {**one.environment(recipe), "python": None, "reward_script": None, "managed": None}
+            {
+                **one.environment(recipe),
+                "python": None,
+                "script": None,
+                "reward_script": None,
+                "managed": None,
+            }
             for one in (other, self)
         )
         return ", ".join(f"{name} is {a} and not {b}" for name, (b, a) in differences(theirs, ours).items())

@@ -22,7 +22,7 @@ from podgate.report.outcome import Outcome
 from podgate.training import estimates
 from podgate.training.ancestry import HASH_SECONDS, weights_of, whole_places
 from podgate.training.checking import Checked, CheckedStage
-from podgate.training.keeping import require_private
+from podgate.training.keeping import archived_checkpoints, fetch, require_private
 from podgate.training.launching import output_of, stage_folder
 from podgate.training.manifest import (
     Context,
@@ -176,27 +176,32 @@ def _skip_sealed(lab: Lab, inputs: Inputs, shown: Inputs | None) -> list[Finding
     return found
 
 
-def _find_resume_points(lab: Lab, inputs: Inputs) -> None:
+def _find_resume_points(run: RunContext, inputs: Inputs) -> None:
     """`resume_from` carries a run on under a new approval, as after a limit or a cancellation."""
-    setup = next(iter(inputs.pods.values()))
-    link, wanted = lab.link(lab.fleet.pod(setup.pod)), None
+    setup, wanted = next(iter(inputs.pods.values())), None
     for key, stage in inputs.stages.items():
-        named = stage.recipe.resume_from
-        if named and not stage.sealed:
-            wanted = named
-            if named.startswith("/"):
-                seal = link.remote(seals.whole, HASH_SECONDS)(named)
-                stage.resume_from = named if seal and seal["fingerprint"] == stage.fingerprint else None
-            else:
-                folder = posixpath.join(stage_folder(setup, run_named(lab, named), key), "checkpoints")
-                stage.resume_from = link.remote(seals.newest_whole, HASH_SECONDS)(folder, stage.fingerprint)[
-                    0
-                ]
+        if stage.recipe.resume_from and not stage.sealed:
+            wanted = stage.recipe.resume_from
+            stage.resume_from = _checkpoint_of(run, wanted, setup, key, stage.fingerprint)
     if wanted and not any(stage.resume_from for stage in inputs.stages.values()):
         message = f"{wanted} has no sealed, whole checkpoint that was made with this recipe, data and model"
         raise Blocked("resume.no_checkpoint", message, "Leave resume_from out, to start afresh.", setup.pod)
     if wanted:
         inputs.pods = {setup.pod: setup}
+
+
+def _checkpoint_of(run: RunContext, named: str, setup: Setup, key: str, fingerprint: str) -> str | None:
+    """A folder, or a run's newest: on the pod, or else from its archive."""
+    link = run.link(run.fleet.pod(setup.pod))
+    if named.startswith("/"):
+        seal = link.remote(seals.whole, HASH_SECONDS)(named)
+        return named if seal and seal["fingerprint"] == fingerprint else None
+    folder = posixpath.join(stage_folder(setup, run_named(run, named), key), "checkpoints")
+    if newest := link.remote(seals.newest_whole, HASH_SECONDS)(folder, fingerprint)[0]:
+        return newest
+    for receipt in archived_checkpoints(run.ledger, run_named(run, named), key)[:1]:
+        return _checkpoint_of(run, fetch(run, receipt, link.pod), setup, key, fingerprint)
+    return None
 
 
 def _refuse_taken_outputs(lab: Lab, inputs: Inputs, run_id: str) -> None:
@@ -235,7 +240,10 @@ def _stage_plan(stage: CheckedStage, survey: Survey, earlier: StagePlan | None) 
     judge = survey.models[recipe.reward.model] if recipe.reward and recipe.reward.model else None
     start = stage.start.id if stage.start and not earlier else None
     decisive = [
-        recipe.model_dump(include=DECISIVE - ({"adapter", "train"} if recipe.command else set())),
+        recipe.model_dump(
+            include=DECISIVE - ({"adapter", "train"} if recipe.command else set()),
+            exclude={"resources": {"rent"}},
+        ),
         {name: path.stem for name, path in stage.frozen.items()},
         [pin and (pin["revision"] or pin["digest"] or pin["name"]) for pin in (model, judge)],
         recipe.script and [command.code_of(survey.setup.scripts[recipe.script]), _values_used(stage)],

@@ -16,6 +16,7 @@ from podgate.training import endings, placement
 from podgate.training.ancestry import HASH_SECONDS
 from podgate.training.approved import Training
 from podgate.training.checking import FROM_STAGE, check_recipe, for_stage
+from podgate.training.keeping import archived_checkpoints
 from podgate.training.launching import job_folder, pod_of
 from podgate.training.manifest import Setup, setup_of
 from podgate.training.probe import extras_for, probe
@@ -27,8 +28,7 @@ AFRESH = "Start a new run."
 
 def training_of(lab: Lab, run: Run) -> Training:
     """From here on the lab allows the findings that the run was approved with."""
-    operation = lab.ledger.gates.operation(run.id)
-    if run.kind != "train" or operation is None:
+    if not (training := Training.of_run(lab.ledger, run.id)):
         raise Blocked("resume.refused", f"{run.id} is not a training that was approved", AFRESH)
     if run.status in CLOSED:
         fix = (
@@ -37,7 +37,6 @@ def training_of(lab: Lab, run: Run) -> Training:
         raise Blocked(
             "resume.refused", f"{run.id} is {run.status}", fix if run.status == "cancelled" else AFRESH
         )
-    training = Training(lab.ledger, operation)
     lab.fleet = lab.fleet.allowing(training.inputs.allowed)
     return training
 
@@ -82,11 +81,6 @@ def resume(lab: Lab, training: Training, onto: str | None) -> list[Finding]:
     return [Finding(f.code, "warning", f.message, f.fix, f.pod) for f in refusals]
 
 
-def archived_checkpoints(training: Training, key: str) -> list[str]:
-    """The names of their receipts, newest first."""
-    return training.ledger.receipts.starting_with(f"{training.receipt_name(key)}.checkpoint-")[::-1]
-
-
 def _has_stopped(lab: Lab, training: Training, attempt: Attempt, onto: str | None) -> bool:
     """Only its own pod can say that a job is dead, and an attempt that is alive is left to go on."""
     if attempt.ending:
@@ -105,7 +99,7 @@ def _has_stopped(lab: Lab, training: Training, attempt: Attempt, onto: str | Non
         given_up = Finding(UNWATCHED, "error", f"{message}, and was given up", "", pod)
         lab.ledger.attempts.end(attempt, Ending(status="failed", findings=[given_up]))
         lab.ledger.runs.add_note(training.id, f"{given_up.message} (--allow {UNWATCHED}).", "podgate")
-        lab.ledger.runs.drop_jobs(training.id, pod)
+        lab.ledger.runs.drop_jobs(pod, training.id)
         return True
     if status["state"] == "absent" and onto not in (None, pod):
         status = link.remote(jobs.cancel)(folder)
@@ -119,6 +113,8 @@ def _has_stopped(lab: Lab, training: Training, attempt: Attempt, onto: str | Non
 
 def _next_attempt(lab: Lab, training: Training, attempt: Attempt, pod: str) -> Attempt:
     key, setup = attempt.stage, setup_of(attempt)
+    if pod == setup.pod and lab.ledger.rentals.of_run(training.id):
+        return _on_a_new_rental(training, attempt)
     if pod != setup.pod:
         setup = _setup_elsewhere(lab, training, attempt, pod)
     link, following = lab.link(pod_of(lab, setup)), attempt.model_copy(update={"setup": setup.model_dump()})
@@ -141,17 +137,25 @@ def _next_attempt(lab: Lab, training: Training, attempt: Attempt, pod: str) -> A
     # Where other stages are sealed, they are the checkpoint, and this one starts over.
     if not (
         newest
-        or archived_checkpoints(training, key)
+        or archived_checkpoints(lab.ledger, training.id, key)
         or training.stages[key].resume_from
         or any(map(training.result, training.stages))
     ):
         where = "" if pod == attempt.pod else ", and none in an archive"
         message = examples(f"{training.id} has no whole checkpoint on {pod}{where}", passed_over)
         raise Blocked("resume.no_checkpoint", message, AFRESH, pod)
-    return Attempt(
-        **following.model_dump(exclude={"number", "seconds", "ending", "created_at"}),
-        number=attempt.number + 1,
-    )
+    return following.following()
+
+
+def _on_a_new_rental(training: Training, attempt: Attempt) -> Attempt:
+    """The flow rents again, with what is left of the approved cost."""
+    failure = next(iter(faults(attempt.ending.findings if attempt.ending else [])), None)
+    if failure and failure.code.startswith("limit."):
+        fix = (
+            f"A new run with higher limits and `--set resume_from={training.id}` goes on from its checkpoint."
+        )
+        raise Blocked(failure.code, f"It cannot go on. {failure.message}", fix)
+    return attempt.following()
 
 
 def _setup_elsewhere(lab: Lab, training: Training, attempt: Attempt, pod: str) -> Setup:

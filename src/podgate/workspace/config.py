@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, field_validator, model_validator
 
 from podgate.workspace.documents import Section
 
@@ -38,6 +38,23 @@ Text = Annotated[str, Field(min_length=1)]
 Words = Annotated[list[Text], BeforeValidator(_one_or_many)]
 Variables = Annotated[list[Annotated[str, AfterValidator(_check_variable)]], BeforeValidator(_one_or_many)]
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+
+def _as_seconds(given: Any) -> Any:
+    """A bare number could be meant as minutes or as seconds, so only 0 is taken."""
+    text = str(given).strip().lower()
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?) *(s|m|min|h)", text):
+        return float(match[1]) * {"s": 1, "m": 60, "h": 3600}[match[2][0]]
+    if text not in ("0", "never"):
+        raise ValueError("write it like 30m, 2h or 90s, or `never`")
+    return 0
+
+
+def _as_written(seconds: float) -> str:
+    return f"{seconds:g}s"
+
+
+Duration = Annotated[float, BeforeValidator(_as_seconds), PlainSerializer(_as_written)]
 
 
 class PodDefaults(Section):
@@ -124,9 +141,37 @@ class Archive(Section):
         return self
 
 
+ProviderName = Annotated[Literal["runpod", "vast", "lambda"], Lower]
+
+
+class ProviderEntry(Section):
+    url: Annotated[str, Field(pattern=r"^https?://[^@\s]+$")] | None = None
+    image: Text | None = None
+    cloud: Text | None = None
+    pod: PodDefaults = PodDefaults()
+
+
+class Budget(Section):
+    per_hour: float | None = Field(None, ge=0)
+    per_month: float | None = Field(None, ge=0)
+
+
+class Wish(Section):
+    """What to rent."""
+
+    gpu: Words = []
+    max_price: float | None = Field(None, gt=0)  # USD an hour, for each pod.
+    providers: Annotated[list[ProviderName], BeforeValidator(_one_or_many)] = []
+    spot: bool = False
+    disk_gb: int | None = Field(None, ge=10)
+    idle: Duration = 1800
+
+
 class Config(Section):
     defaults: PodDefaults = PodDefaults()
     pods: dict[Name, PodEntry] = {}
     policy: Policy = Policy()
     archives: dict[Name, Archive] = {}
+    providers: dict[ProviderName, ProviderEntry] = {}
+    budget: Budget = Budget()
     notify: Annotated[Words, AfterValidator(_check_blocks)] = []

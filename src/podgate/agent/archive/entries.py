@@ -67,9 +67,9 @@ def entry_of(path: str, status: os.stat_result) -> Entry:
     return entry
 
 
-def walk(root: str) -> list[Entry]:
+def walk(root: str, mounts: set[str] | None = None) -> list[Entry]:
     """Parents come before their contents. No link is followed and no mount is entered."""
-    mounts, device = set(disk.mounts()), os.lstat(root).st_dev
+    mounts, device = mounts or set(disk.mounts()), os.lstat(root).st_dev
     found, waiting = [], [root]
     while waiting:
         path = waiting.pop()

@@ -8,6 +8,7 @@ import os
 from collections import Counter
 from typing import Iterable, Iterator, TypedDict, cast
 
+from podgate.agent import disk
 from podgate.agent.archive import cautions, discards, entries, placing, targets
 from podgate.agent.archive.catalog import Catalog
 from podgate.agent.archive.entries import Entry, decide, stored, total_size, undecided
@@ -18,9 +19,17 @@ from podgate.agent.findings import Finding, Refusal, examples
 from podgate.agent.site import Site
 from podgate.agent.work import Meter
 
+OUTSIDE = "podgate-outside"  # Below a base, for what is not in the workspace.
 
-class Wish(TypedDict):
-    retire: bool  # Or else an upload, which takes one path as it is and deletes nothing.
+
+class _Layout(TypedDict, total=False):
+    # Each root goes to `base`/its path from the workspace, as several roots always do.
+    # A pattern is then first read as a path after glob.escape, and a root that is a link stays one.
+    below_base: bool
+
+
+class Wish(_Layout):
+    retire: bool  # Or else an upload, which takes its paths as they are and deletes nothing.
     patterns: list[str]
     discard: list[str]
     to: str
@@ -54,6 +63,7 @@ class Summary(TypedDict):
     matched: list[str]  # The patterns that name something here.
     named: dict[str, list[str]]  # For each --discard, the first of what it names.
     changed: list[str]
+    kept: list[str]  # The first of the files and folders that no archive gets, each with the reason.
     findings: list[dict[str, str]]
 
 
@@ -61,11 +71,14 @@ def plan(site: Site, wish: Wish, specs: dict[str, Spec], folder: str, earlier: s
     """The inventory stays on the pod, in `folder` under its digest. `earlier` is that of a plan to compare with."""
     Meter("taking the inventory")
     before = {e["path"]: e for e in load_inventory(folder, earlier)["entries"]} if earlier else {}
-    retire, matches = wish["retire"], targets.expand(site, wish["patterns"])
+    retire, escaped = wish["retire"], wish.get("below_base", False)
+    matches = targets.expand(site, wish["patterns"], escaped)
     paths = [path for path in matches if not any(within(path, other) for other in wish["others"])]
     findings = [f for path in paths if retire for f in targets.refusals(site, path, wish["protected"])]
-    resolve = targets.real if retire else os.path.realpath
-    trees = [] if findings else [entries.walk(resolve(path)) for path in paths]
+    below_base = wish["base"] if escaped or len(paths) > 1 else None
+    resolve, mounts = targets.real if retire or below_base else os.path.realpath, set(disk.mounts())
+    trees = [] if findings else [entries.walk(resolve(path), mounts) for path in paths]
+    workspace = os.path.realpath(site["workspace"])
     everything = [entry for tree in trees for entry in tree]
     for entry in everything:
         if entry["path"].endswith("/" + MARKER):
@@ -79,6 +92,7 @@ def plan(site: Site, wish: Wish, specs: dict[str, Spec], folder: str, earlier: s
     roots: list[Root] = []
     packages: dict[str, list[str]] = {}
     named: dict[str, list[str]] = {}
+    together: list[Entry] = []
     try:
         for tree in trees if catalogs else ():
             if retire:
@@ -86,7 +100,21 @@ def plan(site: Site, wish: Wish, specs: dict[str, Spec], folder: str, earlier: s
                     named.setdefault(glob, []).extend(matches)
                 discards.bytecode(tree)
                 packages.update(discards.venvs(tree))
-            roots.append(_settle(tree, site, wish, catalogs))
+            placed = _settle(tree, wish, catalogs)
+            if below_base:
+                together += placed
+            else:
+                base = _place(placed, tree[0]["path"], wish["base"], site, catalogs)[wish["to"]]
+                roots.append(Root(path=tree[0]["path"], base=base, fates={}))
+        if below_base and catalogs:
+            # All at once, since each placing goes through all that the archive holds.
+            inside = [entry for entry in together if within(entry["path"], workspace)]
+            outside = [entry for entry in together if not within(entry["path"], workspace)]
+            here = _place(inside, workspace.rstrip("/"), below_base, site, catalogs)[wish["to"]]
+            there = _place(outside, "", f"{below_base}/{OUTSIDE}", site, catalogs)[wish["to"]]
+            for path in (tree[0]["path"] for tree in trees):
+                base = here + path[len(workspace.rstrip("/")) :] if within(path, workspace) else there + path
+                roots.append(Root(path=path, base=base, fates={}))
     except Refusal as refusal:
         findings.append(refusal.finding)
     bound_for = {name: [entry for entry in everything if entry.get("store") == name] for name in catalogs}
@@ -96,7 +124,7 @@ def plan(site: Site, wish: Wish, specs: dict[str, Spec], folder: str, earlier: s
         root["fates"] = _fates(tree)
 
     tracked = list(targets.tracked_files(site, [root["path"] for root in roots])) if retire else []
-    digest, workspace = entries.digest(everything), os.path.realpath(site["workspace"])
+    digest = entries.digest(everything)
     inventory = Inventory(workspace=workspace, roots=roots, packages=packages, entries=everything)
     save_inventory(folder, digest, inventory)
     volume = machine(), os.lstat(everything[0]["path"]).st_dev if everything else None
@@ -109,9 +137,10 @@ def plan(site: Site, wish: Wish, specs: dict[str, Spec], folder: str, earlier: s
         sends={name: total_size(undecided(bound_for[name])) for name in catalogs},
         archives=archives,
         same_volume=[name for name, one in archives.items() if (one["machine"], one["device"]) == volume],
-        matched=[pattern for pattern in wish["patterns"] if targets.expand(site, [pattern])],
+        matched=[pattern for pattern in wish["patterns"] if targets.expand(site, [pattern], escaped)],
         named={glob: examples("", matches, 3).split("\n")[1:] for glob, matches in named.items()},
         changed=_changes(before.values(), everything)[:1000] if earlier and earlier != digest else [],
+        kept=[f"{e['path']} ({e['why']})" for e in everything if e["fate"] == "keep"][:1000],
         findings=[finding.as_json() for finding in findings or [*_warnings(everything, wish), *tracked]],
     )
 
@@ -134,22 +163,29 @@ def _inventory_file(folder: str, digest: str) -> str:
     return os.path.join(folder, f"inventory-{digest[:16]}.json.gz")
 
 
-def _settle(tree: list[Entry], site: Site, wish: Wish, catalogs: dict[str, Catalog]) -> Root:
-    """Set the secrets apart, let each folder follow its contents, and place the rest."""
-    root, secrets_to = tree[0]["path"], wish["secrets_to"] or wish["to"]
+def _settle(tree: list[Entry], wish: Wish, catalogs: dict[str, Catalog]) -> list[Entry]:
+    """Set the secrets apart, and let each folder follow its contents. Returns what needs a name in an archive."""
+    secrets_to = wish["secrets_to"] or wish["to"]
     for entry in undecided(tree):
         if cautions.is_secret(entry, read=not catalogs[wish["to"]].store.takes_secrets):
             decide(entry, "archive" if catalogs[secrets_to].store.takes_secrets else "keep", "secret")
     holding = _follow_contents(tree)
     for entry in stored(tree):
         entry["store"] = secrets_to if entry.get("why") == "secret" else wish["to"]
+    # A folder with archived contents is implied by their names.
+    return [entry for entry in stored(tree) if entry["path"] not in holding]
+
+
+def _place(
+    placed: list[Entry], root: str, base: str | None, site: Site, catalogs: dict[str, Catalog]
+) -> dict[str, str]:
+    """Returns the root's place in each archive."""
     bases = {}
     for name, catalog in catalogs.items():
-        # A folder with archived contents is implied by their names.
-        named = [e for e in stored(tree) if e["store"] == name and e["path"] not in holding]
-        fixed = wish["base"] and os.path.join(catalog.store.prefix, wish["base"])
-        bases[name] = placing.place(named, root, catalog, site["name"], fixed)
-    return Root(path=root, base=bases[wish["to"]], fates={})
+        fixed = base and os.path.join(catalog.store.prefix, base)
+        mine = [entry for entry in placed if entry["store"] == name]
+        bases[name] = placing.place(mine, root, catalog, site["name"], fixed)
+    return bases
 
 
 def _follow_contents(tree: list[Entry]) -> set[str]:

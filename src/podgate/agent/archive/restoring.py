@@ -90,10 +90,10 @@ def restore(site: Site, specs: dict[str, Spec], folder: str, into: str | None) -
 
 def _relocated(receipt: receipts.Receipt, workspace: str, into: str | None) -> list[Entry]:
     moved: list[Entry] = []
-    parents = {}
+    parents, roots = {}, {root["path"] for root in receipt["roots"]}
     for entry in stored(receipt["entries"]):
         path = entry["path"]
-        root = next((root["path"] for root in receipt["roots"] if files.within(path, root["path"])), None)
+        root = next((above for above in (path, *entries.ancestors(path)) if above in roots), None)
         if root is None or not all(map(_is_plain, (root, path))):
             raise AgentError(f"the receipt lists {path}, which is not below one of its roots")
         if root not in parents:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fnmatch
 import glob
 import os
+import re
 from typing import Iterator
 
 from podgate.agent import packages, venvs
@@ -17,13 +18,18 @@ from podgate.agent.git import Git, is_checkout
 from podgate.agent.protocol import AgentError
 from podgate.agent.site import MANAGED, Site, own_path
 
+ESCAPED = re.compile(r"\[([*?[])\]")
 RESULTS = ("runs/train-*", "models/*", "restored/*")
 
 
-def expand(site: Site, patterns: list[str]) -> list[str]:
+def expand(site: Site, patterns: list[str], escaped: bool = False) -> list[str]:
     """The matches as they are spelt, without those that lie inside another."""
     found: set[str] = set()
     for pattern in patterns:
+        # A name may hold `{workspace}`, or be the escaped form of its neighbour's.
+        if escaped and pattern.startswith("/") and os.path.lexists(exact := ESCAPED.sub(r"\1", pattern)):
+            found.add("/" + os.path.normpath(exact).lstrip("/"))
+            continue
         literal, wild = (
             os.path.join(workspace, os.path.expanduser(pattern.replace("{workspace}", workspace)))
             for workspace in (site["workspace"], glob.escape(site["workspace"]))

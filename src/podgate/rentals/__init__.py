@@ -1,0 +1,1 @@
+"""Renting pods, giving them back, and what they cost."""
