@@ -17,9 +17,18 @@ app = App(
     print_error=False,
 )
 app["--help"].show = False
-WORKSPACE, PODS, RENTING, DATA, TRAINING, ARCHIVES, RUNS = map(
+WORKSPACE, PODS, RENTING, DATA, TRAINING, USING, ARCHIVES, RUNS = map(
     Group.create_ordered,
-    ("Workspace", "Pods", "Renting", "Data", "Training and models", "Archives", "Gates and runs"),
+    (
+        "Workspace",
+        "Pods",
+        "Renting",
+        "Data",
+        "Training and models",
+        "Using a model",
+        "Archives",
+        "Gates and runs",
+    ),
 )
 
 
@@ -48,6 +57,7 @@ Detach = Annotated[bool, Parameter(help="after the approval, leave the run to th
 By = Annotated[str | None, PERSON, Parameter(help="your name, for the record (default: the login name)")]
 Note = Annotated[str, TEXT, Parameter(help="a reason, for the record")]
 Overrides = Annotated[list[str] | None, Parameter(name="--set", help="change a key of the recipe: KEY=VALUE")]
+Model = Annotated[str, Parameter(help="a run, a model, or a track for its champion")]
 ToArchive = Annotated[str, Parameter(help="one of the archives in podgate.yaml")]
 Proof = Annotated[
     Literal["read", "listing"], Parameter(help="read every byte back, or trust the Hub's listed hashes")

@@ -1,16 +1,11 @@
 """The commands for trained models and their tracks."""
 
 import os
-from typing import Annotated
-
-from cyclopts import Parameter
 
 from podgate.cli import context
-from podgate.cli.app import TRAINING, Allow, By, Detach, Note, Overrides, app
+from podgate.cli.app import TRAINING, Allow, By, Detach, Model, Note, Overrides, app
 from podgate.report.document import Section
 from podgate.report.outcome import Outcome
-
-Model = Annotated[str, Parameter(help="a run or a model")]
 
 
 @app.command(group=TRAINING)
@@ -42,7 +37,7 @@ def lineage(model: Model, /) -> Outcome:
     from podgate.evaluation.lineage import trace
 
     with context.lab() as lab:
-        return trace(lab, lab.ledger.checkpoints.get(model))
+        return trace(lab, lab.ledger.model(model))
 
 
 @app.command(name="eval", group=TRAINING)
@@ -52,22 +47,20 @@ def evaluate(
     """Measure a model, its base and the champion on the sealed rows.
 
     Args:
-        model: a run or a model; for a baseline, a recipe
+        model: a run, a model or a track; for a baseline, a recipe
         pod: a pod or a tag (default: where it was trained, or any that fits)
     """
     if os.path.isfile(model) or model.endswith((".yaml", ".yml", ".json")):
         model = os.path.abspath(model)
     else:
-        context.ledger().checkpoints.get(
-            model
-        )  # A typing mistake is caught before a server is started for it.
+        context.ledger().model(model)  # A typing mistake is caught before a server is started for it.
     return context.run_flow("eval", model=model, pod=pod, overrides=overrides, allow=context.allowed(allow))
 
 
 @app.command(group=TRAINING)
 def promote(model: Model, /, *, detach: Detach = False) -> Outcome:
     """Make a model that has won its track's champion."""
-    context.ledger().checkpoints.get(model)
+    context.ledger().model(model)
     return context.run_flow("promote", detach, model=model)
 
 

@@ -115,13 +115,14 @@ def _request(run: RunContext, sitting: Sitting, pod: Pod, gpus: int) -> messages
         "script": _scorer(run, sitting, pod),
         "max_new_tokens": sitting.recipe.train.max_new_tokens,
         "subjects": {
-            role: {**_subject(run, model, pod), "chat": sitting.chat_of(model)}
+            role: {**subject_of(run, model, pod), "chat": sitting.chat_of(model)}
             for role, model in models.items()
         },
     }
 
 
-def _subject(run: RunContext, given: Checkpoint | messages.Pin, pod: Pod) -> messages.Subject:
+def subject_of(run: RunContext, given: Checkpoint | messages.Pin, pod: Pod) -> messages.Subject:
+    """A model as the trainer loads it. Its files are brought to the pod."""
     if not isinstance(given, Checkpoint):
         return messages.Subject(
             name=given["name"], base_model=given, model=None, adapter=None, quantized=False
@@ -133,6 +134,7 @@ def _subject(run: RunContext, given: Checkpoint | messages.Pin, pod: Pod) -> mes
         "model": bring(run, model, pod) if model else None,
         "adapter": bring(run, adapter, pod) if adapter else None,
         "quantized": bool(adapter and adapter.manifest["recipe"]["quantization"] == "4bit"),
+        "chat": given.manifest.get("chat"),
     }
 
 

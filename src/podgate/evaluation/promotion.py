@@ -48,7 +48,7 @@ class Context(BaseModel):
 
 def plan_promotion(lab: RunContext, named: str, shown: Plan | None) -> Plan:
     lab.report("checking the evidence")
-    candidate = lab.ledger.checkpoints.get(Inputs.model_validate(shown.inputs).model if shown else named)
+    candidate = lab.ledger.model(Inputs.model_validate(shown.inputs).model if shown else named)
     ledger, chain = lab.ledger, list(ancestors(lab.ledger, candidate))
     history = ledger.champions.of(track=candidate.track)
     incumbent = history[-1].model if history else None

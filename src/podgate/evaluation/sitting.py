@@ -60,7 +60,7 @@ def sitting_for(lab: Lab, named: str, overrides: list[str]) -> Sitting:
         raise UsageError("file.missing", f"There is no recipe at {path}", "Check the path.")
     if overrides:
         raise UsageError("call.invalid", "A trained model is judged by its frozen recipe", "Leave --set out.")
-    return sitting_of(lab, lab.ledger.checkpoints.get(named))
+    return sitting_of(lab, lab.ledger.model(named))
 
 
 def sitting_of(lab: Lab, candidate: Checkpoint) -> Sitting:

@@ -2,6 +2,7 @@
 
 import glob
 import hashlib
+import importlib.util
 import posixpath
 import sys
 from collections.abc import Iterable, Sequence
@@ -18,6 +19,8 @@ from podgate.fleet.machine import is_here, this_machine
 from podgate.workspace.config import Archive, Budget, Config, PodDefaults, PodEntry, Policy, ProviderEntry
 from podgate.workspace.documents import read_yaml, suggestion, validate
 from podgate.workspace.folder import resolve
+
+HERE = "here"
 
 
 class Rented(BaseModel):
@@ -81,9 +84,21 @@ class Fleet(BaseModel):
         return self.root / ".podgate" / "keys" / "rentals"
 
     def pod(self, name: str) -> Pod:
+        """`here` needs no entry."""
+        return self.here() if name == HERE and name not in self.pods else self.listed(name)
+
+    def listed(self, name: str) -> Pod:
         if name not in self.pods:
             raise UsageError("pod.unknown", f"{self.config} has no pod `{name}`", suggestion(name, self.pods))
         return self.pods[name]
+
+    def here(self) -> Pod:
+        """This machine: its local pod, or else one that gets no work unless it is named."""
+        for pod in self.pods.values():
+            if pod.address is None and not pod.is_elsewhere:
+                return pod
+        trainer_venv = None if importlib.util.find_spec("trl") else site.MANAGED
+        return pod_from(HERE, PodEntry(local=True, trainer_venv=trainer_venv), PodDefaults(), self.config)
 
     def pod_or_first(self, name: str | None) -> Pod:
         return self.pod(name or next(iter(self.pods)))
@@ -107,8 +122,8 @@ class Fleet(BaseModel):
 
     def for_work(self, named: str) -> list[Pod]:
         """A pod, several or a tag. Unless it is named, a pod that was rented for one training takes no other work."""
-        if named in self.pods:
-            return [self.pods[named]]
+        if named in (*self.pods, HERE):
+            return [self.pod(named)]
         pods = self.select(named.split(",") if named else None)
         return [
             pod for pod in pods if not (pod.rented and pod.rented.training) or pod.name in named.split(",")
@@ -134,7 +149,7 @@ class Fleet(BaseModel):
 
 def load_fleet(path: Path) -> Fleet:
     config = validate(Config, read_yaml(path, "configuration"), path)
-    entries = config.pods or {"here": PodEntry(local=True)}
+    entries = config.pods or {HERE: PodEntry(local=True)}
     pods = {name: pod_from(name, entry, config.defaults, path) for name, entry in entries.items()}
     fleet = Fleet(
         config=path,
@@ -150,7 +165,7 @@ def load_fleet(path: Path) -> Fleet:
     for pod in pods.values():
         fleet.site(pod)  # Finds a bad path in the policy now, and not in the middle of a flow.
     for name, archive in fleet.archives.items():
-        for pod in [fleet.pod(archive.pod)] if archive.pod else pods.values() if archive.folder else ():
+        for pod in [fleet.listed(archive.pod)] if archive.pod else pods.values() if archive.folder else ():
             folder = fleet.path_on(pod, str(archive.folder), f"archives.{name}.folder")
             # All that lies below an archive counts as archived, and can never be retired.
             if any(within(held, folder) for held in (pod.workspace, pod.project or pod.venv, pod.venv)):

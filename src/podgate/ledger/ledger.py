@@ -5,9 +5,10 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from podgate.errors import UsageError
 from podgate.ledger.attempts import Attempts
 from podgate.ledger.champions import Champions
-from podgate.ledger.checkpoints import Checkpoints
+from podgate.ledger.checkpoints import Checkpoint, Checkpoints
 from podgate.ledger.database import Database
 from podgate.ledger.datasets import Datasets
 from podgate.ledger.evaluations import Evaluations
@@ -35,6 +36,15 @@ class Ledger:
         self.datasets = Datasets(database)
         self.rentals = Rentals(database)
         self.host_keys = HostKeys(database)
+
+    def model(self, named: str) -> Checkpoint:
+        """A model, the run that made it, or the track whose champion it is."""
+        if self.checkpoints.find(named) or named not in self.attempts.tracks():
+            return self.checkpoints.get(named)
+        if champion := self.champions.current(named):
+            return self.checkpoints.get(champion)
+        fix = "Name a run, which `podgate models` lists, or promote one."
+        raise UsageError("model.unknown", f"The track {named} has no champion", fix)
 
 
 def ledger_url(state_folder: Path) -> str:

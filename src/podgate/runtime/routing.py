@@ -94,7 +94,7 @@ def _pods_named(lab: Lab, kind: str, parameters: Parameters) -> list[str]:
     if kind == "resume":
         return ledger.attempts.pods_of(parameters["training"])
     if kind in ("eval", "promote") and not (lab.fleet.root / parameters["model"]).is_file():
-        return [ledger.checkpoints.get(parameters["model"]).manifest["pod"]]
+        return [ledger.model(parameters["model"]).manifest["pod"]]
     if kind == "restore" and not parameters.get("pods"):
         return list(ledger.receipts.of_run(parameters["retired"]))
     return list(parameters.get("pods") or [])

@@ -7,7 +7,7 @@ from functools import partial
 from podgate.agent import files, seals
 from podgate.errors import PodgateError, tolerated
 from podgate.fleet.lab import Lab
-from podgate.fleet.pods import Pod
+from podgate.fleet.pods import HERE, Pod
 from podgate.ledger.checkpoints import Checkpoint, Place
 from podgate.ledger.ledger import Ledger
 
@@ -48,7 +48,8 @@ def is_whole(lab: Lab, checkpoint: Checkpoint, place: Place) -> bool:
 
 def whole_places(lab: Lab, checkpoint: Checkpoint, first: str = "") -> Iterator[Place]:
     """The pods that answer, and have it whole."""
-    on_pods = [place for place in checkpoint.places if place.kind == "pod" and place.name in lab.fleet.pods]
+    known = {*lab.fleet.pods, HERE}
+    on_pods = [place for place in checkpoint.places if place.kind == "pod" and place.name in known]
     for place in sorted(on_pods, key=lambda place: place.name != first):
         with tolerated(f"check {place}"):
             if is_whole(lab, checkpoint, place):

@@ -38,7 +38,7 @@ def measure(request: EvaluationRequest, progress: Progress) -> EvaluationReport:
     report = EvaluationReport(format=1, scorer=marking.SCORER, dtype=dtype, subjects={})
     for number, (role, subject) in enumerate(request["subjects"].items()):
         progress.enter(status="loading_model", step=number)
-        model, tokenizer = _load(subject, dtype, request["device"], progress)
+        model, tokenizer = load(subject, dtype, request["device"], progress)
         progress.enter(status="evaluating")
         items = marking.items_of(Encoder(tokenizer), rows, has_function=bool(request["function"]))
         with model.get_input_embeddings().register_forward_hook(lambda *_: progress.beat()):
@@ -51,7 +51,7 @@ def measure(request: EvaluationRequest, progress: Progress) -> EvaluationReport:
     return report
 
 
-def _load(subject: Subject, dtype: str, device: str, progress: Progress) -> tuple[Any, Any]:
+def load(subject: Subject, dtype: str, device: str, progress: Progress) -> tuple[Any, Any]:
     pin = subject["base_model"]
     if subject["model"]:
         folder = verified_result(subject["model"], "model")

@@ -1,0 +1,1 @@
+"""Use a trained model: pull, export, chat, serve and publish."""
