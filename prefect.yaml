@@ -39,6 +39,14 @@ deployments:
     entrypoint: podgate.flows.sync.sync
 
   - <<: *usual
+    name: convert
+    entrypoint: podgate.flows.convert.convert
+
+  - <<: *usual
+    name: publish
+    entrypoint: podgate.flows.publish.publish
+
+  - <<: *usual
     name: rent
     entrypoint: podgate.flows.rent.rent
 

@@ -31,3 +31,6 @@ ColumnNames = Annotated[
 
 def pods_named(given: Mapping[str, Sequence[str]]) -> str:
     return ", ".join(given["pods"]) or "all pods"
+
+
+ModelName = Annotated[str, Field(description="A training run, a model, or a track for its champion.")]

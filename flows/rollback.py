@@ -17,9 +17,10 @@ def rollback(
     by: Annotated[str, Field(description="Your name, for the record.", pattern=r"\S")],
     note: Annotated[str, Field(description="Why.")] = "",
     fleet: FleetName = "",
+    champion: Annotated[str, Field(description="If given, only this champion is taken down.")] = "",
 ) -> Outcome:
     """Undo a track's last promotion, so that the champion before it is champion again. Deletes nothing."""
     run = this_run()
-    outcome = roll_back(run, track, by.strip(), note)
+    outcome = roll_back(run, track, by.strip(), note, champion)
     events.champion_moved(run)
     return outcome

@@ -18,6 +18,7 @@ from podgate.runtime.flow import podgate_flow, this_run
 from podgate.runtime.gates import Gate
 from podgate.tasks.pods import examine
 from podgate.tasks.rentals import evaluate, give_back, hold, settle_in
+from podgate.tasks.shipping import export_result
 from podgate.tasks.training import check_recipe, rehearse, survey, train_cell
 from podgate.training import cells, choosing, planning, rehearsing
 from podgate.training.approved import Training
@@ -91,7 +92,11 @@ def plan_on_pods(run: RunContext, asked: Asked, checked: Checked, named: str, sh
 def train_cells(run: RunContext, training: Training) -> Outcome:
     with artifacts.live(run, training):
         futures = [train_cell.submit(run, cell, training) for cell in cells.placed(run, training)]
-        return cells.report(training, train_cell.results(futures))
+        outcome = cells.report(training, train_cell.results(futures))
+    due = [cell for cell, keys in training.cells.items() if training.stages[keys[-1]].recipe.export]
+    return Outcome.total(
+        [outcome, *(export_result(run, cell, training) for cell in due if outcome.verdict != "lost")]
+    )
 
 
 @contained

@@ -24,7 +24,6 @@ def test_from_a_baseline_to_a_champion_and_back(served, server, model, hub):
 
     first, second = served(*GO), served(*GO, "--set", "seed=1", "--set", "archive=")
     assert "baseline.missing" not in first.codes
-    assert list(served("promote", first["run"], expect=1).errors) == ["promotion.no_baseline"]
     measured = [served("eval", one["run"]) for one in (first, second)]
     assert [(one["verdict"], one["groups"], one["uses"]) for one in measured] == [
         ("wins", 24, 2),

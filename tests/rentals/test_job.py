@@ -247,3 +247,13 @@ def test_a_failed_rehearsal_leaves_its_log_in_the_archive(cloud, model):
     commit_script(lab.podgate.root, "def score(**_):\n    raise ValueError('no score')\n", "bad.py")
     assert list(lab.podgate(*GO, expect=1).errors) == ["reward.failed"]
     assert (lab.own, len(lab.archived("rehearsals/**/log"))) == ([], 1)
+
+
+@pytest.mark.slow
+def test_an_export_is_made_and_archived_before_the_pod_is_given_back(cloud, model):
+    lab = cloud()
+    lab.podgate.recipe(model, stages=["sft", {"method": "export", "format": "merged"}], **rented())
+    done = lab.podgate(*GO, "--no-rehearsal")
+    (made,) = done["exports"].values()
+    assert (lab.own, made["agreement"]) == ([], {"prompts": 8, "same": 8})
+    assert "model.safetensors" in lab.podgate("pull", made["export"], "merged")["files"]

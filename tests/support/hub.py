@@ -15,31 +15,13 @@ LFS_BYTES = 10_000
 PAGE = 7
 
 
-class StandInHub(ThreadingHTTPServer):
-    daemon_threads = True
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+class Repository:
+    def __init__(self, name):
+        self.name, self.lock = name, threading.Lock()
         self.private = None  # Until the repo is created.
         self.gated = False  # Anyone may list its files, and only the token fetch them.
+        self.licence = None
         self.commits = {}  # Each a dict of path to bytes, oldest first.
-        self.objects = {}
-        self.received = []  # The paths of all commits.
-        self.faults = []  # (a part of the request line, status), each used once.
-        self.drops = ()  # Globs that a commit silently leaves out.
-        self.corrupts = ()  # Globs that are served wrong, under the right hash.
-        self.breaks_off = 0  # How many large downloads end halfway.
-        self.before_commit = lambda: None
-        self.lock = threading.Lock()
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     @property
     def head(self):
@@ -53,6 +35,33 @@ class StandInHub(ThreadingHTTPServer):
         with self.lock:
             self.private = True if self.private is None else self.private
             self.commits[hashlib.sha1(str(len(self.commits)).encode()).hexdigest()] = {**self.files, **files}
+
+
+class StandInHub(ThreadingHTTPServer, Repository):
+    """It is also the repo REPO, which most tests use."""
+
+    daemon_threads = True
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        Repository.__init__(self, REPO)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.repos = {REPO: self}
+        self.objects = {}
+        self.received = []  # The paths of all commits.
+        self.faults = []  # (a part of the request line, status), each used once.
+        self.drops = ()  # Globs that a commit silently leaves out.
+        self.corrupts = ()  # Globs that are served wrong, under the right hash.
+        self.breaks_off = 0  # How many large downloads end halfway.
+        self.before_commit = lambda: None
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
 
     def archive(self, **more):
         return {"repo": REPO, "endpoint": self.url, **more}
@@ -74,36 +83,52 @@ class Handler(BaseHTTPRequestHandler):
         if self.command == "PUT":
             hub.objects[url.path.rpartition("/")[2]] = self.body
             return self.reply({})
-        allowed = self.headers.get("Authorization") == f"Bearer {TOKEN}" or (
-            hub.private is False and self.command != "POST"
-        )
+        if line == "POST /api/validate-yaml":
+            return self.reply({"errors": [], "warnings": []})
+        has_token = self.headers.get("Authorization") == f"Bearer {TOKEN}"
         if line == "POST /api/repos/create":
-            if allowed and hub.private is None:
-                hub.private = json.loads(self.body).get("visibility") == "private"
-                hub.commit({".gitattributes": b"*.bin filter=lfs\n"})
-            return self.reply(
-                {"url": f"{hub.url}/{REPO}"} if allowed else {"error": "No token"}, 200 if allowed else 401
+            asked = json.loads(self.body)
+            name = f"{asked['organization']}/{asked['name']}"
+            repo = hub.repos.setdefault(name, Repository(name))
+            if has_token and repo.private is None:
+                repo.private = asked.get("visibility") == "private"
+                repo.commit({".gitattributes": b"*.bin filter=lfs\n"})
+            return (
+                self.reply({"url": f"{hub.url}/{name}"})
+                if has_token
+                else self.reply({"error": "No token"}, 401)
             )
-        if hub.private is None or not allowed or REPO not in line:
+        self.repo = repo = next((one for name, one in hub.repos.items() if name in line), Repository(""))
+        allowed = has_token or (repo.private is False and self.command != "POST")
+        if repo.private is None or not allowed:
             return self.reply(
                 {"error": "Repository not found"}, 404 if allowed else 401, {"X-Error-Code": "RepoNotFound"}
             )
         if line.endswith("/objects/batch"):
             return self.batch()
-        action, revision, path = re.fullmatch(rf".*?/{REPO}/?(\w*)/?([^/]*)/?(.*)", line, re.S).groups()
-        revision = hub.head if revision in ("main", "") else revision
-        if revision not in hub.commits:
+        action, revision, path = re.fullmatch(rf".*?/{repo.name}/?(\w*)/?([^/]*)/?(.*)", line, re.S).groups()
+        revision = repo.head if revision in ("main", "") else revision
+        if revision not in repo.commits:
             return self.reply({"error": "No such revision"}, 404, {"X-Error-Code": "RevisionNotFound"})
         return getattr(self, action or "revision")(revision, path, parse_qs(url.query))
 
     do_GET = do_POST = do_PUT = do_HEAD = route
 
     def revision(self, revision, *_):
-        siblings = [{"rfilename": path} for path in self.server.commits[revision]]
-        self.reply({"id": REPO, "sha": revision, "private": self.server.private, "siblings": siblings})
+        siblings = [{"rfilename": path} for path in self.repo.commits[revision]]
+        card = {"cardData": {"license": self.repo.licence}} if self.repo.licence else {}
+        self.reply(
+            {
+                "id": self.repo.name,
+                "sha": revision,
+                "private": self.repo.private,
+                "siblings": siblings,
+                **card,
+            }
+        )
 
     def tree(self, revision, folder, query):
-        files = sorted(item for item in self.server.commits[revision].items() if item[0].startswith(folder))
+        files = sorted(item for item in self.repo.commits[revision].items() if item[0].startswith(folder))
         start = int(query.get("cursor", [0])[0])
         page = []
         for path, content in files[start : start + PAGE]:
@@ -113,11 +138,11 @@ class Handler(BaseHTTPRequestHandler):
                     oid=blob_id(b"a pointer"),
                     lfs={"oid": sha256(content), "size": len(content), "pointerSize": 9},
                 )
-        more = f'<{self.server.url}/api/models/{REPO}/tree/{revision}/{folder}?cursor={start + PAGE}>; rel="next"'
+        more = f'<{self.server.url}/api/models/{self.repo.name}/tree/{revision}/{folder}?cursor={start + PAGE}>; rel="next"'
         self.reply(page, headers={"Link": more} if start + PAGE < len(files) else {})
 
     def preupload(self, *_):
-        ignored = self.server.files.get(".gitignore", b"").decode().split()
+        ignored = self.repo.files.get(".gitignore", b"").decode().split()
         answers = [
             {
                 "path": file["path"],
@@ -149,13 +174,15 @@ class Handler(BaseHTTPRequestHandler):
         if len(files) > 100:
             return self.reply({"error": "Too many files in one commit"}, 413)
         hub.received += files
-        hub.commit({path: content for path, content in files.items() if not matches(path, hub.drops)})
-        return self.reply({"commitUrl": f"{hub.url}/{REPO}/commit/{hub.head}", "commitOid": hub.head})
+        self.repo.commit({path: content for path, content in files.items() if not matches(path, hub.drops)})
+        return self.reply(
+            {"commitUrl": f"{hub.url}/{self.repo.name}/commit/{self.repo.head}", "commitOid": self.repo.head}
+        )
 
     def resolve(self, revision, path, _):
         hub = self.server
-        content, token = hub.commits[revision].get(path), self.headers.get("Authorization")
-        if hub.gated and token != f"Bearer {TOKEN}":
+        content, token = self.repo.commits[revision].get(path), self.headers.get("Authorization")
+        if self.repo.gated and token != f"Bearer {TOKEN}":
             return self.reply({"error": "Gated"}, 403 if token else 401, {"X-Error-Code": "GatedRepo"})
         if content is None:
             return self.reply(

@@ -135,8 +135,10 @@ def nearest_existing(path: str) -> str:
     return path
 
 
-def read(path: str) -> Iterator[bytes]:
+def read(path: str, start: int = 0) -> Iterator[bytes]:
     with open(path, "rb") as source:
+        if start:
+            source.seek(start)
         yield from chunks_of(source)
 
 

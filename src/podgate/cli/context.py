@@ -82,6 +82,14 @@ def is_interactive() -> bool:
     return sys.stdin.isatty() and sys.stdout.isatty() and not options.json
 
 
+def confirms(question: str) -> bool:
+    try:
+        return input(f"{question} Type yes or no: ").strip().lower() in ("y", "yes")
+    except (EOFError, KeyboardInterrupt):
+        print()
+        return False
+
+
 def login_name() -> str:
     try:
         return getpass.getuser()

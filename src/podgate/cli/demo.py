@@ -1,5 +1,6 @@
 """`demo`: a tour made of the commands that a user would type."""
 
+import shlex
 import importlib.util
 import os
 import time
@@ -17,6 +18,8 @@ from podgate.report import terminal
 from podgate.report.document import Section
 from podgate.report.outcome import Outcome, Printed
 from podgate.runtime.connect import how_to_sign_in
+
+PROMPT = "Should I pack a coat for Lisbon?"
 
 
 class Tour:
@@ -36,7 +39,7 @@ class Tour:
     def type(self, command: str, expect: str | None = None) -> Outcome:
         """Run a command. `expect` is a finding that it must have; without it the command must succeed."""
         terminal.say(self._console, f"$ podgate {command}", "bold")
-        outcome = run_command([*command.split(), *self._json])
+        outcome = run_command([*shlex.split(command), *self._json])
         assert outcome
         show(outcome, self._console)
         if outcome.data.get("status") == "waiting" and not self.asks:
@@ -108,8 +111,12 @@ def take_tour(root: Path) -> Outcome:
     tie = "promotion.margin" if measured["incumbent"] else None
     promoted = tour.type(f"promote {trained.data['run']}", expect=tie).data
     tour.type("tracks")
+
+    tour.stop("Ask the champion. Its pod is gone, so it comes from the archive")
+    answer = tour.type(f"chat {measured['track']} --prompt {shlex.quote(PROMPT)}").data["answer"]
+
     outcome = _result(trained.data["run"], measured, promoted.get("champion") or measured["incumbent"])
-    outcome += Outcome({"cost": cost}) + Outcome.saying(
+    outcome += Outcome({"cost": cost, "answer": answer}) + Outcome.saying(
         f"The rented pod is gone. At its made-up price it cost ${cost:.2f}."
     )
     outcome.data["seconds"] = round(time.monotonic() - began)

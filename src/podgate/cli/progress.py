@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 LINE_SECONDS = 15
 
 
+def display() -> contextlib.AbstractContextManager[Callable[[Progress], None]]:
+    return _bar() if err.is_terminal else contextlib.nullcontext(_Lines())
+
+
 @contextlib.contextmanager
 def progress_bar(driver: "Driver") -> Iterator[None]:
     stop = threading.Event()
@@ -30,7 +34,7 @@ def progress_bar(driver: "Driver") -> Iterator[None]:
                 if progress := driver.progress():
                     draw(progress)
 
-    with _bar() if err.is_terminal else contextlib.nullcontext(_Lines()) as draw:
+    with display() as draw:
         thread = threading.Thread(target=watch, args=(draw,), daemon=True)
         thread.start()
         try:

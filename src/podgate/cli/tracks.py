@@ -4,7 +4,8 @@ import os
 
 from podgate.cli import context
 from podgate.cli.app import TRAINING, Allow, By, Detach, Model, Note, Overrides, app
-from podgate.report.document import Section
+from podgate.cli.output import out, show
+from podgate.report.document import Section, facts
 from podgate.report.outcome import Outcome
 
 
@@ -59,12 +60,32 @@ def evaluate(
 
 @app.command(group=TRAINING)
 def promote(model: Model, /, *, detach: Detach = False) -> Outcome:
-    """Make a model that has won its track's champion."""
+    """Make a model its track's champion, if it wins. It is measured first, unless it has been."""
     context.ledger().model(model)
     return context.run_flow("promote", detach, model=model)
 
 
 @app.command(group=TRAINING)
-def rollback(track: str, /, *, by: By = None, note: Note = "") -> Outcome:
-    """Undo a track's last promotion."""
-    return context.run_flow("rollback", track=track, by=by or context.login_name(), note=note)
+def rollback(track: str, /, *, by: By = None, note: Note = "", yes: bool = False) -> Outcome:
+    """Undo a track's last promotion.
+
+    Args:
+        yes: on a terminal, do not ask first
+    """
+    from podgate.evaluation.crowning import last_promotions
+
+    ledger, champion = context.ledger(), None
+    if context.is_interactive() and not yes:
+        undone, before = last_promotions(ledger, track, ledger.champions.of(track=track))
+        champion, then = undone.model, before.model if before else "none"
+        told = {
+            "Champion now": f"{champion}, promoted by {undone.by}",
+            "Champion after": then,
+            "Deletes": "nothing",
+        }
+        show(Outcome(sections=[facts(track, told)]), out)
+        if not context.confirms("Roll back?"):
+            return Outcome(closing=["Nothing was changed."], verdict="failed")
+    return context.run_flow(
+        "rollback", track=track, by=by or context.login_name(), note=note, champion=champion
+    )

@@ -1,55 +1,64 @@
-"""The model card of a promoted model."""
+"""A model card. It may be public, so it has no row, host or path."""
 
-import datetime
+from collections.abc import Mapping
 
-from podgate.evaluation.promotion import Context, Inputs
+from podgate.evaluation.comparison import overall
 from podgate.ledger.checkpoints import Checkpoint
-from podgate.ledger.gates import Operation
+from podgate.ledger.manifest import Export
 from podgate.report import markdown
 from podgate.report.document import Section, facts
+from podgate.report.outcome import Printed
 from podgate.workspace.documents import dump_yaml
 
 
-def model_card(chain: list[Checkpoint], operation: Operation) -> str:
-    """`chain` is the model and its ancestors. A card may be public, so it has no sealed row and no path."""
-    model, decision, compared = (
-        chain[0],
-        operation.decision,
-        Context.model_validate(operation.plan.context).comparison,
-    )
-    pin, gain, rules = (
-        chain[-1].manifest["base_model"],
-        compared["gain"],
-        Inputs.model_validate(operation.plan.inputs).rules,
-    )
-    header = {"library_name": "peft" if model.kind == "adapter" else "transformers"}
-    header.update({"base_model": pin["name"]} if pin["revision"] else {})
-    day = datetime.datetime.fromtimestamp(decision.decided_at, datetime.UTC).date()
-    told = {
-        "Track": model.track,
-        "Base model": f"{pin['name']} at {pin['revision']}" if pin["revision"] else _last(pin["name"]),
-        "Gain": f"{gain['mean']:+.3f} in {compared['metric']} over {compared['incumbent'] or 'the base model'}, "
-        f"with a 95% lower bound of {gain['lower_bound']:+.3f} against a margin of {rules.margin:g}",
-        "Approved by": f"{decision.by}, on {day}",
+def model_card(
+    chain: list[Checkpoint],
+    compared: Printed | None,
+    told: Mapping[str, str | None],
+    header: Mapping[str, str],
+) -> str:
+    """`chain` is the model and its ancestors, and `compared` its evaluation as `eval` prints it."""
+    model, pin = chain[0], chain[-1].manifest["base_model"]
+    library = {"adapter": "peft", "model": "transformers", "files": "gguf"}[model.kind]
+    header = {
+        "library_name": library,
+        **({"base_model": pin["name"]} if pin and pin["revision"] else {}),
+        **header,
     }
+    base = pin and (f"{pin['name']} at {pin['revision']}" if pin["revision"] else _last(pin["name"]))
     stages = [
-        [one.run_id, one.manifest["recipe"]["method"].upper(), _data(one), one.manifest["approval"]["by"]]
+        [one.run_id, one.manifest["recipe"]["method"].upper(), _data(one)]
         for one in reversed(chain)
+        if not one.is_export
     ]
-    models = compared["models"]
-    results = [
-        [metric, *(f"{m['metrics'][metric]:.3f}" if metric in m["metrics"] else "-" for m in models.values())]
-        for metric in models["candidate"]["metrics"]
-    ]
-    measured = f"Greedy answers to {compared['rows']:,} sealed rows in {compared['groups']:,} groups."
+    export = export_in_words(model.manifest["export"]) if model.is_export else None
     sections = [
-        facts(model.id, told),
-        Section(heading="Training", columns=["Run", "Method", "Data", "Approved by"], rows=stages),
-        Section(
-            heading="Results", lines=[measured], columns=["Metric", *map(str.title, models)], rows=results
-        ),
+        facts(model.id, {"Track": model.track, "Base model": base, "Export": export, **told}),
+        Section(heading="Training", columns=["Run", "Method", "Data"], rows=stages),
+        _results(compared, model),
     ]
     return f"---\n{dump_yaml(header)}---\n\n{markdown.render(sections)}\n"
+
+
+def export_in_words(export: Export) -> str:
+    proof, kind = export["proof"], " ".join(filter(None, [export["to"], export["quant"]]))
+    if proof["verdict"] != "pass":
+        return f"{kind}, NOT PROVEN"
+    return f"{kind}, the same answer to {proof['same']} of {proof['prompts']} prompts in {proof['runtime']}"
+
+
+def _results(compared: Printed | None, model: Checkpoint) -> Section:
+    if compared is None:
+        return Section("Results", ["It has not been measured on a sealed set."])
+    table, gain = overall(compared["models"], compared["groups"]), compared["gain"]
+    table.lines = [f"Greedy answers to {compared['rows']:,} sealed rows in {compared['groups']:,} groups."]
+    table.lines += [f"The candidate is {model.parent}, before its export."] * model.is_export
+    if gain and gain["lower_bound"] is not None:
+        table.lines.append(
+            f"It gains {gain['mean']:+.3f} in {compared['metric']} over {compared['incumbent'] or 'the base model'}, "
+            f"with a 95% lower bound of {gain['lower_bound']:+.3f}."
+        )
+    return table
 
 
 def _data(model: Checkpoint) -> str:

@@ -49,7 +49,7 @@ def compare(ledger: Ledger, evaluation: Evaluation, exam: Exam, rules: Promotion
         f"used {count(uses, 'time')}, for {count(candidates, 'candidate')}",
         "Measured": "on {pod}, {device}, {dtype}".format(**evaluation.conditions),
     }
-    tables = [_overall(models, groups), *_classes(subjects["base"].rows, models), *_families(models, metric)]
+    tables = [overall(models, groups), *_classes(subjects["base"].rows, models), *_families(models, metric)]
     warnings = []
     if candidates >= WORN:
         message = f"This sealed set has judged {candidates} candidates, so a win on it may be luck"
@@ -84,7 +84,7 @@ def _gain(gain: Gain, rules: Promotion) -> str:
     return f"{gain.mean:+.3f} in {gain.metric}; its 95% lower bound is {bound}{margin}"
 
 
-def _overall(models: Mapping[Role, Printed], groups: int) -> Section:
+def overall(models: Mapping[Role, Printed], groups: int) -> Section:
     def cell(model: Printed, metric: str) -> str:
         bounds = model["intervals"].get(metric)
         return _number(model["metrics"].get(metric)) + (

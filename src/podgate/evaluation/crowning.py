@@ -1,5 +1,7 @@
 """Move a track's champion: on, once its promotion is approved, or back."""
 
+import datetime
+
 from podgate.agent import run_folder, seals
 from podgate.agent.findings import Finding
 from podgate.errors import Blocked, UsageError
@@ -9,6 +11,7 @@ from podgate.fleet.context import RunContext
 from podgate.ledger.champions import Move, standing
 from podgate.ledger.checkpoints import Place
 from podgate.ledger.gates import Operation
+from podgate.ledger.ledger import Ledger
 from podgate.report.document import facts
 from podgate.report.outcome import Outcome
 from podgate.training import keeping
@@ -26,7 +29,10 @@ def publish_model(run: RunContext, operation: Operation) -> Place | None:
     pod = pod_for(run, model)
     link, copy = run.link(pod), pod.own("promotions", run.id, model.id)
     if not ledger.receipts.of_run(run.id):
-        card = model_card(list(ancestors(ledger, model)), operation)
+        day = datetime.datetime.fromtimestamp(operation.decision.decided_at, datetime.UTC).date()
+        told = {"Promoted": f"by {operation.decision.by}, on {day}, with a margin of {inputs.rules.margin:g}"}
+        compared = Context.model_validate(operation.plan.context).comparison
+        card = model_card(list(ancestors(ledger, model)), compared, told, {})
         name = next(name for name in seals.CARDS if name not in model.files)
         link.remote(run_folder.copy_with_card, HASH_SECONDS)(keeping.bring(run, model, pod), copy, name, card)
     place = keeping.keep(run, pod, copy, model.files, to, f"{model.track}/{model.id}.{run.id}", run.id)
@@ -54,18 +60,20 @@ def crown(run: RunContext, operation: Operation, place: Place | None) -> Outcome
     )
 
 
-def roll_back(run: RunContext, track: str, by: str, note: str) -> Outcome:
+def last_promotions(ledger: Ledger, track: str, history: list[Move]) -> tuple[Move, Move | None]:
+    """The one that a rollback undoes, and the one that then stands."""
+    if promotions := standing(history):
+        return promotions[-1], promotions[-2] if promotions[1:] else None
+    if not history and track not in (known := ledger.attempts.tracks()):
+        raise UsageError("track.unknown", f"Nothing was trained under `{track}`", suggestion(track, known))
+    raise Blocked("rollback.nothing", f"{track} has no champion", "")
+
+
+def roll_back(run: RunContext, track: str, by: str, note: str, champion: str) -> Outcome:
     ledger = run.ledger
     made = ledger.champions.of(run_id=run.id)
     history = ledger.champions.of(track=track)[: made[0].number - 1 if made else None]
-    promotions = standing(history)
-    if not promotions:
-        if not history and track not in (known := ledger.attempts.tracks()):
-            raise UsageError(
-                "track.unknown", f"Nothing was trained under `{track}`", suggestion(track, known)
-            )
-        raise Blocked("rollback.nothing", f"{track} has no champion", "")
-    before = promotions[-2] if promotions[1:] else None
+    undone, before = last_promotions(ledger, track, history)
     move = Move(
         track=track,
         number=len(history) + 1,
@@ -76,10 +84,10 @@ def roll_back(run: RunContext, track: str, by: str, note: str) -> Outcome:
         note=note,
         place=before and before.place,
     )
-    if not ledger.champions.move(move):
+    if champion not in ("", undone.model) or not ledger.champions.move(move):
         message = f"The champion of {track} changed just now"
         raise Blocked("rollback.stale", message, "Look at `podgate tracks`, and decide again.")
-    outcome = _report(move, promotions[-1].model)
+    outcome = _report(move, undone.model)
     if move.model and ledger.checkpoints.get(move.model).status == "missing":
         message = f"No pod or archive is known to have {move.model}"
         outcome.findings.append(

@@ -10,6 +10,7 @@ from podgate.agent.findings import Finding
 from podgate.data import versions
 from podgate.errors import PodgateError
 from podgate.evaluation import evidence
+from podgate.evaluation.card import export_in_words
 from podgate.fleet.lab import Lab
 from podgate.ledger.checkpoints import Checkpoint, Place
 from podgate.report.document import facts
@@ -23,6 +24,9 @@ from podgate.training.metrics import figures
 def trace(lab: Lab, checkpoint: Checkpoint) -> Outcome:
     """The oldest first. `missing` has the links that the last model lacks."""
     found, chain = Outcome(), []
+    if checkpoint.is_export:
+        found.findings += evidence.changed_files(lab, checkpoint)
+        checkpoint = lab.ledger.checkpoints.get(str(checkpoint.parent))
     for one in reversed(list(ancestors(lab.ledger, checkpoint))):
         found.findings += evidence.changed_files(lab, one)
         model = lab.ledger.checkpoints.get(one.id)
@@ -68,6 +72,10 @@ def _link(lab: Lab, model: Checkpoint, findings: list[Finding]) -> Printed:
         "evaluations": [
             {"run": one.run_id, "metrics": {role: figures(subject) for role, subject in one.subjects.items()}}
             for one in reversed(ledger.evaluations.of(candidate=model.id))
+        ],
+        "exports": [
+            {**one.model_dump(include={"id", "files", "places"}), **one.manifest["export"]}
+            for one in ledger.checkpoints.exports_of(model.id)
         ],
         # The moves that made it champion, and those that ended that.
         "promotions": [
@@ -123,6 +131,7 @@ def _told(model: Checkpoint, link: Printed) -> dict[str, str | None]:
         "Notes": [f"{note['text']} ({note['by']})" for note in link["notes"]],
         "Evaluated": [_evaluated(one, rules.metric if rules else None) for one in link["evaluations"]],
         "Champion": [_moved(model, move) for move in link["promotions"]],
+        "Exports": [f"{one['id']}: {export_in_words(one)}" for one in link["exports"]],
         "Places": map(_placed, model.places),
     }
     return {name: "; ".join(filter(None, parts)) or None for name, parts in lists.items()}

@@ -1,30 +1,26 @@
 """Put the sealed rows to each model on a pod, and have them marked."""
 
 import dataclasses
-import time
 
 from podgate.agent import command, files, messages, run_folder
-from podgate.agent.claims import Claim
-from podgate.agent.environment import interpreter
 from podgate.agent.findings import faults
-from podgate.agent.watchdog import Watch
 from podgate.errors import Blocked
 from podgate.evaluation.comparison import compare
+from podgate.evaluation.exam import Exam
 from podgate.evaluation.sitting import Sitting
 from podgate.fleet.context import RunContext
 from podgate.fleet.health import PodHealth
-from podgate.fleet.jobs import Job, patiently, start
 from podgate.fleet.lab import Lab
-from podgate.fleet.managed import trainer_venv
 from podgate.fleet.pods import Pod
 from podgate.ledger.checkpoints import Checkpoint
-from podgate.ledger.evaluations import Evaluation
+from podgate.ledger.evaluations import Evaluation, Subject
 from podgate.report.outcome import Outcome
-from podgate.training import endings, launching, placement
+from podgate.training import placement
 from podgate.training.ancestry import weights_of
+from podgate.training.asking import answer_of, job_for
 from podgate.training.keeping import bring
 from podgate.training.metrics import needless
-from podgate.training.probe import extras_for, send_bundle, send_data, trainer_bundle
+from podgate.training.probe import send_data, trainer_bundle
 from podgate.training.scripts import inspect_script
 from podgate.training.surveying import model_name
 
@@ -50,21 +46,9 @@ def measure(run: RunContext, health: PodHealth, sitting: Sitting, name: str | No
     request: messages.EvaluationRequest | None = link.remote(files.read_json)(f"{folder}/{run_folder.EXAM}")
     request = request or _request(run, sitting, pod, gpus)
     link.put_json(f"{folder}/{run_folder.EXAM}", request)
-    job, roles = _job(run, sitting, pod, folder, gpus, request), list(request["subjects"])
-    run.add_job(pod, job.folder)
-    while (status := patiently(start, link, job))["state"] == "queued":
-        run.report(f"queued: {status['detail']}")
-        time.sleep(1)
-    for status in run.follow(pod, job.folder, endings.READ, job.claim):
-        progress = endings.progress_of(status)
-        run.report(progress.doing + (f": the {roles[int(progress.done)]}" if progress.total else ""))
-    measured = link.remote(files.read_json, 600)(f"{folder}/{run_folder.MEASURED}")
-    if measured is None and (failure := endings.failure_of(status, run.id, pod.name, resumable=False)):
-        message = failure.message.replace("Training", "The evaluation", 1)
-        raise endings.outcome_of([dataclasses.replace(failure, message=message)]).as_error()
-    for row in (row for subject in measured["subjects"].values() for row in subject["rows"]):
-        question = sitting.exam.questions[row["line"]]
-        row.update(group=question.group, family=question.family)
+    roles, subjects = list(request["subjects"]), request["subjects"].values()
+    job = job_for(run, pod, ("evaluate", folder), sitting.recipe, gpus, subjects)
+    measured = answer_of(run, pod, job, f"{folder}/{run_folder.MEASURED}", "The evaluation", roles)
     conditions = {"pod": pod.name, "device": request["device"], "dtype": measured["dtype"]}
     return Evaluation(
         run_id=name or run.id,
@@ -75,8 +59,18 @@ def measure(run: RunContext, health: PodHealth, sitting: Sitting, name: str | No
         incumbent=request["subjects"]["incumbent"]["name"] if "incumbent" in roles else None,
         base_model=sitting.base_model,
         conditions={**conditions, "bundle": trainer_bundle().sha256, "scorer": measured.get("scorer")},
-        subjects=measured["subjects"],
+        subjects={role: marks_of(one, sitting.exam) for role, one in measured["subjects"].items()},
     )
+
+
+def marks_of(measured: messages.MeasuredSubject, exam: Exam) -> Subject:
+    """The pod is not told of groups and families."""
+    asked = [exam.questions[row["line"]] for row in measured["rows"]]
+    rows = [
+        {**row, "group": one.group, "family": one.family}
+        for row, one in zip(measured["rows"], asked, strict=True)
+    ]
+    return Subject.model_validate({**measured, "rows": rows})
 
 
 def report(lab: Lab, sitting: Sitting, evaluation: Evaluation) -> Outcome:
@@ -105,6 +99,15 @@ def _request(run: RunContext, sitting: Sitting, pod: Pod, gpus: int) -> messages
         models["incumbent"] = run.ledger.checkpoints.get(champion)
     if sitting.candidate:
         models["candidate"] = sitting.candidate
+    subjects: dict[str, messages.Subject] = {
+        role: {**subject_of(run, model, pod), "chat": sitting.chat_of(model)}
+        for role, model in models.items()
+    }
+    return {**exam_request(run, sitting, pod, gpus), "subjects": subjects}
+
+
+def exam_request(run: RunContext, sitting: Sitting, pod: Pod, gpus: int) -> messages.EvaluationRequest:
+    """With nobody to sit it yet."""
     return {
         "format": 1,
         "track": sitting.recipe.name,
@@ -114,10 +117,7 @@ def _request(run: RunContext, sitting: Sitting, pod: Pod, gpus: int) -> messages
         "function": sitting.rules.function,
         "script": _scorer(run, sitting, pod),
         "max_new_tokens": sitting.recipe.train.max_new_tokens,
-        "subjects": {
-            role: {**subject_of(run, model, pod), "chat": sitting.chat_of(model)}
-            for role, model in models.items()
-        },
+        "subjects": {},
     }
 
 
@@ -152,30 +152,3 @@ def _scorer(lab: Lab, sitting: Sitting, pod: Pod) -> command.Script | None:
             fix = f"Check out commit {frozen['commit']} for its scoring function."
             raise Blocked("command.modified", message, fix, pod.name)
     return script
-
-
-def _job(
-    run: RunContext, sitting: Sitting, pod: Pod, folder: str, gpus: int, request: messages.EvaluationRequest
-) -> Job:
-    is_quantized = any(subject["quantized"] for subject in request["subjects"].values())
-    venv, _ = trainer_venv(
-        run, pod, extras_for([sitting.recipe]) | ({"bitsandbytes"} if is_quantized else set())
-    )
-    argv = [interpreter(venv), "-I", "-u", send_bundle(run, run.link(pod)), "evaluate", folder]
-    watch = Watch(
-        folder=folder,
-        track=sitting.recipe.name,
-        limit=None,
-        seconds=0,
-        stall_seconds=60 * sitting.recipe.limits.stall_minutes,
-        min_free_bytes=0,
-        mirror=None,
-        command=None,
-    )
-    return Job(
-        launching.job_folder(folder, 1),
-        argv,
-        Claim(gpus=gpus, owner=run.id, since=run.created_at),
-        watch,
-        venv,
-    )

@@ -15,6 +15,7 @@ from podgate.fleet.lab import Lab
 from podgate.fleet.pods import Pod
 from podgate.ledger.checkpoints import Checkpoint
 from podgate.ledger.evaluations import Evaluation
+from podgate.ledger.ledger import Ledger
 from podgate.ledger.plan import Plan
 from podgate.recipes.promotion import Promotion
 from podgate.report.document import facts
@@ -44,6 +45,12 @@ class Inputs(BaseModel):
 
 class Context(BaseModel):
     comparison: Printed  # As `eval` prints it.
+
+
+def unmeasured(ledger: Ledger, named: str) -> str | None:
+    """The model's id, if it has never been evaluated."""
+    model = ledger.model(named).id
+    return None if ledger.evaluations.of(1, candidate=model) else model
 
 
 def plan_promotion(lab: RunContext, named: str, shown: Plan | None) -> Plan:
@@ -107,7 +114,7 @@ def pod_for(lab: Lab, model: Checkpoint) -> Pod:
     """One that has the model, or else any that answers."""
     for place in whole_places(lab, lab.ledger.checkpoints.get(model.id), first=model.manifest["pod"]):
         return lab.fleet.pod(place.name)
-    examined = examine_all(lab, lab.fleet.select(None), "quick")
+    examined = examine_all(lab, lab.fleet.select(None) or [lab.fleet.here()], "quick")
     for health in (health for health in examined if health.facts):
         return health.pod
     raise Blocked.by(finding for health in examined for finding in health.findings)

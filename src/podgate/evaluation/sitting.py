@@ -64,6 +64,7 @@ def sitting_for(lab: Lab, named: str, overrides: list[str]) -> Sitting:
 
 
 def sitting_of(lab: Lab, candidate: Checkpoint) -> Sitting:
+    candidate.refuse_export()
     chain, recipe = list(ancestors(lab.ledger, candidate)), recipe_of(candidate.manifest)
     sealed = next((one.manifest["data"]["eval"] for one in chain if "eval" in one.manifest["data"]), None)
     if sealed is None:

@@ -99,3 +99,23 @@ class RunContext(Lab):
             return cast(R, result["value"])
 
         return call
+
+
+class Errand(RunContext):
+    """Work of a command that needs no flow and leaves no run. Its jobs end with it."""
+
+    def __init__(self, lab: Lab, kind: str, show: Callable[[Progress], None]) -> None:
+        super().__init__(lab, Run.unrecorded(kind), winding_up=True)
+        self._show, self._jobs = show, list[tuple[Pod, str]]()
+
+    def report(self, doing: str | Progress, lane: str | None = None) -> None:
+        self._show(Progress(doing=doing) if isinstance(doing, str) else doing)
+
+    def add_job(self, pod: Pod, folder: str) -> None:
+        self._jobs.append((pod, folder))
+
+    def __exit__(self, *_: object) -> None:
+        for pod, folder in self._jobs:
+            with tolerated(f"end the job in {folder}"):
+                self.link(pod).remote(jobs.cancel)(folder)
+        super().__exit__()

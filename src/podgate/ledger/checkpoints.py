@@ -44,6 +44,15 @@ class Checkpoint(BaseModel):
         return [place for place in self.places if place.kind == kind and not place.gone]
 
     @property
+    def is_export(self) -> bool:
+        return "export" in self.manifest
+
+    def refuse_export(self) -> None:
+        """What is done with the trained model must not pass for something done with its export."""
+        if self.is_export:
+            raise UsageError("model.unknown", f"{self.id} is an export of {self.parent}", "Name that model.")
+
+    @property
     def status(self) -> str:
         if self.held("archive"):
             return "archived" if self.held("pod") else "retired"
@@ -96,6 +105,9 @@ class Checkpoints:
 
     def of_run(self, run_id: str) -> list[Checkpoint]:
         return self._select(checkpoints.c.run_id == run_id)
+
+    def exports_of(self, identifier: str) -> list[Checkpoint]:
+        return [one for one in self._select(checkpoints.c.parent == identifier) if one.is_export]
 
     def with_fingerprint(self, fingerprint: str) -> list[Checkpoint]:
         return self._select(checkpoints.c.fingerprint == fingerprint)

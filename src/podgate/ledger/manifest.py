@@ -7,6 +7,7 @@ from pydantic import JsonValue
 
 from podgate.agent import messages
 from podgate.agent.command import Script
+from podgate.agent.exports import Proof
 from podgate.agent.managed import Managed
 from podgate.ledger.plan import AS_IT_IS
 
@@ -31,6 +32,13 @@ class Origin(TypedDict):
     files: list[str]
     columns: Mapping[str, list[str]]
     digest: str
+
+
+class Export(TypedDict):
+    to: str
+    quant: str | None
+    proof: Proof
+    scores: dict[str, dict[str, float]]  # On the sealed set, of the `original` and the `export`.
 
 
 class Manifest(messages.Manifest):
@@ -65,6 +73,7 @@ class Manifest(messages.Manifest):
     allowed: list[str]
     findings: list[dict[str, str]]
     approval: Approval
+    export: NotRequired[Export]  # An export has its model's manifest, and this.
 
 
 StoredManifest = Annotated[Manifest, AS_IT_IS]

@@ -48,14 +48,19 @@ class Progress(BaseModel):
 class Run(BaseModel):
     id: str
     kind: str
-    subject: str
+    subject: str = ""
     status: Status
-    flow_run_id: str
-    findings: list[Finding]
-    result: Printed
-    progress: Progress | None
+    flow_run_id: str = ""
+    findings: list[Finding] = []
+    result: Printed = {}
+    progress: Progress | None = None
     created_at: float
     seen_at: float  # When a flow process last showed that it was working on the run.
+
+    @classmethod
+    def unrecorded(cls, kind: str) -> "Run":
+        now = time.time()
+        return cls(id=run_id(kind, repr(now)), kind=kind, status="running", created_at=now, seen_at=now)
 
     @property
     def is_open(self) -> bool:

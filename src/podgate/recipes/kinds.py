@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from podgate.recipes.pipeline import Cell
     from podgate.recipes.recipe import Recipe
 
-NOT_OF_THE_RESULT = {"job_name", "output_dir", "telemetry_sink", "prune"}
+NOT_OF_THE_RESULT = {"job_name", "output_dir", "telemetry_sink", "prune", "export"}
 
 
 class StageKind:

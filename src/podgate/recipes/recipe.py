@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from podgate.agent import exports
 from podgate.data.columns import TARGETS
 from podgate.data.settings import DataChecks
 from podgate.errors import UsageError
@@ -232,6 +233,30 @@ class Limits(Section):
     min_free_gb: float | None = Field(None, gt=0)
 
 
+class Export(Section):
+    format: Annotated[exports.Format, Lower] = "gguf"
+    quant: Text | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_a_word(cls, given: Any) -> Any:
+        return {"format": given} if isinstance(given, str) else given
+
+    @field_validator("quant")
+    @classmethod
+    def _as_llama_cpp_spells_it(cls, given: str | None) -> str | None:
+        known = {name.lower(): name for name in exports.QUANTS}
+        if given and given.lower() not in known:
+            raise ValueError(f"{given} is none of {', '.join(exports.QUANTS)}")
+        return given and known[given.lower()]
+
+    @model_validator(mode="after")
+    def _only_a_gguf_is_quantized(self) -> Self:
+        if self.quant and self.format == "merged":
+            raise ValueError("`quant` goes with gguf and ollama, and not with merged")
+        return self
+
+
 class Recipe(Section):
     name: Name
     status: Annotated[Literal["active", "template"], Lower] = "active"
@@ -258,6 +283,7 @@ class Recipe(Section):
     limits: Limits = Limits()
     report_to: list[Annotated[Literal["wandb", "tensorboard"], Lower]] = []
     archive: Name | None = None
+    export: Export | None = added(None)
     prune: bool = False
     resume_from: Text | None = None
     output_dir: Text | None = None

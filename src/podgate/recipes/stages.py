@@ -17,7 +17,17 @@ from podgate.workspace.documents import Section, Written, suggestion, validate
 
 STRUCTURE = {"stages", "sweep"}
 KEYS = {*Recipe.model_fields, *STRUCTURE}
-TOP_ONLY = {"name", "status", "blocked_reason", "captures", "limits", "archive", "promotion", *STRUCTURE}
+TOP_ONLY = {
+    "name",
+    "status",
+    "blocked_reason",
+    "captures",
+    "limits",
+    "archive",
+    "promotion",
+    "export",
+    *STRUCTURE,
+}
 STAGE_KEYS = KEYS - TOP_ONLY | {"enabled"}
 REPLACED_WHOLE = ("data", "command", "reward")
 SLUG = r"[A-Za-z0-9][A-Za-z0-9._-]{0,39}"
@@ -59,7 +69,10 @@ def check_key(key: str, known: Iterable[str], where: str) -> None:
 
 
 def read_stages(listed: Any, top: Written, where: str) -> dict[str, Written]:
-    """Each stage's own keys, by its name. A recipe without `stages:` has one stage, with no name."""
+    """Each stage's own keys, by its name. A recipe without `stages:` has one stage, with no name.
+
+    An export is no training, so its stage becomes the key `export` of `top`.
+    """
     if listed is None:
         return {"": {}}
     if not isinstance(listed, list) or not listed:
@@ -69,7 +82,13 @@ def read_stages(listed: Any, top: Written, where: str) -> dict[str, Written]:
         here = f"{where}, stages.{place}"
         if not isinstance(entry, str | dict):
             raise invalid(here, "a stage is a method's name or `key: value` pairs", "Correct it.")
-        own = tidied({"method": entry} if isinstance(entry, str) else entry, {*STAGE_KEYS, "name"}, here)
+        own = lowered({"method": entry} if isinstance(entry, str) else entry, here)
+        if _method(own) == "export":
+            if entry is not listed[-1] or not stages:
+                raise invalid(here, "an export is the last stage, after one that trains", "Move it there.")
+            top["export"] = {key: own[key] for key in own if key != "method"} or top.get("export") or "gguf"
+            break
+        own = tidied(own, {*STAGE_KEYS, "name"}, here)
         name = str(own.pop("name", None) or _method(own if own.get("method") else top)).strip()
         if not re.fullmatch(SLUG, name) or name.isdigit():
             fix = "Use up to 40 letters, digits, dots, hyphens and underscores, and not only digits."

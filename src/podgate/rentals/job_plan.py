@@ -196,7 +196,9 @@ def _stages(checked: Checked, sizes: list[sizing.Size]) -> Section:
 
 def _endings(checked: Checked, terms: Terms) -> Iterator[str]:
     evaluates = "evaluates, " * bool(sealed_split(list(checked.stages.values())))
-    yield f"podgate builds the venv, rehearses, trains, {evaluates}archives to {terms.archive}, and terminates the pod."
+    exports = f"exports as {wanted.format}, " if (wanted := checked.recipes[0].export) else ""
+    steps = f"builds the venv, rehearses, trains, {exports}{evaluates}"
+    yield f"podgate {steps}archives to {terms.archive}, and terminates the pod."
     yield "After a failure, a cancel or the greatest cost, it archives the logs and the newest checkpoint, and terminates."
     yield "Other checkpoints, and the .env that podgate wrote, are discarded."
     yield "For this, the command or the Prefect worker must be running."

@@ -93,7 +93,10 @@ def _pods_named(lab: Lab, kind: str, parameters: Parameters) -> list[str]:
         return [parameters["source"].partition(":")[0]]
     if kind == "resume":
         return ledger.attempts.pods_of(parameters["training"])
-    if kind in ("eval", "promote") and not (lab.fleet.root / parameters["model"]).is_file():
+    if (
+        kind in ("eval", "promote", "convert", "publish")
+        and not (lab.fleet.root / parameters["model"]).is_file()
+    ):
         return [ledger.model(parameters["model"]).manifest["pod"]]
     if kind == "restore" and not parameters.get("pods"):
         return list(ledger.receipts.of_run(parameters["retired"]))

@@ -93,7 +93,8 @@ def for_stage(key: str, findings: Sequence[Finding]) -> list[Finding]:
 
 def _registered(lab: Lab, name: str | None) -> Checkpoint | None:
     if name and lab.ledger.runs.find(name):
-        return lab.ledger.checkpoints.get(name)
+        (found := lab.ledger.checkpoints.get(name)).refuse_export()
+        return found
     return lab.ledger.checkpoints.find(name) if name else None
 
 

@@ -141,6 +141,7 @@ def _whole(checked: Checked, inputs: Inputs, surveys: Sequence[Survey]) -> dict[
         "Checked": ", ".join(checks) + allowed,
         "Switched off": ", ".join(checked.pipeline.off) or None,
         "Limits": ", ".join(f"{value:g} {name}" for name, value in limits.items() if value) or "none",
+        "Then exports": recipe.export and " ".join(filter(None, [recipe.export.format, recipe.export.quant])),
         "Archive": recipe.archive,
         "Writes": f"a new folder in {pods[0].own('runs')}",
         "Mirror": recipe.output_dir,
