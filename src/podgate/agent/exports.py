@@ -10,6 +10,27 @@ REQUEST = "export.json"
 REPORT = "exported.json"
 OUTPUT = "output"
 Format = Literal["merged", "gguf", "ollama"]
+UNQUANTIZED = ("f16", "bf16", "f32")  # The first is the default.
+# Without those that need an importance matrix.
+QUANTS = (
+    *UNQUANTIZED,
+    *(
+        "Q8_0",
+        "Q6_K",
+        "Q5_K_M",
+        "Q5_K_S",
+        "Q5_1",
+        "Q5_0",
+        "Q4_K_M",
+        "Q4_K_S",
+        "Q4_1",
+        "Q4_0",
+        "IQ4_NL",
+        "IQ4_XS",
+    ),
+    *("Q3_K_L", "Q3_K_M", "Q3_K_S", "IQ3_M", "IQ3_S", "Q2_K", "TQ2_0", "TQ1_0", "Q1_0", "MXFP4_MOE"),
+)
+MODELFILE = "Modelfile"
 
 
 class Tools(TypedDict):
@@ -43,7 +64,7 @@ class Request(TypedDict):
 class Difference(TypedDict):
     row: str  # As `train line 7`.
     what: Literal["prompt", "answer", "stop"]
-    at: int  # The first token that differs.
+    at: int  # The first token that differs, from 0.
     expected: str
     got: str
     near_tie: bool

@@ -14,7 +14,7 @@ import time
 import traceback
 from pathlib import Path
 
-from podgate.agent import run_folder
+from podgate.agent import exports, run_folder
 from podgate.agent.files import holds, read_json, write_json
 from podgate.agent.messages import EvaluationRequest, Manifest, Node, ProbeReport, ProbeRequest
 from podgate.trainer import devices, libraries
@@ -39,6 +39,8 @@ def main() -> None:
             _run(arguments.run_dir.absolute(), arguments.node, rehearsal=arguments.command == "rehearse")
         elif arguments.command == "evaluate":
             _evaluate(arguments.folder.absolute())
+        elif arguments.command == "export":
+            _export(arguments.folder.absolute())
         else:
             write_json(os.path.abspath(arguments.result), _probe(read_json(arguments.request)))
     except KeyboardInterrupt:
@@ -87,6 +89,19 @@ def _evaluate(folder: Path) -> None:
         write_json(str(folder / run_folder.MEASURED), measure(request, progress))
 
 
+def _export(folder: Path) -> None:
+    request: exports.Request = read_document(folder / exports.REQUEST)
+    progress = Progress(folder, request["track"])
+    with progress.to_the_end():
+        for problem in libraries.unfit(libraries.installed()):
+            raise problem
+        devices.claim(request["device"])
+
+        from podgate.trainer.exports.job import export
+
+        export(folder, request, progress)
+
+
 def _probe(request: ProbeRequest) -> ProbeReport:
     versions = libraries.installed()
     report = ProbeReport(
@@ -127,6 +142,7 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("run_dir", type=Path)
         command.add_argument("--node", type=json.loads)
     commands.add_parser("evaluate").add_argument("folder", type=Path)
+    commands.add_parser("export").add_argument("folder", type=Path)
     command = commands.add_parser("probe")
     command.add_argument("request")
     command.add_argument("result")

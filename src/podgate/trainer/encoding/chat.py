@@ -51,7 +51,7 @@ def load_tokenizer(
     changes = list(_choose(name, tokenizer, chat))
     text = tokenizer.chat_template
     tokenizer.chat_template, closing = _with_settings(text, chat), None
-    own = _own_stops(folder) or [tokenizer.eos_token_id]
+    own = own_stops(folder) or [tokenizer.eos_token_id]
     # peft generates with the base's settings, so an adapter has to end on a token that stops the base.
     is_adapter = recipe and recipe["adapter"] and not recipe["merge"]
     if is_adapter and own[0] is not None and set(Encoder(tokenizer).end_tokens()[:1]) - set(own):
@@ -84,7 +84,7 @@ def stop_tokens(tokenizer: Any, own: Any) -> list[int]:
 
 def save(tokenizer: Any, folder: Path, base_folder: Path) -> None:
     """Into a folder that has its weights. Plain `generate` then stops where the template ends a turn."""
-    path, own = str(folder / "generation_config.json"), _own_stops(base_folder)
+    path, own = str(folder / "generation_config.json"), own_stops(base_folder)
     settings = read_json(path) or read_json(str(base_folder / "generation_config.json")) or {}
     settings.pop("_from_model_config", None)  # With it, transformers would go by config.json again.
     stops = stop_tokens(tokenizer, own)
@@ -158,7 +158,7 @@ def _with_settings(text: Any, chat: Chat) -> Any:
     return settings + SETTINGS_END + text if settings else text
 
 
-def _own_stops(folder: Path) -> list[int]:
+def own_stops(folder: Path) -> list[int]:
     for name in ("generation_config.json", "config.json"):
         if (stops := (read_json(str(folder / name)) or {}).get("eos_token_id")) is not None:
             return stops if isinstance(stops, list) else [stops]

@@ -20,17 +20,17 @@ TOLERANCE = 1e-3  # Of the largest logit.
 
 def merge(loaded: Loaded, base_folder: Path, adapter: Path) -> Path:
     tokens = loaded.items["train"][0].sequences[0].input_ids[-CHECKED_TOKENS:]
-    work = (base_folder, adapter, tokens, loaded.recipe["quantization"] == "4bit")
+    work = (base_folder, adapter, adapter.with_name("model"), tokens, loaded.recipe["quantization"] == "4bit")
     if ranks.strategy_of(loaded.manifest) in ranks.SHARDED:  # Here, a model would be loaded in shards.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            folder = fresh.submit(_merge, *work).result()
+            folder = fresh.submit(merge_into, *work).result()
     else:
-        folder = _merge(*work)
+        folder = merge_into(*work)
     chat.save(loaded.tokenizer, folder, base_folder)
     return folder
 
 
-def _merge(base_folder: Path, adapter: Path, row: list[int], quantized: bool) -> Path:
+def merge_into(base_folder: Path, adapter: Path, folder: Path, row: list[int], quantized: bool) -> Path:
     """On the CPU and in float32: half precision would round much of a small adapter away."""
     model = base_model.load_weights(base_folder, "float32", "cpu", quantized=quantized)
     if quantized:  # The adapter was trained against the rounded weights.
@@ -39,7 +39,7 @@ def _merge(base_folder: Path, adapter: Path, row: list[int], quantized: bool) ->
     tokens = torch.tensor([row])
     with torch.no_grad():
         before = attached(input_ids=tokens).logits
-        folder = output.fresh(adapter.with_name("model"))
+        output.fresh(folder)
         attached.merge_and_unload(safe_merge=True).save_pretrained(folder)
         del attached, model
         after = base_model.load_weights(folder, "float32", "cpu")(input_ids=tokens).logits

@@ -1,18 +1,20 @@
 """Put the sealed rows to several models, and measure each answer. The controller does the statistics."""
 
+import functools
 import gc
 import math
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from peft import PeftModel
 
-from podgate.agent.messages import EvaluationReport, EvaluationRequest, MarkedRow, Subject
+from podgate.agent.messages import EvaluationReport, EvaluationRequest, MarkedRow, MeasuredSubject, Subject
 from podgate.trainer import devices
 from podgate.trainer.attempt import verified_result
-from podgate.trainer.encoding import chat, in_parts, read_rows
+from podgate.trainer.encoding import Prompt, chat, in_parts, read_rows
 from podgate.trainer.encoding.encoder import Encoder
 from podgate.trainer.models import base_model, model_files
 from podgate.trainer.prefix_sharing.sharing import log_probabilities
@@ -30,6 +32,8 @@ REASONING_TOKENS = 4096
 TIMED_ROWS = 3
 SCORED_AT_ONCE = 64
 KEPT_CHARACTERS = 400
+# From prompts, their limits and the stop tokens, to answers as `greedy` gives them.
+Answerer = Callable[[list[Prompt], list[int], list[int]], list[list[int]]]
 
 
 def measure(request: EvaluationRequest, progress: Progress) -> EvaluationReport:
@@ -42,23 +46,33 @@ def measure(request: EvaluationRequest, progress: Progress) -> EvaluationReport:
         progress.enter(status="evaluating")
         items = marking.items_of(Encoder(tokenizer), rows, has_function=bool(request["function"]))
         with model.get_input_embeddings().register_forward_hook(lambda *_: progress.beat()):
-            results = [one for part in in_parts(items, SCORED_AT_ONCE) for one in _likelihoods(model, part)]
-            asked = [pair for pair in zip(items, results, strict=True) if pair[0].is_asked]
-            latency = _ask(model, tokenizer, asked, request) if asked else None
-        report["subjects"][role] = {"name": subject["name"], "rows": results, "latency": latency}
+            report["subjects"][role] = measure_one(subject["name"], model, tokenizer, items, request)
         del model  # Two may not fit.
         gc.collect()
     return report
 
 
-def load(subject: Subject, dtype: str, device: str, progress: Progress) -> tuple[Any, Any]:
-    pin = subject["base_model"]
+def measure_one(
+    name: str, model: Any, tokenizer: Any, items: list[SealedRow], request: EvaluationRequest
+) -> MeasuredSubject:
+    results = [one for part in in_parts(items, SCORED_AT_ONCE) for one in _likelihoods(model, part)]
+    asked = [pair for pair in zip(items, results, strict=True) if pair[0].is_asked]
+    answerer, stops = functools.partial(_greedy, model), model.generation_config.eos_token_id
+    latency = ask(answerer, stops, tokenizer, asked, request) if asked else None
+    return MeasuredSubject(name=name, rows=results, latency=latency)
+
+
+def weights_of(subject: Subject, progress: Progress) -> Path:
     if subject["model"]:
-        folder = verified_result(subject["model"], "model")
-    else:
-        assert pin
-        is_pinned = pin["revision"] or pin["digest"]
-        folder = model_files.fetch(pin if is_pinned else model_files.pin(pin["name"], None)[0], progress)
+        return verified_result(subject["model"], "model")
+    pin = subject["base_model"]
+    assert pin
+    is_pinned = pin["revision"] or pin["digest"]
+    return model_files.fetch(pin if is_pinned else model_files.pin(pin["name"], None)[0], progress)
+
+
+def load(subject: Subject, dtype: str, device: str, progress: Progress) -> tuple[Any, Any]:
+    folder = weights_of(subject, progress)
     progress.note(status="loading_model")
     model = base_model.load_weights(folder, dtype, device, quantized=subject["quantized"])
     if subject["adapter"]:
@@ -82,19 +96,27 @@ def _likelihoods(model: Any, items: list[SealedRow]) -> Iterator[MarkedRow]:
         yield result
 
 
-def _ask(
-    model: Any, tokenizer: Any, asked: list[tuple[SealedRow, MarkedRow]], request: EvaluationRequest
+def _greedy(model: Any, prompts: list[Prompt], limits: list[int], stops: list[int]) -> list[list[int]]:
+    return greedy(model, [prompt.input_ids for prompt in prompts], limits, stops)
+
+
+def ask(
+    answerer: Answerer,
+    own_stops: Any,
+    tokenizer: Any,
+    asked: list[tuple[SealedRow, MarkedRow]],
+    request: EvaluationRequest,
 ) -> float:
     """Adds the marks of the model's answers to the results. Returns the seconds that one answer takes."""
     items = [item for item, _ in asked]
-    prompts = [item.prompt.input_ids for item in items]
+    prompts = [item.prompt for item in items]
     ends = (item.answer[-1] for item in items if item.answer)
-    stops = sorted({*chat.stop_tokens(tokenizer, model.generation_config.eos_token_id), *ends})
+    stops = sorted({*chat.stop_tokens(tokenizer, own_stops), *ends})
     limits = [max(len(item.answer) + SPARE_TOKENS, request["max_new_tokens"]) for item in items]
     if request["function"] or any(item.decision for item in items):
         # A wrong answer may be as long as any right one, and must not be cut into a malformed one.
         limits = [max(limits)] * len(limits)
-    answers, seconds = greedy(model, prompts, limits, stops), []
+    answers, seconds = answerer(prompts, limits, stops), []
     unfinished = [
         row
         for row, (item, ids) in enumerate(zip(items, answers, strict=True))
@@ -102,7 +124,7 @@ def _ask(
     ]
     for row in unfinished:
         limits[row] = max(limits[row], REASONING_TOKENS)
-    longer = greedy(model, [prompts[row] for row in unfinished], [limits[row] for row in unfinished], stops)
+    longer = answerer([prompts[row] for row in unfinished], [limits[row] for row in unfinished], stops)
     for row, ids in zip(unfinished, longer, strict=True):
         answers[row] = ids
     for (item, result), ids in zip(asked, answers, strict=True):
@@ -111,7 +133,7 @@ def _ask(
         result["answer"] = result["answer"][:KEPT_CHARACTERS]
     for row in range(0, len(asked), math.ceil(len(asked) / TIMED_ROWS)):
         began = time.monotonic()
-        greedy(model, prompts[row : row + 1], limits[row : row + 1], stops)
+        answerer(prompts[row : row + 1], limits[row : row + 1], stops)
         seconds.append(time.monotonic() - began)
     if name := request["function"]:
         assert request["script"]
