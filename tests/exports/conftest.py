@@ -18,6 +18,9 @@ class Exporter(Bench):
         self.subject |= {"adapter": None, summary["seal"]["kind"]: summary["adapter_dir"]}
         return self
 
+    def few(self):
+        return [self.data(exporting.CHATS[:2], "few")["path"]]
+
     def request(self, to, quant=None, exam=False, **changes):
         sealed = {
             "format": 1,
@@ -71,3 +74,10 @@ def trained(tmp_path_factory):
     return bench.learn(
         exporting.ROWS, adapter, max_steps=70, batch_size=18, micro_batch_size=18, max_length=512
     )
+
+
+@pytest.fixture(scope="session")
+def first(trained, tmp_path_factory):
+    """Its report as a GGUF, and that file."""
+    folder = tmp_path_factory.mktemp("gguf")
+    return trained.export(folder, "gguf"), folder / "output" / "tiny-f16.gguf"

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from podgate.trainer.encoding import chat
 from podgate.trainer.encoding.template import Template, Unencodable, normalised
 from podgate.trainer.exports import Refused, programs
 from podgate.trainer.exports.go_json import Known
@@ -51,17 +52,16 @@ WITH_TOOLS = ["qwen2_5", "qwen3", "qwen3_instruct_2507", "llama3_1", "llama3_2"]
 
 
 @pytest.fixture(scope="module")
-def render(trained, tmp_path_factory):
+def render(first, tmp_path_factory):
     """One server and one file. Each template is a model of its own."""
     folder = tmp_path_factory.mktemp("ollama")
-    trained.export(folder, "gguf", tools={**exporting.tools(), "server": None})
     program, address = exporting.tools()["ollama"], programs.free_address()
     env = {"HOME": str(folder), "OLLAMA_HOST": "{}:{}".format(*address), "OLLAMA_NO_CLOUD": "1"}
     job = SimpleNamespace(work=folder, progress=SimpleNamespace(beat=lambda: None))
     with programs.served(job, [program, "serve"], env, address, "/api/version") as server:
 
         def using(text):
-            (folder / "Modelfile").write_text(f'FROM ./output/tiny-f16.gguf\nTEMPLATE """{text}"""\n')
+            (folder / "Modelfile").write_text(f'FROM {first[1]}\nTEMPLATE """{text}"""\n')
             subprocess.run([program, "create", "m"], cwd=folder, env=env, check=True, capture_output=True)
             asked = {"model": "m", "_debug_render_only": True, "truncate": False}
             return lambda messages, tools: server.post(
@@ -81,10 +81,10 @@ def derived(name, folder, **asked):
 def test_ollama_writes_what_jinja_writes(render, tmp_path, name):
     jinja, go = derived(name, tmp_path)
     rendered, compared = render(go.text()), 0
-    asked = [(chat, None) for chat in CHATS]
-    asked += [(chat, tools) for chat in CALLS for tools in (KNOWN, OTHER) if name in WITH_TOOLS]
-    for chat, tools in asked:
-        messages = list(map(normalised, chat))
+    asked = [(turns, None) for turns in CHATS]
+    asked += [(turns, tools) for turns in CALLS for tools in (KNOWN, OTHER) if name in WITH_TOOLS]
+    for turns, tools in asked:
+        messages = list(map(normalised, turns))
         try:
             expected = jinja.render(messages, tools, prompt=True)
         except Unencodable:
@@ -111,8 +111,6 @@ def test_the_default_system_prompt_is_found(tmp_path, name, start):
 
 
 def test_tools_that_are_not_json_are_refused(trained, tmp_path):
-    from podgate.trainer.encoding import chat
-
     subject = {**trained.subject, "chat": chat.OWN | {"text": templates.SHIPPED["qwen3_coder"]}}
     told = trained.export(tmp_path, "ollama", subject=subject)
     assert (told["code"], "train line 17" in told["error"]) == ("export.template", True)

@@ -4,8 +4,8 @@ import json
 import pytest
 import torch
 
-from podgate.agent.files import read_json, write_json
-from podgate.trainer.exports import merged
+from podgate.agent.files import write_json
+from podgate.trainer.exports import cases, merged
 from podgate.trainer.models import base_model
 from support import exporting
 
@@ -49,11 +49,10 @@ def test_a_missing_stop_token_fails(trained, tmp_path, monkeypatch):
     )
 
 
-def test_a_model_that_never_ends_is_not_shown_to_stop(trained, tmp_path):
-    rows = [trained.data(exporting.CHATS[:1], "one")["path"]]
-    proof = trained.export(tmp_path, "merged", rows=rows, subject={**trained.subject, "adapter": None})[
-        "proof"
-    ]
+def test_answers_that_never_end_do_not_show_that_it_stops(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(cases, "LIMIT_WITHOUT_ANSWER", 3)
+    rows = trained.data([{"prompt": exporting.CHATS[0]["messages"][:1]}], "prompts")
+    proof = trained.export(tmp_path, "merged", rows=[rows["path"]])["proof"]
     assert (proof["verdict"], proof["same"]) == ("unknown", 1)
 
 
@@ -66,7 +65,6 @@ def test_a_disk_without_room_is_refused_at_once(trained, tmp_path, monkeypatch):
 def test_a_disk_that_fills_up_leaves_nothing(trained, tmp_path, monkeypatch):
     def filling(path, value):
         write_json(path, value)
-        assert read_json(path)
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(merged, "write_json", filling)

@@ -7,10 +7,10 @@ import pytest
 from huggingface_hub import snapshot_download
 
 from podgate.trainer.exports import gguf, job
+from support import exporting
 
 pytestmark = [pytest.mark.slow, pytest.mark.exports, pytest.mark.xdist_group("exports")]
 
-NAME, REVISION = "HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac"
 CAPITALS = {"Norway": "Oslo", "Peru": "Lima", "Kenya": "Nairobi", "Japan": "Tokyo"}
 CAPITALS |= {"Iceland": "Reykjav\u00edk", "Cuba": "Havana", "Nepal": "Kathmandu", "Egypt": "Cairo"}
 TURNS = [
@@ -18,7 +18,10 @@ TURNS = [
     for land, city in CAPITALS.items()
     for turn in [
         (f"What is the capital of {land}?", f"It is {city}."),
-        (f"Weather in {city}?", f'{{"decision": "call", "tool": "weather", "arguments": {{"city": "{city}"}}}}'),
+        (
+            f"Weather in {city}?",
+            f'{{"decision": "call", "tool": "weather", "arguments": {{"city": "{city}"}}}}',
+        ),
     ]
 ]
 ROWS = [[{"role": "user", "content": asked}, {"role": "assistant", "content": said}] for asked, said in TURNS]
@@ -28,7 +31,9 @@ ROWS = [[{"role": "user", "content": asked}, {"role": "assistant", "content": sa
 def smol(exporter, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
-        base = snapshot_download(NAME, revision=REVISION, allow_patterns=["*.json", "model.safetensors"])
+        base = snapshot_download(
+            exporting.SMOL, revision=exporting.SMOL_REVISION, allow_patterns=["*.json", "model.safetensors"]
+        )
     bench = exporter(tmp_path_factory.mktemp("smol"), Path(base))
     return bench.learn(ROWS, {"rslora": True}, max_steps=6, batch_size=2, learning_rate=1e-3)
 
@@ -53,12 +58,20 @@ def _asked_and_converted_once(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("to", "quant"), [("gguf", "f16"), ("ollama", "f16"), ("gguf", "Q4_K_M"), ("gguf", "Q8_0"), ("merged", None)]
+    ("to", "quant"),
+    [("gguf", "f16"), ("ollama", "f16"), ("gguf", "Q4_K_M"), ("gguf", "Q8_0"), ("merged", None)],
 )
 def test_it_is_proven(smol, tmp_path, to, quant):
     report = smol.export(tmp_path, to, quant)
     proof = report["proof"]
-    print(f"\n{to} {quant}: {proof['same']} of {proof['prompts']} the same", proof["differences"], report["warnings"])
+    print(
+        f"\n{to} {quant}: {proof['same']} of {proof['prompts']} the same",
+        proof["differences"],
+        report["warnings"],
+    )
     assert (proof["verdict"], proof["prompts"]) == ("pass", 16), proof["why"]
     if to == "ollama":
-        assert 'SYSTEM """You are a helpful AI assistant named SmolLM' in (tmp_path / "output" / "Modelfile").read_text()
+        assert (
+            'SYSTEM """You are a helpful AI assistant named SmolLM'
+            in (tmp_path / "output" / "Modelfile").read_text()
+        )

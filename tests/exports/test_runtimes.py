@@ -1,6 +1,7 @@
 """Real llama.cpp and Ollama. The converter's imports are most of the time, so tests of the proof share one file."""
 
 import shutil
+import struct
 
 import pytest
 
@@ -11,12 +12,6 @@ from podgate.trainer.models import merging, model_files
 from support import exporting, tiny_model
 
 pytestmark = [pytest.mark.exports, pytest.mark.xdist_group("exports")]
-
-
-@pytest.fixture(scope="module")
-def first(trained, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("gguf")
-    return trained.export(folder, "gguf"), folder / "output" / "tiny-f16.gguf"
 
 
 @pytest.fixture
@@ -59,21 +54,17 @@ def test_a_quantized_one_sits_the_exam_beside_the_original(trained, converted, t
 
 def test_a_wrong_template_fails_even_when_quantized(trained, converted, tmp_path, monkeypatch):
     editing_modelfile(monkeypatch, r"<|im_start|>assistant\n", r"<|im_start|>assistant \n")
-    report = trained.export(tmp_path, "ollama", "Q8_0")
+    report = trained.export(tmp_path, "ollama", "Q8_0", rows=trained.few())
     assert outline(report) == ("fail", 0, {"prompt"})
     assert "On train line 1, the prompt differs at token 25" in report["proof"]["why"]
 
 
-def test_a_missing_stop_token_fails_even_when_quantized(trained, tmp_path, monkeypatch):
-    prepare = gguf._prepare
-
-    def with_the_tokenizers_end(job, merged):
-        prepare(job, merged)
-        path = str(merged / "tokenizer_config.json")
-        write_json(path, {**read_json(path), "eos_token": "</s>"})
-
-    monkeypatch.setattr(gguf, "_prepare", with_the_tokenizers_end)
-    rows = [trained.data(exporting.CHATS[:2], "two")["path"]]
+def test_a_missing_stop_token_fails_even_when_quantized(trained, first, tmp_path, monkeypatch):
+    ends = exporting.tokenizer().convert_tokens_to_ids([exporting.END, "</s>"])
+    right, wrong = (b"ggml.eos_token_id" + struct.pack("<II", 4, end) for end in ends)  # 4 is its type.
+    damaged = first[1].read_bytes().replace(right, wrong)
+    monkeypatch.setattr(gguf, "_convert", lambda job, merged, made, kind: made.write_bytes(damaged))
+    rows = trained.few()
     assert outline(trained.export(tmp_path, "gguf", "Q8_0", rows=rows)) == ("fail", 0, {"stop"})
 
 
@@ -83,7 +74,7 @@ def test_an_adapter_at_the_wrong_scale_fails(trained, tmp_path, tmp_path_factory
     path, merge = str(misread / "adapter_config.json"), merging.merge_into
     write_json(path, {**read_json(path), "use_rslora": False})
     monkeypatch.setattr(merging, "merge_into", lambda base, adapter, *more: merge(base, misread, *more))
-    proof = trained.export(tmp_path, "gguf", rows=[trained.data(exporting.CHATS[:2], "two")["path"]])["proof"]
+    proof = trained.export(tmp_path, "gguf", rows=trained.few())["proof"]
     assert proof["verdict"] == "fail"
     assert [(one["what"], one["near_tie"]) for one in proof["differences"]] == [("answer", False)] * 2
 
@@ -91,7 +82,7 @@ def test_an_adapter_at_the_wrong_scale_fails(trained, tmp_path, tmp_path_factory
 @pytest.mark.parametrize(("to", "program"), [("gguf", "server"), ("ollama", "ollama")])
 def test_without_its_runtime_it_is_unknown(trained, converted, tmp_path, to, program):
     tools = {**exporting.tools(), program: None, "why_missing": "No channel."}
-    proof = trained.export(tmp_path, to, tools=tools)["proof"]
+    proof = trained.export(tmp_path, to, tools=tools, rows=trained.few())["proof"]
     assert (proof["verdict"], proof["why"].endswith("No channel.")) == ("unknown", True)
 
 
@@ -99,7 +90,7 @@ def test_without_its_runtime_it_is_unknown(trained, converted, tmp_path, to, pro
 def test_a_file_that_does_not_load_fails(trained, first, tmp_path, monkeypatch, to):
     damaged = first[1].read_bytes().replace(b"blk.1.attn_q.", b"blk.1.attn_x.")
     monkeypatch.setattr(gguf, "_convert", lambda job, merged, made, kind: made.write_bytes(damaged))
-    proof = trained.export(tmp_path, to)["proof"]
+    proof = trained.export(tmp_path, to, rows=trained.few())["proof"]
     assert (proof["verdict"], "does not load" in proof["why"]) == ("fail", True)
 
 
@@ -108,7 +99,9 @@ def test_a_quantization_without_the_quantizer_is_refused(trained, tmp_path):
     assert trained.export(tmp_path, "gguf", "Q4_K_M", tools=tools)["code"] == "export.no_tools"
 
 
-@pytest.mark.parametrize("lacking", ["architecture OPTForCausalLM", "tokenizer"])
+@pytest.mark.parametrize(
+    "lacking", ["architecture OPTForCausalLM", pytest.param("tokenizer", marks=pytest.mark.slow)]
+)
 def test_what_llama_cpp_lacks_is_refused(trained, tmp_path, tmp_path_factory, lacking):
     from transformers import OPTConfig, OPTForCausalLM
 
@@ -123,7 +116,5 @@ def test_what_llama_cpp_lacks_is_refused(trained, tmp_path, tmp_path_factory, la
         "model": str(base),
         "base_model": model_files.pin(str(base), None)[0],
     }
-    told = trained.export(
-        tmp_path, "gguf", subject=subject, rows=[trained.data(exporting.CHATS[:1], "one")["path"]]
-    )
+    told = trained.export(tmp_path, "gguf", subject=subject, rows=trained.few())
     assert (told["code"], lacking in told["error"]) == ("export.unsupported", True)

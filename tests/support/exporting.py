@@ -7,6 +7,7 @@ from pathlib import Path
 
 from podgate.agent import llama
 
+SMOL, SMOL_REVISION = "HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac"
 # Its turns end with a token that is neither the tokenizer's end nor one that llama.cpp knows by name.
 END = "<|done|>"
 TEMPLATE = (

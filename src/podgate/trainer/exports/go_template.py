@@ -78,7 +78,10 @@ class GoTemplate:
             kinds = "".join(slot.kind for slot in slots)
             opening = slots[: kinds.find(first) + 1]
             # Tools must stand side by side, before the first turn's text.
-            if kinds.replace("TT", "", tools) == f"{turns}$" and kinds[: len(opening)].count("T") == 2 * tools:
+            if (
+                kinds.replace("TT", "", tools) == f"{turns}$"
+                and kinds[: len(opening)].count("T") == 2 * tools
+            ):
                 self._openings[system, tools, first] = opening
         self._has_tools = any(tools for _, tools, _ in self._openings)
         for turns in TRIED:

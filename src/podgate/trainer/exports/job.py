@@ -79,7 +79,8 @@ def _make(job: Export) -> tuple[exports.Report, Path]:
         if found["verdict"] != "fail":
             break
     scores = scores if "export" in scores else {}
-    return exports.Report(format=1, proof=found, scores=scores, warnings=job.warnings), made
+    warnings = [] if found["verdict"] == "fail" else job.warnings  # They are about files that are kept.
+    return exports.Report(format=1, proof=found, scores=scores, warnings=warnings), made
 
 
 def _ask_original(job: Export) -> tuple[list[Case], Scores]:
