@@ -38,19 +38,28 @@ def qwen3(exporter, tmp_path_factory):
         folder / "base"
     )
     bench = exporter(folder, folder / "base")
-    bench.rows = bench.data(exporting.ROWS[-3:])
+    bench.rows = bench.data([{**row, "messages": row["messages"][:-1]} for row in exporting.ROWS[-3:]])
     asked = chat.OWN | {"text": chat.shipped()["qwen3"], "variables": {"enable_thinking": False}}
     bench.subject = {"name": "qwen3", "base_model": bench.pin(), "model": None, "adapter": None}
     bench.subject |= {"quantized": False, "chat": asked}
     return bench
 
 
-@pytest.mark.parametrize("to", ["ollama", "gguf"])
-def test_qwen3_without_thinking_is_asked_as_trained(qwen3, tmp_path, monkeypatch, to):
+def test_qwen3_without_thinking_is_asked_as_trained(qwen3, tmp_path, monkeypatch):
     """It is not trained, so it never stops."""
-    monkeypatch.setattr(cases, "LEAST_LIMIT", 1)
-    proof = qwen3.export(tmp_path, to, "f32")["proof"]
-    assert (proof["verdict"], proof["prompts"]) == ("unknown", 3), proof
+    monkeypatch.setattr(cases, "LIMIT_WITHOUT_ANSWER", 3)
+    proof = qwen3.export(tmp_path, "gguf", "f32")["proof"]
+    assert (proof["verdict"], proof["same"]) == ("unknown", 3), proof
+
+
+def test_ollamas_own_engine_is_proven_too(qwen3, tmp_path, monkeypatch):
+    """It splits text as Qwen's tokenizer does, whichever the file has. The two agree on these prompts."""
+    monkeypatch.setattr(cases, "LIMIT_WITHOUT_ANSWER", 3)
+    rows = qwen3.data([[{"role": "user", "content": word}] for word in ("hello", "bye")], "words")
+    proof = qwen3.export(
+        tmp_path, "ollama", "f32", subject={**qwen3.subject, "chat": None}, rows=[rows["path"]]
+    )["proof"]
+    assert (proof["verdict"], proof["same"]) == ("unknown", 2), proof
 
 
 @pytest.mark.parametrize("to", ["ollama", "gguf"])

@@ -52,6 +52,11 @@ def test_a_quantized_one_sits_the_exam_beside_the_original(trained, converted, t
         assert rows[16]["scores"]["exact_arguments"] == 1
 
 
+def test_sealed_rows_whose_tools_ollama_rewrites_are_named(trained, converted, tmp_path):
+    (warning,) = trained.export(tmp_path, "ollama", "Q8_0", exam=True, rows=trained.few())["warnings"]
+    assert "2 of the sealed rows, first line 17" in warning["message"]
+
+
 def test_a_wrong_template_fails_even_when_quantized(trained, converted, tmp_path, monkeypatch):
     editing_modelfile(monkeypatch, r"<|im_start|>assistant\n", r"<|im_start|>assistant \n")
     report = trained.export(tmp_path, "ollama", "Q8_0", rows=trained.few())

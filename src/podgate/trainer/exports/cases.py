@@ -80,6 +80,9 @@ def answered(job: Export, model: Any, chosen: list[Chosen]) -> list[Case]:
     answers = greedy(
         model, [one.prompt.input_ids for one in chosen], [one.limit for one in chosen], job.stops
     )
+    for ids in answers:  # llama-server gives an error for an answer that has part of a character.
+        while ids[1:] and ids[-1] not in job.stops and job.tokenizer.decode(ids).endswith("\ufffd"):
+            ids.pop()
     near = NEAR_IN_BFLOAT16 if job.dtype == "bfloat16" or job.quant == "bf16" else NEAR
     return [
         Case(row, prompt, limit if ids[-1] in job.stops else len(ids), ids, _rivals(model, prompt, ids, near))

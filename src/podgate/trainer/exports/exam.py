@@ -40,7 +40,16 @@ def of_export(job: Export, runtime: Runtime) -> MeasuredSubject:
         line, reason = next(iter(refused.items()))
         message = f"{runtime.name} refused {len(refused)} of the sealed rows, first line {line}: {reason}"
         job.warn("export.refused", message, "They are marked as empty answers.")
+    if altered := [item.row["line"] for item, _ in asked if _is_altered(runtime, item.prompt, refused)]:
+        message = f"{runtime.name} rewrites the tools of {len(altered)} of the sealed rows, first line {altered[0]}."
+        job.warn("export.tool_order", message, "Its score there shows that as well as the quantization.")
     return MeasuredSubject(name=job.request["name"], rows=results, latency=latency)
+
+
+def _is_altered(runtime: Runtime, prompt: Prompt, refused: dict[int, Refused]) -> bool:
+    """The proof has only the run's own tools, and the sealed rows may have others."""
+    is_doubtful = prompt.row.get("tools") and prompt.row["line"] not in refused
+    return bool(is_doubtful and runtime.tokens(prompt) != prompt.input_ids)
 
 
 def _sealed(job: Export) -> tuple[EvaluationRequest, list[SealedRow]]:

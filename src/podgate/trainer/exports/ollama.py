@@ -84,7 +84,8 @@ class Ollama:
 
     def tokens(self, prompt: Prompt) -> list[int]:
         """Ollama has no call that tokenizes. But `context` is the prompt and the answer, and an empty stop ends that."""
-        reply = self._post("generate", self._as_text(prompt), num_predict=1, stop=[""])
+        # At a limit of 1, Ollama's own engine would end before it looks at the stops.
+        reply = self._post("generate", self._as_text(prompt), num_predict=2, stop=[""])
         added = reply["prompt_eval_count"] - len(
             reply["context"]
         )  # The start token is counted, and not listed.
