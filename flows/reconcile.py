@@ -15,6 +15,7 @@ from podgate.ledger.runs import OPEN
 from podgate.rentals import reconciling
 from podgate.runtime import artifacts, events, logs, notices
 from podgate.runtime.supervisor import ABANDONED_SECONDS, SLOW_SECONDS, Supervisor
+from podgate.shipping import holding
 
 
 @flow(name="reconcile", persist_result=False)
@@ -22,6 +23,8 @@ def reconcile(fleet: FleetName = "") -> None:
     """Pick up the runs that no process is watching, and make Prefect, the providers and the ledger agree."""
     logs.send_to_prefect()
     with FleetBlock.named(fleet).open() as lab, get_client(sync_client=True) as client:
+        for run in holding.end_abandoned(lab.ledger):
+            log.info("%s has lost its command, and is ended.", run)
         for line in [*pick_up_open_runs(client, lab), *settle_ended_runs(client, lab)] or [
             "Every run is watched."
         ]:

@@ -16,6 +16,7 @@ class Code(NamedTuple):
 
 # A job that fails on a pod is reported under the kind of its run.
 KINDS = (
+    "chat",
     "eval",
     "promote",
     "recheck",
@@ -23,6 +24,7 @@ KINDS = (
     "rent",
     "restore",
     "retire",
+    "serve",
     "sync",
     "train",
     "upload",
@@ -54,6 +56,11 @@ CODES = {
     "cache.off_volume": Code("HF_HOME is on another volume than the workspace", allowable=True),
     "call.invalid": Code("The command line or a flow's parameters are wrong"),
     "capture.invalid": Code("A capture cannot be used", allowable=True),
+    "chat.cut": Code("An answer reached its limit of tokens before its end"),
+    "chat.no_rows": Code(
+        "A model's rows are not on this machine, so their system prompt and tools are unknown"
+    ),
+    "chat.unanswered": Code("The model's template or context cannot take a turn"),
     "checkpoint.damaged": Code("A checkpoint is not sealed, or differs from its seal"),
     "command.differs": Code("The script on the pod is not the one beside the recipe", allowable=True),
     "command.loose_import": Code("A script imports files that its commit does not hold", allowable=True),
@@ -280,6 +287,7 @@ CODES = {
     "reward.unscored": Code("The reward function returned None for some samples"),
     "rollback.nothing": Code("The track has no champion"),
     "rollback.stale": Code("The champion changed during the rollback"),
+    "run.abandoned": Code("The command behind a `chat` or a `serve` was killed, or lost its pod"),
     "run.changed": Code("The environment or the manifest changed after the run was planned"),
     "run.elsewhere": Code("This Prefect server does not know the run"),
     "run.ended": Code("The run has ended already"),
@@ -287,6 +295,11 @@ CODES = {
     "run.timeout": Code("A task took longer than its timeout. Its job on the pod may go on", passing=True),
     "run.unknown": Code("There is no such run"),
     "run.unwatched": Code("Nothing watches the run, so its work may or may not be going on", allowable=True),
+    "serve.calls": Code("The server cannot read this template's tool calls, and returns them as text"),
+    "serve.differs": Code("The server's prompt or answer is not the trained model's"),
+    "serve.port": Code("The port to serve on cannot be had"),
+    "serve.unproven": Code("No trial could show that the trained weights answer"),
+    "serve.vllm": Code("vLLM is absent, or cannot load this adapter"),
     "server.deploy": Code("The flows could not be deployed, or one of them is not"),
     "server.refused": Code("The Prefect server refused a request"),
     "server.unreachable": Code("The Prefect server does not answer"),

@@ -35,8 +35,11 @@ PINS = {
 EXTRAS = {
     "bitsandbytes": "0.50.2",
     "deepspeed": "0.20.4",
+    "fastapi": "0.165.2",
     "liger-kernel": "0.8.7",
+    "openai": "3.76.1",
     "tensorboard": "2.22.0",
+    "uvicorn": "0.58.0",
     "wandb": "0.32.0",
 }
 # An index has one build of each torch: for CUDA 13 of the first, and for CUDA 12 of the second.

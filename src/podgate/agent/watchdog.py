@@ -15,6 +15,7 @@ from podgate.agent.serve import describe
 # Fetching a model, and writing one, show no progress.
 STEPPING = ("training", "evaluating")
 PATIENCE_SECONDS = 3600
+LEASE = "lease"
 
 
 class Stop(TypedDict):
@@ -22,7 +23,11 @@ class Stop(TypedDict):
     message: str
 
 
-class Watch(TypedDict):
+class _WatchIfLeased(TypedDict, total=False):
+    lease_seconds: float  # For work that waits for a person. It cannot stall, and ends with its controller.
+
+
+class Watch(_WatchIfLeased):
     folder: str
     track: str
     limit: Stop | None  # What to say after `seconds`.
@@ -31,6 +36,12 @@ class Watch(TypedDict):
     min_free_bytes: float
     mirror: str | None
     command: command.Command | None  # Present for a lab's own script.
+
+
+def renew_lease(folder: str) -> None:
+    """Written in place, which works on a full disk."""
+    with open(os.open(os.path.join(folder, LEASE), os.O_WRONLY | os.O_CREAT, 0o644), "w") as file:
+        file.write(os.urandom(8).hex())
 
 
 class Watchdog:
@@ -54,6 +65,8 @@ class Watchdog:
             free = disk.measure(self._folder)["free_bytes"]
             if free < watch["min_free_bytes"]:
                 return Stop(code="train.disk_full", message=f"only {free / 1e9:.2f} GB of its disk were left")
+        if "lease_seconds" in watch:
+            return self._lapse(watch["lease_seconds"])
         return None if self.command else self._stall(told)
 
     def end(self, status: int | None, stop: Stop | None, cancelled: bool, log: str) -> Stop | None:
@@ -87,6 +100,14 @@ class Watchdog:
             return None
         message = f"it made no progress for {allowed / 60:g} minutes, at step {told.get('step')}"
         return Stop(code="train.stalled", message=message)
+
+    def _lapse(self, seconds: float) -> Stop | None:
+        with contextlib.suppress(OSError):
+            if (lease := files.read_text(os.path.join(self._folder, LEASE))) != self._position:
+                self._position, self._moved = lease, time.monotonic()
+        if time.monotonic() - self._moved <= seconds:
+            return None
+        return Stop(code="run.abandoned", message=f"its command was silent for {seconds:g} seconds")
 
     def _mirror(self, told: Progress, summary: Summary | None) -> None:
         if self._watch["mirror"] and told:

@@ -12,7 +12,7 @@ from typing import Annotated
 from cyclopts import CycloptsError, Parameter
 
 from podgate.agent.findings import as_text
-from podgate.cli import archive, data, fleet, output, renting, runs, tracks, training, workspace  # noqa: F401
+from podgate.cli import archive, data, fleet, output, renting, runs, talking, tracks, training, workspace  # noqa: F401
 from podgate.cli.app import app
 from podgate.cli.context import options
 from podgate.errors import PodgateError, UsageError, file_error, log

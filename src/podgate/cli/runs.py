@@ -131,8 +131,12 @@ def note(run: str, text: Annotated[str, TEXT], /, *, by: By = None) -> Outcome:
 def attach(run: str, /) -> Outcome:
     """Follow a run, and pick it up if its flow died or its approval is not spent."""
     from podgate.cli.gated import follow, outcome_of
+    from podgate.shipping import holding
 
     ledger = context.ledger()
+    if ledger.runs.get(run).kind in holding.KINDS:  # It has no flow to follow or to pick up.
+        holding.end_abandoned(ledger)
+        return outcome_of(ledger, ledger.runs.get(run))
     record, is_unspent = ledger.runs.get(run), ledger.gates.has_approval(run)
     if not (record.is_open or is_unspent):
         return outcome_of(ledger, record)
@@ -147,6 +151,7 @@ def attach(run: str, /) -> Outcome:
 def cancel(run: str, /, *, allow: Allow = None) -> Outcome:
     """Stop a run and its work on the pods."""
     from podgate.cli.gated import outcome_of
+    from podgate.shipping import holding
     from podgate.training.cancelling import cancel_run
 
     with context.lab(allow) as lab:
@@ -162,8 +167,9 @@ def cancel(run: str, /, *, allow: Allow = None) -> Outcome:
         if lab.ledger.runs.get(run).status != "cancelled":
             cancel_run(lab, run)  # First, so that a dead Prefect server cannot keep a GPU busy.
         returned = _give_back(lab, run)
-    with tolerated("tell Prefect of it"):
-        context.driver().settle(record)
+    if record.kind not in holding.KINDS:
+        with tolerated("tell Prefect of it"):
+            context.driver().settle(record)
     outcome = outcome_of(lab.ledger, lab.ledger.runs.get(run))
     outcome.verdict = "done" if outcome.data["status"] == "cancelled" else "failed"
     return outcome + returned

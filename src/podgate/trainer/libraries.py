@@ -74,6 +74,12 @@ def missing_for(recipe: Recipe) -> list[Problem]:
     ]
 
 
+def require_for(purpose: str, names: tuple[str, ...]) -> None:
+    if absent := ", ".join(name for name in names if version(name) is None):
+        message = f"{purpose} needs {absent}, which {sys.prefix} lacks."
+        raise Problem("lib.missing", message, f"Install that there, or {MANAGED}")
+
+
 def require_importable() -> None:
     for name in IMPORTED:
         try:

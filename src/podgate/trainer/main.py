@@ -22,6 +22,7 @@ from podgate.trainer.attempt import Attempt, read_document
 from podgate.trainer.distributed import launcher, ranks
 from podgate.trainer.problems import Problem, as_problem
 from podgate.trainer.progress import Progress
+from podgate.trainer.talking import talk
 
 RUNS = ("train", "rehearse")
 
@@ -39,6 +40,8 @@ def main() -> None:
             _run(arguments.run_dir.absolute(), arguments.node, rehearsal=arguments.command == "rehearse")
         elif arguments.command == "evaluate":
             _evaluate(arguments.folder.absolute())
+        elif arguments.command == "talk":
+            talk(arguments.folder.absolute())
         else:
             write_json(os.path.abspath(arguments.result), _probe(read_json(arguments.request)))
     except KeyboardInterrupt:
@@ -127,6 +130,7 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("run_dir", type=Path)
         command.add_argument("--node", type=json.loads)
     commands.add_parser("evaluate").add_argument("folder", type=Path)
+    commands.add_parser("talk").add_argument("folder", type=Path)
     command = commands.add_parser("probe")
     command.add_argument("request")
     command.add_argument("result")

@@ -63,7 +63,7 @@ class Template:
         if self._in_parts:
             messages = [{**m, "content": [{"type": "text", "text": m["content"]}]} for m in messages]
         try:
-            source = _dated(self._tokenizer.get_chat_template(tools=tools))
+            source = dated(self._tokenizer.get_chat_template(tools=tools))
             text: str = self._tokenizer.apply_chat_template(
                 messages, tools=tools, chat_template=source, add_generation_prompt=prompt, tokenize=False
             )
@@ -135,7 +135,7 @@ def _reasoned(message: Message, reasoning: str) -> Message:
 
 
 @functools.cache
-def _dated(source: str) -> str:
+def dated(source: str) -> str:
     return TODAY.sub(lambda call: repr(DATE.strftime(call[2])), source)
 
 

@@ -52,6 +52,11 @@ class Reader:
         call = self._schema and self.message(*self._tried["call"])
         self._is_untyped = bool(call and answers.from_message(call).arguments != ARGUMENTS)
 
+    @property
+    def schema(self) -> Any:
+        """With which a server can read this template's replies, or None."""
+        return self._schema
+
     def read(self, prompt: Prompt, ids: list[int], *, cut: bool = False) -> Reply:
         whole = self._tokenizer.decode(ids)
         raw = min((whole.rpartition(tag)[2] for tag in self._closes), key=len)
