@@ -28,6 +28,7 @@ def test_a_conversation_remembers_and_its_text_stays_text(made):
     assert (run.kind, run.status, len(ledger.runs.jobs(run.id)), owner(made)) == ("chat", "done", 1, None)
 
 
+@pytest.mark.slow
 def test_one_answer_beside_the_bases(made):
     reply = made.lab("chat", made.run, "--prompt", "ping", "--against", "base", "--max-tokens", 16)
     assert (reply["answer"], reply["system"]) == (PONG, SYSTEM)

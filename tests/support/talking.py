@@ -63,9 +63,7 @@ def trained(model):
         "train": {"learning_rate": 0.01, "max_steps": 120, "batch_size": 3, "max_length": 256},
     }
     lab.write("recipe.yaml", recipe)
-    return SimpleNamespace(
-        lab=lab, pod=pod, run=lab("train", "recipe.yaml", "--confirm-experiment")["run"]
-    )
+    return SimpleNamespace(lab=lab, pod=pod, run=lab("train", "recipe.yaml", "--confirm-experiment")["run"])
 
 
 def owner(made):

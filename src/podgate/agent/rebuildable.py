@@ -14,7 +14,7 @@ from podgate.agent.site import Site, own_path
 IMAGE = "image.json.gz"
 # From podgate's own folder. What is not named here is somebody's.
 OWN = re.compile(
-    r"venvs|bundles|data|code|models|restored|promotions|volume|preflight\.pyz|image\.json\.gz|token-[0-9a-f]+"
+    r"venvs|bundles|data|code|models|restored|promotions|talks|volume|preflight\.pyz|image\.json\.gz|token-[0-9a-f]+"
     r"|tmp\w{8}|\.podgate-\w+\.tmp|runs/(?:retire|upload|release|sync|restore|verify|recheck)-[^/]+"
 )
 SCRATCH = re.compile(
