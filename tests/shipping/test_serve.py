@@ -19,7 +19,7 @@ from podgate.shipping.gateway import Gateway
 from podgate.trainer import libraries
 from podgate.trainer.problems import Problem
 from support.talking import PONG, TOOLS, owner, serving, status_of, trained, turns
-from support.workspace import finish, until
+from support.workspace import finish, script, until
 
 
 @pytest.fixture
@@ -191,3 +191,16 @@ def test_a_server_that_drops_the_adapter_is_refused(made, vllm):
     (vllm / "fault").touch()
     assert "the trained model says 'pong" in made.lab("serve", made.run, expect=1).errors["serve.differs"]
     assert owner(made) is None
+
+
+@pytest.mark.slow
+def test_vllm_is_told_the_claimed_gpu_by_its_number(tmp_path, monkeypatch):
+    from podgate.trainer.serving import _run_vllm
+
+    script(tmp_path / "nvidia-smi", "echo 'GPU-a, 0'; echo 'GPU-b, 1'")
+    script(tmp_path / "vllm", f'echo "$CUDA_VISIBLE_DEVICES" > {tmp_path}/seen; exit 3')
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-b")
+    with pytest.raises(Problem, match="status 3"):
+        _run_vllm(str(tmp_path / "vllm"), [])
+    assert (tmp_path / "seen").read_text() == "1\n"
