@@ -19,7 +19,7 @@ class Exporter(Bench):
         return self
 
     def few(self):
-        return [self.data(exporting.CHATS[:2], "few")["path"]]
+        return [("train", self.data(exporting.CHATS[:2], "few")["path"])]
 
     def request(self, to, quant=None, exam=False, **changes):
         sealed = {
@@ -39,7 +39,12 @@ class Exporter(Bench):
             "to": to,
             "quant": quant,
         }
-        request |= {"name": "tiny", "max_length": 512, "rows": [self.rows["path"]], "fingerprint": "f1"}
+        request |= {
+            "name": "tiny",
+            "max_length": 512,
+            "rows": [("train", self.rows["path"])],
+            "fingerprint": "f1",
+        }
         tools = changes["tools"] if "tools" in changes else None if to == "merged" else exporting.tools()
         return {**request, "exam": sealed if exam else None, "tools": tools, **changes}
 

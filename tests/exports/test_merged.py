@@ -39,9 +39,9 @@ def test_it_is_widened_where_the_bases_dtype_changes_answers(trained, tmp_path, 
 
 def test_a_missing_stop_token_fails(trained, tmp_path, monkeypatch):
     monkeypatch.setattr(merged, "settings", lambda job: {"eos_token_id": job.tokenizer.eos_token_id})
-    proof = trained.export(tmp_path, "merged", rows=[trained.data(exporting.CHATS[:1], "one")["path"]])[
-        "proof"
-    ]
+    proof = trained.export(
+        tmp_path, "merged", rows=[("train", trained.data(exporting.CHATS[:1], "one")["path"])]
+    )["proof"]
     assert (proof["verdict"], proof["differences"][0]["what"], proof["differences"][0]["at"]) == (
         "fail",
         "stop",
@@ -52,7 +52,7 @@ def test_a_missing_stop_token_fails(trained, tmp_path, monkeypatch):
 def test_answers_that_never_end_do_not_show_that_it_stops(trained, tmp_path, monkeypatch):
     monkeypatch.setattr(cases, "LIMIT_WITHOUT_ANSWER", 3)
     rows = trained.data([{"prompt": exporting.CHATS[0]["messages"][:1]}], "prompts")
-    proof = trained.export(tmp_path, "merged", rows=[rows["path"]])["proof"]
+    proof = trained.export(tmp_path, "merged", rows=[("train", rows["path"])])["proof"]
     assert (proof["verdict"], proof["same"]) == ("unknown", 1)
 
 
@@ -74,6 +74,6 @@ def test_a_disk_that_fills_up_leaves_nothing(trained, tmp_path, monkeypatch):
 @pytest.mark.parametrize("rows", [[{"text": "plain"}], []])
 def test_rows_without_conversations_prove_nothing(trained, tmp_path, rows):
     assert (
-        trained.export(tmp_path, "merged", rows=[trained.data(rows, "text")["path"]])["code"]
+        trained.export(tmp_path, "merged", rows=[("train", trained.data(rows, "text")["path"])])["code"]
         == "export.no_prompts"
     )

@@ -57,7 +57,7 @@ def test_ollamas_own_engine_is_proven_too(qwen3, tmp_path, monkeypatch):
     monkeypatch.setattr(cases, "LIMIT_WITHOUT_ANSWER", 3)
     rows = qwen3.data([[{"role": "user", "content": word}] for word in ("hello", "bye")], "words")
     proof = qwen3.export(
-        tmp_path, "ollama", "f32", subject={**qwen3.subject, "chat": None}, rows=[rows["path"]]
+        tmp_path, "ollama", "f32", subject={**qwen3.subject, "chat": None}, rows=[("train", rows["path"])]
     )["proof"]
     assert (proof["verdict"], proof["same"]) == ("unknown", 2), proof
 

@@ -42,6 +42,28 @@ def test_ollama_answers_as_trained(trained, converted, tmp_path):
     assert {"FROM ./tiny-f16.gguf", 'PARAMETER stop "<|done|>"', "PARAMETER repeat_penalty 1"} < set(lines)
 
 
+def test_ollama_adds_the_system_prompt_that_every_row_has(trained, converted, tmp_path):
+    def with_system(*texts):
+        rows = [
+            {"messages": [{"role": "system", "content": text}, *row["messages"]]}
+            for text, row in zip(texts, exporting.CHATS, strict=False)
+        ]
+        (folder := tmp_path / str(len(set(texts)))).mkdir()
+        report = trained.export(
+            folder, "ollama", "Q8_0", rows=[("train", trained.data(rows, folder.name)["path"])]
+        )
+        assert "prompt" not in outline(report)[2]
+        return (folder / "output" / "Modelfile").read_text(), [
+            warning["code"] for warning in report["warnings"]
+        ]
+
+    system = 'Say "hi",\n\tbriefly.\n'
+    text, warnings = with_system(system, system)
+    assert (f'SYSTEM """{system}"""' in text, warnings) == (True, [])
+    text, warnings = with_system("One.", "Two.")
+    assert ("SYSTEM" in text, warnings) == (False, ["export.system"])
+
+
 @pytest.mark.parametrize("to", ["gguf", "ollama"])
 def test_a_quantized_one_sits_the_exam_beside_the_original(trained, converted, tmp_path, to):
     report = trained.export(tmp_path, to, "Q8_0", exam=True)

@@ -53,7 +53,7 @@ class Request(TypedDict):
     quant: str | None  # In llama.cpp's spelling.
     name: str  # For the file, and for the model in Ollama.
     max_length: int  # Of the training.
-    rows: list[str]  # Files of the run's own rows: its dev rows, and then its training rows.
+    rows: list[tuple[str, str]]  # The run's own rows, dev rows first: what to call each file, and its path.
     exam: (
         EvaluationRequest | None
     )  # The sealed set, on which a quantized export is scored. It has no subjects.

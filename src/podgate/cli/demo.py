@@ -1,8 +1,8 @@
 """`demo`: a tour made of the commands that a user would type."""
 
-import shlex
 import importlib.util
 import os
+import shlex
 import time
 from pathlib import Path
 

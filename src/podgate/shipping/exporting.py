@@ -92,8 +92,8 @@ def export_result(run: RunContext, cell: str, training: Training) -> Outcome:
 
 def how_to_run(made: Checkpoint, folder: Path) -> Iterator[str]:
     name = name_of(made)
-    if "Modelfile" in made.files:
-        yield f"ollama create {name} -f {shlex.quote(str(folder / 'Modelfile'))}"
+    if exports.MODELFILE in made.files:
+        yield f"ollama create {name} -f {shlex.quote(str(folder / exports.MODELFILE))}"
         yield f"ollama run {name}"
     elif made.kind == "files":
         yield from (
@@ -162,13 +162,13 @@ def _sitting(run: RunContext, order: Order) -> Sitting | None:
 
 def _request(run: RunContext, order: Order, pod: Pod, gpus: int, sitting: Sitting | None) -> exports.Request:
     model, to = order.model, order.wanted.format
-    frozen = [
-        evidence.frozen_file(run, one, split)
+    frozen = {
+        file: split if one.id == model.id else f"{one.id} {split}"
         for one in ancestors(run.ledger, model)
         for split in ("dev", "train")
-        if split in one.manifest["data"]
-    ]
-    if not (frozen := [file for file in dict.fromkeys(frozen) if file.exists()]):
+        if split in one.manifest["data"] and (file := evidence.frozen_file(run, one, split)).exists()
+    }
+    if not frozen:
         message = f"None of the rows that {model.id} was trained on are here, and the proof needs its prompts"
         raise Blocked(
             "export.unproven", message, "Restore .podgate/data from a backup, or give the recipe `data`."
@@ -182,7 +182,7 @@ def _request(run: RunContext, order: Order, pod: Pod, gpus: int, sitting: Sittin
         quant=None if to == "merged" else order.wanted.quant or exports.UNQUANTIZED[0],
         name=name_of(model),
         max_length=recipe_of(model.manifest).train.max_length,
-        rows=[send_data(run.link(pod), file, file.stem) for file in frozen],
+        rows=[(called, send_data(run.link(pod), file, file.stem)) for file, called in frozen.items()],
         exam=measuring.exam_request(run, sitting, pod, gpus) if sitting else None,
         tools=None if to == "merged" else llama_tools(run, pod, to),
         fingerprint=hashlib.sha256(order.name.encode()).hexdigest(),

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from podgate.agent import credentials, files
+from podgate.agent.exports import MODELFILE
 from podgate.agent.findings import Finding, examples
 from podgate.agent.messages import Pin
 from podgate.archive.access import local_token, reach, scratch_folder
@@ -36,7 +37,7 @@ from podgate.workspace.documents import validate
 CARD = "README.md"
 # A model is loaded from these. A script's logs, pickles and checkpoints stay behind.
 LOADED = (
-    *("*.safetensors", "*.safetensors.index.json", "*.gguf", "Modelfile", "*config.json", "*.jinja"),
+    *("*.safetensors", "*.safetensors.index.json", "*.gguf", MODELFILE, "*config.json", "*.jinja"),
     *("tokenizer*", "*.model", "vocab.*", "merges.txt", "added_tokens.json", "special_tokens_map.json"),
 )
 # Left in the repo by another model, one of these could be loaded in this one's place.
@@ -195,6 +196,9 @@ def _warnings(model: Checkpoint, licence: str | None) -> Iterator[Finding]:
             "The base model's licence is not known",
             "See that it lets you share this.",
         )
+    if MODELFILE in model.files:
+        message = "The Modelfile holds the system prompt that all the rows had, and their tools' definitions"
+        yield Finding("publish.prompt", "warning", message, "To keep those back, publish a `gguf` export.")
     if model.is_export and model.manifest["export"]["proof"]["verdict"] != "pass":
         yield Finding("export.unproven", "warning", f"{model.id} is not proven, and its card says so")
 
@@ -228,9 +232,7 @@ def _how_to_load(model: Checkpoint, repo: str) -> str:
     if model.kind == "files":
         name, (gguf, *_) = name_of(model), fnmatch.filter(model.files, "*.gguf")
         run = (
-            f"ollama create {name} -f {name}/Modelfile\nollama run {name}"
-            if "Modelfile" in model.files
-            else ""
+            f"ollama create {name} -f {name}/Modelfile\nollama run {name}" if MODELFILE in model.files else ""
         )
         return f"```sh\nhf download {repo} --local-dir {name}\n{run or f'llama-server -m {name}/{gguf}'}\n```"
     library, loader = (

@@ -40,9 +40,7 @@ class Case:
 
 def own_rows(job: Export) -> Iterator[tuple[str, Row]]:
     """Those that have turns, each with the words that name it."""
-    paths = job.request["rows"]
-    for number, path in enumerate(paths, 1):
-        split = "train" if number == len(paths) else "dev"
+    for split, path in job.request["rows"]:
         for count, row in enumerate(read_rows(path), 1):
             if row.get("prompt") or row.get("messages"):
                 yield f"{split} line {row.get('line', count)}", row

@@ -7,7 +7,7 @@ from typing import Any
 
 from podgate.agent import exports, llama
 from podgate.trainer import output
-from podgate.trainer.encoding import Message, Prompt
+from podgate.trainer.encoding import Prompt
 from podgate.trainer.encoding.template import Template, normalised, reasoning_of
 from podgate.trainer.exports import Export, Heard, NoRuntime, Refused, Runtime, cases, gguf, merged, programs
 from podgate.trainer.exports.go_json import Known
@@ -31,6 +31,12 @@ def check(job: Export) -> None:
                 message,
                 "Export it with `--as gguf`: llama-server runs the template itself.",
             )
+    if "" not in _systems(job) and not _rows_system(job):
+        job.warn(
+            "export.system",
+            "Every row has a system prompt, but not one and the same that a Modelfile can hold.",
+            "Send one with each request, or type `/set system` in `ollama run`.",
+        )
     if template.known.tools:
         job.warn(
             "export.tool_order",
@@ -54,7 +60,7 @@ def modelfile(job: Export) -> str:
         else {"temperature": 0}
     )
     lines = [f"FROM ./{gguf.file_name(job)}", f'TEMPLATE """{template.text()}"""']
-    if system := template.default_system():
+    if system := _rows_system(job) or template.default_system():
         lines.append(f'SYSTEM """{system}"""')
     lines += [f'PARAMETER stop "{job.tokenizer.decode([token])}"' for token in job.stops]
     settings = {"num_ctx": job.context, "repeat_penalty": 1, **sampling}
@@ -79,6 +85,7 @@ def serve(job: Export, folder: Path) -> Iterator[Runtime]:
 class Ollama:
     def __init__(self, job: Export, server: programs.Server) -> None:
         self._job, self._server = job, server
+        self._system = _rows_system(job)
         self.name = f"ollama {job.tools['versions'][llama.OLLAMA]}"
         self._post("generate", {})  # Loads the model.
 
@@ -94,7 +101,7 @@ class Ollama:
         return [*[self._job.tokenizer.bos_token_id] * added, *reply["context"]]
 
     def answer(self, prompt: Prompt, limit: int) -> Heard:
-        reply = self._post("chat", _chat(prompt), num_predict=limit)
+        reply = self._post("chat", _chat(prompt, self._system), num_predict=limit)
         message = reply["message"]
         text, calls = (
             message["content"],
@@ -110,7 +117,7 @@ class Ollama:
         return Heard(text, reply["done_reason"] == "stop", calls)
 
     def _as_text(self, prompt: Prompt) -> dict[str, Any]:
-        told = self._post("chat", {**_chat(prompt), "_debug_render_only": True})
+        told = self._post("chat", {**_chat(prompt, self._system), "_debug_render_only": True})
         return {"prompt": told["_debug_info"]["rendered_template"], "template": "{{ .Prompt }}"}
 
     def _post(self, call: str, body: dict[str, Any], **options: Any) -> Any:
@@ -120,11 +127,25 @@ class Ollama:
         return self._server.post(f"/api/{call}", {**usual, **body})
 
 
-def _chat(prompt: Prompt) -> dict[str, Any]:
-    def sent(message: Message) -> Message:
-        return {**message, "thinking": reasoning_of(message)}
+def _chat(prompt: Prompt, system: str) -> dict[str, Any]:
+    """The rows' system prompt is left for the Modelfile to add, as it is by `ollama run`."""
+    first = prompt.messages[0]
+    is_added = bool(system) and (first["role"], first["content"]) == ("system", system)
+    messages = [{**message, "thinking": reasoning_of(message)} for message in prompt.messages[is_added:]]
+    return {"messages": messages, "tools": prompt.row.get("tools") or None}
 
-    return {"messages": list(map(sent, prompt.messages)), "tools": prompt.row.get("tools") or None}
+
+def _systems(job: Export) -> set[str]:
+    """Of the rows. One that has none adds the empty one."""
+    firsts = ((row.get("prompt") or row["messages"])[0] for _, row in cases.own_rows(job))
+    return {first["content"] if first["role"] == "system" else "" for first in firsts}
+
+
+def _rows_system(job: Export) -> str:
+    """The system prompt that every row has, if a Modelfile can hold it."""
+    system, *others = _systems(job) or {""}
+    is_plain = '"""' not in f'{system}""' and system.replace("\n", "").replace("\t", "").isprintable()
+    return system if is_plain and not others else ""
 
 
 def _template(job: Export) -> GoTemplate:
