@@ -19,7 +19,7 @@ from podgate.report.document import Section
 from podgate.report.outcome import Outcome, Printed
 from podgate.runtime.connect import how_to_sign_in
 
-PROMPT = "Should I pack a coat for Lisbon?"
+PROMPT = "What is the weather in Lisbon?"
 
 
 class Tour:
