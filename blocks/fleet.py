@@ -11,6 +11,7 @@ from pydantic import Field, SecretStr
 
 from podgate.blocks.hub_archive import HubArchive
 from podgate.blocks.provider import ProviderKey
+from podgate.blocks.s3_archive import S3Archive
 from podgate.blocks.ssh_credentials import SshCredentials
 from podgate.errors import UsageError
 from podgate.fleet.keys import PrivateKey
@@ -34,6 +35,7 @@ class FleetBlock(Block):
         default_factory=lambda: SecretDict({}), description="The values that sync gives to pods."
     )
     hub_archives: dict[str, str] = Field({}, description="For each archive on the Hub, its block.")
+    s3_archives: dict[str, str] = Field({}, description="For each archive in a bucket, its block.")
     providers: dict[str, str] = Field({}, description="For each provider, its block.")
     ledger_url: SecretStr = Field(description="The ledger, as every worker can reach it.")
 
@@ -65,7 +67,10 @@ class FleetBlock(Block):
         ledger = Ledger(self.ledger_url.get_secret_value())
         hubs = {name: cast(HubArchive, HubArchive.load(block)) for name, block in self.hub_archives.items()}
         archives = {**self.fleet.archives, **{name: hub.archive() for name, hub in hubs.items()}}
-        tokens = {name: hub.token.get_secret_value() for name, hub in hubs.items() if hub.token}
+        tokens = {name: {"token": hub.token.get_secret_value()} for name, hub in hubs.items() if hub.token}
+        tokens |= {
+            name: cast(S3Archive, S3Archive.load(block)).keys() for name, block in self.s3_archives.items()
+        }
         fleet = self.fleet.model_copy(update={"archives": archives}).allowing(allow)
         saved = {
             name: cast(ProviderKey, ProviderKey.load(block)).key for name, block in self.providers.items()

@@ -11,10 +11,11 @@ from prefect.blocks.fields import SecretDict
 from pydantic import SecretStr
 
 from podgate.agent import dotenv
-from podgate.archive.access import local_token
+from podgate.archive.access import local_keys, local_token
 from podgate.blocks.fleet import FleetBlock
 from podgate.blocks.hub_archive import HubArchive
 from podgate.blocks.provider import ProviderKey
+from podgate.blocks.s3_archive import S3Archive
 from podgate.blocks.server_setup import set_up_server
 from podgate.blocks.ssh_credentials import SshCredentials
 from podgate.errors import PodLost, UsageError
@@ -50,6 +51,9 @@ def publish(fleet: Fleet) -> str:
         for key, archive in fleet.archives.items()
         if archive.repo
     }
+    buckets = {
+        key: _save_bucket(one, f"{name}-s3-{_short(key)}") for key, one in fleet.archives.items() if one.s3
+    }
     secrets = SecretDict(_secrets(fleet, name))
     providers = {key: _save_provider(fleet, key, f"{name}-{key}") for key in fleet.providers}
     _save(
@@ -58,6 +62,7 @@ def publish(fleet: Fleet) -> str:
             credentials=credentials,
             secrets=secrets,
             hub_archives=hubs,
+            s3_archives=buckets,
             providers=providers,
             ledger_url=url,
         ),
@@ -109,6 +114,19 @@ def _save_hub(archive: Archive, name: str) -> str:
             saved = cast(HubArchive, HubArchive.load(name))
             block.token = saved.token if saved.endpoint == block.endpoint else None
     _save(block, name)
+    return name
+
+
+def _save_bucket(archive: Archive, name: str) -> str:
+    """A shell with no keys keeps those that were saved for the same service. Keys that expire are not saved."""
+    keys: dict[str, str] = {}
+    with contextlib.suppress(UsageError):  # A bad profile stops only what uses that archive.
+        keys = local_keys(archive)
+    with contextlib.suppress(ValueError):
+        if not keys and (saved := cast(S3Archive, S3Archive.load(name))).endpoint == archive.endpoint:
+            keys = saved.keys()
+    lasting = {} if "aws_session_token" in keys else keys
+    _save(S3Archive.model_validate({"s3": archive.s3, "endpoint": archive.endpoint, **lasting}), name)
     return name
 
 

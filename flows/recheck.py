@@ -16,8 +16,11 @@ def recheck(
     archive: Annotated[str, Field(description="One of the archives. If empty, all of them.")] = "",
     proof: ProofKind = "listing",
     fleet: FleetName = "",
+    repair: Annotated[
+        bool, Field(description="Send a lost file again, from any pod or archive that has it.")
+    ] = False,
 ) -> Outcome:
-    """Check that the archives still hold every file that the receipts list. Changes nothing."""
+    """Check that the archives still hold every file that the receipts list. Nothing is replaced or deleted."""
     run = this_run()
-    checked = recheck_batch.map(run, rechecking.batches(run, archive), proof)
+    checked = recheck_batch.map(run, rechecking.batches(run, archive), proof, repair)
     return rechecking.report(run, checked, proof).judged()

@@ -22,9 +22,13 @@ def restore(
     onto: Annotated[str, Field(description="Another pod to put them on.")] = "",
     into: Annotated[str, Field(description="A folder to put them below, in place of the workspace.")] = "",
     fleet: FleetName = "",
+    paths: Annotated[
+        Sequence[str], Field(description="Only these paths or globs, whole or from the workspace.")
+    ] = (),
 ) -> Outcome:
     """Bring back what a retirement or an upload archived. Nothing is overwritten."""
     run = this_run()
     found = restoring.find_receipts(run, retired, source or None, pods, onto)
+    found = restoring.only_these(found, paths) if paths else found
     restored = restore_pod.map(run, restoring.restorations(run.fleet, found, onto, into))
     return Outcome.total([Outcome(findings=found.findings), *restored]).judged()

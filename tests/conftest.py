@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from podgate.practice.pods import PracticePod, make_venv
 from podgate.practice.project import PracticeProject
-from support import tiny_model
+from support import s3, tiny_model
 from support.hub import StandInHub
 from support.postgres import cluster
 from support.workspace import Server, Workspace
@@ -20,9 +20,9 @@ SERVER_HOME = "TESTS_SERVER_HOME"
 
 
 def pytest_configure():
-    """No test may find a real server, ledger, key or Hub through the developer's shell."""
+    """No test may find a real server, ledger, key, bucket or Hub through the developer's shell."""
     for name in list(os.environ):
-        if name.startswith(("PREFECT", "PODGATE_", "PREFLIGHT_")) or name in OWN:
+        if name.startswith(("PREFECT", "PODGATE_", "PREFLIGHT_", "AWS_")) or name in OWN:
             del os.environ[name]
     # An activated venv would rightly be reported as foreign on a local pod that has another.
     folders = os.environ["PATH"].split(os.pathsep)
@@ -32,6 +32,9 @@ def pytest_configure():
     os.environ.pop("VIRTUAL_ENV", None)
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every command would compile podgate again.
     os.environ.update(
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        AWS_EC2_METADATA_DISABLED="true",
         DO_NOT_TRACK="1",
         HF_HUB_DISABLE_TELEMETRY="1",
         HF_HUB_OFFLINE="1",
@@ -131,6 +134,18 @@ def project(tmp_path):
 @pytest.fixture
 def hub():
     with StandInHub() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def seaweed():
+    with s3.Seaweed() as running:
+        yield running
+
+
+@pytest.fixture
+def bucket(seaweed):
+    with s3.Bucket(seaweed) as running:
         yield running
 
 

@@ -1,8 +1,12 @@
+import shutil
+from types import SimpleNamespace
+
 import pytest
 
 from podgate.agent import locks
-from podgate.agent.archive import deleting, planning, restoring, sending, verifying
+from podgate.agent.archive import deleting, planning, rechecking, restoring, sending, verifying
 from support.hub import REPO, TOKEN
+from support.trees import write
 
 
 class Pod:
@@ -29,9 +33,7 @@ class Pod:
         self.findings = {finding["code"]: finding["message"] for finding in self.summary["findings"]}
         inventory = planning.load_inventory(self.folder, self.summary["digest"])
         start = len(str(self.root)) + 1
-        return {
-            entry["path"][start:]: entry["fate"] for entry in inventory["entries"] if entry["kind"] != "dir"
-        }
+        return {entry.path[start:]: entry.fate for entry in inventory if entry.kind != "dir"}
 
     def send(self, proof="read"):
         archives = {name: {} for name in self.specs}
@@ -55,6 +57,10 @@ class Pod:
 
     def restore(self, into=None):
         return restoring.restore(self.site, self.specs, self.folder, into)
+
+    def recheck(self, by_listing=False):
+        folder = shutil.copytree(self.folder, self.root / ".podgate/recheck", dirs_exist_ok=True)
+        return rechecking.recheck(self.specs["to"], "to", str(folder), by_listing)
 
     def verify(self, path, base=None, by_listing=False):
         return verifying.verify(self.site, self.specs["to"], path, base, [], by_listing, base is None)
@@ -86,6 +92,33 @@ def on_shelf(make_pod, tmp_path):
     return make_pod({"kind": "folder", "folder": str(tmp_path / "shelf"), "prefix": ""})
 
 
-@pytest.fixture(params=["on_hub", "on_shelf"])
+@pytest.fixture
+def on_s3(make_pod, bucket):
+    return make_pod(bucket.spec())
+
+
+@pytest.fixture(params=["on_hub", "on_shelf", "on_s3"])
 def pod(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def behind(pod, request, tmp_path):
+    """The pod's archive as its owner sees it, who can change it without podgate."""
+    kind, shelf = pod.specs["to"]["kind"], tmp_path / "shelf"
+    if kind == "s3":
+        return request.getfixturevalue("bucket")
+    if kind == "hub":
+        hub = request.getfixturevalue("hub")
+        return SimpleNamespace(
+            names=lambda: list(hub.files),
+            get=lambda name: hub.files[name],
+            put=lambda name, content: hub.commit({name: content}),
+            remove=lambda name: hub.commit({name: None}),
+        )
+    return SimpleNamespace(
+        names=lambda: [str(path.relative_to(shelf)) for path in shelf.rglob("*") if path.is_file()],
+        get=lambda name: (shelf / name).read_bytes(),
+        put=lambda name, content: write(shelf, {name: content}),
+        remove=lambda name: (shelf / name).unlink(),
+    )

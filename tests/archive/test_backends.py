@@ -32,6 +32,11 @@ def hub_spec(hub):
 
 
 @pytest.fixture
+def s3_spec(bucket):
+    return bucket.spec()
+
+
+@pytest.fixture
 def relay_spec(tmp_path, monkeypatch):
     """The controller's part is played by a thread for each store that is opened."""
     real, queues, threads = relay.RelayStore.__init__, [], []
@@ -110,6 +115,17 @@ def test_digests_are_of_the_whole_or_of_spans_and_a_short_file_fails_its_span(st
     assert store.digests("a/large.bin", spans) == [sha256(large[at : at + size]) for at, size in spans]
 
 
+def test_a_read_starts_anywhere_and_what_is_removed_is_gone(store):
+    put(store, FILES)
+    large = FILES["a/large.bin"]
+    for start in (1, len(large) - 1, len(large), len(large) + 1):
+        assert b"".join(store.read("a/large.bin", start)) == large[start:]
+    store.remove(["a/large.bin", "absent"])
+    store.pin()
+    assert store.listing().keys() - {".gitattributes"} == {"small", "a/b/empty"}
+    assert store.unfinished() == {}
+
+
 @pytest.mark.parametrize("name", ["absent", "a", "small/below"])
 def test_what_is_not_a_file_there_is_missing(store, name):
     put(store, FILES)
@@ -159,8 +175,11 @@ class Newcomer(Store):
     def put(self, items, meter):
         self._folder.put(items, meter)
 
-    def read(self, name):
-        return self._folder.read(name)
+    def read(self, name, start=0):
+        return self._folder.read(name, start)
+
+    def remove(self, names):
+        self._folder.remove(names)
 
 
 @pytest.mark.parametrize("secrets_to", [None, "other"])

@@ -33,7 +33,7 @@ def test_leftovers_are_archived_in_their_layout_and_come_back(pod, tmp_path):
     paths = leftovers.find(pod.site, ["*.tmp"], [])["paths"]
     assert upload(pod, paths, below_base=True) == dict.fromkeys([*NAMES, "latest"], "archive")
     assert places(pod) == {path: os.path.relpath(path, pod.root) for path in paths}
-    assert pod.send()["files"] == len(NAMES)
+    assert pod.send()["files"] == len(NAMES) + 1  # And the link.
 
     assert pod.restore(str(tmp_path / "back"))["failed"] == {}
     assert all((tmp_path / "back" / name).read_bytes() == os.fsencode(f"in {name}") for name in NAMES)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from podgate.agent import llama
+from podgate.agent import conda, llama
 from podgate.errors import PodError
 from podgate.shipping.tools import llama_tools
 from support import exporting
@@ -44,7 +44,7 @@ def test_a_source_with_another_hash_is_not_used(workspace, ssh_pod, tmp_path):
 
 def test_a_mirror_in_condas_settings_is_used(tmp_path):
     (tmp_path / "condarc").write_text("channels:\n  - defaults\nchannel_alias: 'file:///mirror/'\n")
-    assert llama._channel({"CONDARC": str(tmp_path / "condarc")}) == "file:///mirror/conda-forge"
+    assert conda._channel({"CONDARC": str(tmp_path / "condarc")}) == "file:///mirror/conda-forge"
 
 
 @pytest.mark.slow

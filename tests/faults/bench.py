@@ -23,7 +23,7 @@ from podgate.errors import PodgateError
 from podgate.fleet.bundles import bundle
 from podgate.fleet.lab import Lab
 from podgate.ledger.runs import run_id
-from support import direct
+from support import direct, s3
 from support.hub import TOKEN, Handler, StandInHub
 from support.workspace import Workspace, until
 
@@ -159,4 +159,9 @@ class Bench(contextlib.ExitStack):
 
     def _open_lab(self, allow):
         lab = self.workspace.lab()
-        return Lab(lab.fleet, lab.ledger, secrets={"LAB_KEY": "new"}, hub_tokens={"hub": TOKEN})
+        return Lab(
+            lab.fleet,
+            lab.ledger,
+            secrets={"LAB_KEY": "new"},
+            archive_keys={"hub": {"token": TOKEN}, "bucket": s3.KEYS},
+        )

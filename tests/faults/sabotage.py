@@ -5,9 +5,9 @@ import os
 
 def unlink_before_the_receipt():
     """On the pod: a file goes as soon as its copy begins."""
-    from podgate.agent.archive import folder
+    from podgate.agent.archive.store import Item
 
-    real = folder.open_item
+    real = Item.open
 
     def open_and_unlink(item):
         opened = real(item)
@@ -15,4 +15,4 @@ def unlink_before_the_receipt():
             os.unlink(item.source)
         return opened
 
-    folder.open_item = open_and_unlink
+    Item.open = open_and_unlink

@@ -66,7 +66,8 @@ class Retire:
             if content(path) != original:
                 assert self.archived(bench, f"pod1{path}") == original, f"{name} is lost"
                 receipts = [bench.ledger.receipts.of_run(run.id) for run in bench.ledger.runs.latest(9)]
-                assert str(path) in str(receipts), f"{name} went without a receipt"
+                listed = [entry.path for by_pod in receipts for entry in by_pod.get("pod1", ())]
+                assert str(path) in listed, f"{name} went without a receipt"
 
     def check_done(self, bench, record):
         assert not (bench.pod / "old").exists(), "the folder is still there"
@@ -179,7 +180,7 @@ class Promote(Train):
             assert bench.ledger.gates.operation(move.run_id), "the champion moved without approval"
             assert bench.hub.files[f"{move.place.path}/adapter_model.safetensors"] == weights
             assert b"ada" in bench.hub.files[f"{move.place.path}/README.md"]
-            assert json.loads(bench.ledger.receipts.of_run(move.run_id)["pod1"])["run"] == move.run_id
+            assert bench.ledger.receipts.of_run(move.run_id)["pod1"].head["run"] == move.run_id
 
     def check_done(self, bench, record):
         assert bench.ledger.champions.current("tiny") == record.result["champion"] == self.model.id

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from podgate.agent.archive import entries, restoring, targets
+from podgate.agent.archive import entries, records, restoring, targets
 from podgate.agent.files import within
 from podgate.agent.protocol import AgentError
 from support.seeded import seeded
@@ -59,13 +59,13 @@ def test_a_name_that_exists_is_not_a_glob_and_nor_is_the_workspace(site):
 @seeded(150)
 @given(RAW | RAW.map("/".__add__) | CLEAN, RAW, RAW | CLEAN)
 def test_no_receipt_leads_out_of_the_folder_that_is_restored_into(site, root, below, workspace):
-    listed = [{"path": path, "fate": "archive"} for path in (root, f"{root}/{below}")]
-    into = site["workspace"] + "/into"
-    for entry in listed:
-        receipt = {"workspace": workspace, "roots": [{"path": root}], "entries": [entry]}
+    into, head = site["workspace"] + "/into", {"workspace": workspace, "roots": [{"path": root}]}
+    for path in (root, f"{root}/{below}"):
+        entry = entries.entry_of(path, os.lstat("/"))
+        receipt = records.Record.of(records.dump(head, [entry]))
         try:
             (moved,) = restoring._relocated(receipt, site["workspace"], into)
         except AgentError as refused:
             assert "not below one of its roots" in str(refused)
         else:
-            assert within(os.path.normpath(moved["path"]), into)
+            assert within(os.path.normpath(moved.path), into)

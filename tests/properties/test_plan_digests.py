@@ -55,12 +55,12 @@ def test_an_inventory_has_each_entry_once_and_its_digest_sees_any_change(names, 
     with tempfile.TemporaryDirectory() as folder:
         root = write(Path(folder, "old"), dict.fromkeys(names, "text"))
         found = entries.walk(str(root))
-        paths = [entry["path"] for entry in found]
+        paths = [entry.path for entry in found]
         assert sorted(paths) == sorted(map(str, [root, *root.rglob("*")]))
         assert all(os.path.dirname(path) in paths[:at] for at, path in enumerate(paths) if at)
 
-        planning.save_inventory(folder, "saved", {"entries": found})
-        approved = entries.digest(planning.load_inventory(folder, "saved")["entries"])
+        planning.save_inventory(folder, "saved", {"roots": []}, found)
+        approved = entries.digest(planning.load_inventory(folder, "saved"))
         assert entries.digest(entries.walk(str(root))) == approved
         change(root / names[0])
         assert entries.digest(entries.walk(str(root))) != approved

@@ -97,7 +97,7 @@ def test_the_receipt_restores(ledger, workspace, tmp_path):
     run, fleet = run_of(ledger, "retire").id, workspace.lab().fleet
     shelf = {"kind": "folder", "folder": str(workspace.root / "shelf"), "prefix": ""}
     fetched = Path(restoring.fetch_receipts(shelf, run, str(tmp_path))["box"])
-    assert ledger.receipts.of_run(run) == {"box": fetched.read_bytes()}
+    assert b"".join(ledger.receipts.of_run(run)["box"].chunks()) == fetched.read_bytes()
     fetched.rename(receipts.receipt_file(str(tmp_path)))
 
     site = fleet.site(next(iter(fleet.pods.values())))

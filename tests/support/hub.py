@@ -9,7 +9,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlparse
 
-TOKEN = "hf_stand_in_token"
+TOKEN, READ_ONLY = "hf_stand_in_token", "hf_stand_in_reader"
 REPO = "lab/archive"
 LFS_BYTES = 10_000
 PAGE = 7
@@ -31,10 +31,17 @@ class Repository:
     def files(self):
         return self.commits[self.head] if self.commits else {}
 
+    @property
+    def storage(self):
+        """Its history counts."""
+        return sum(map(len, {content for files in self.commits.values() for content in files.values()}))
+
     def commit(self, files):
+        """None deletes a file."""
         with self.lock:
             self.private = True if self.private is None else self.private
-            self.commits[hashlib.sha1(str(len(self.commits)).encode()).hexdigest()] = {**self.files, **files}
+            now = {path: content for path, content in {**self.files, **files}.items() if content is not None}
+            self.commits[hashlib.sha1(str(len(self.commits)).encode()).hexdigest()] = now
 
 
 class StandInHub(ThreadingHTTPServer, Repository):
@@ -49,7 +56,12 @@ class StandInHub(ThreadingHTTPServer, Repository):
         self.repos = {REPO: self}
         self.objects = {}
         self.received = []  # The paths of all commits.
-        self.faults = []  # (a part of the request line, status), each used once.
+        self.faults = []  # (a part of the request line, status or "silence"), each used once.
+        self.stored_elsewhere = 0  # In the owner's other private repos.
+        self.lists_repos = True  # A fine-grained token may lack that right.
+        self.over_quota = False  # Then commits and downloads are refused.
+        self.closed = threading.Event()
+        self.served = 0  # Bytes.
         self.drops = ()  # Globs that a commit silently leaves out.
         self.corrupts = ()  # Globs that are served wrong, under the right hash.
         self.breaks_off = 0  # How many large downloads end halfway.
@@ -60,6 +72,7 @@ class StandInHub(ThreadingHTTPServer, Repository):
         return self
 
     def __exit__(self, *_):
+        self.closed.set()
         self.shutdown()
         self.server_close()
 
@@ -79,13 +92,20 @@ class Handler(BaseHTTPRequestHandler):
             fault = next((fault for fault in hub.faults if fault[0] in line), None)
             hub.faults.remove(fault) if fault else None
         if fault:
-            return self.reply({"error": "Try later"}, fault[1])
+            return hub.closed.wait() if fault[1] == "silence" else self.reply({"error": "Try later"}, fault[1])
         if self.command == "PUT":
             hub.objects[url.path.rpartition("/")[2]] = self.body
             return self.reply({})
         if line == "POST /api/validate-yaml":
             return self.reply({"errors": [], "warnings": []})
         has_token = self.headers.get("Authorization") == f"Bearer {TOKEN}"
+        may_read = has_token or self.headers.get("Authorization") == f"Bearer {READ_ONLY}"
+        if line == "GET /api/whoami-v2" or line.endswith("/settings/repositories"):
+            return self.account(line, has_token) if may_read else self.reply({"error": "Invalid token"}, 401)
+        if hub.over_quota and ("/commit/" in line or "/resolve/" in line):
+            return self.reply(
+                {"error": "Private repository storage limit reached, please upgrade your plan"}, 403
+            )
         if line == "POST /api/repos/create":
             asked = json.loads(self.body)
             name = f"{asked['organization']}/{asked['name']}"
@@ -99,11 +119,15 @@ class Handler(BaseHTTPRequestHandler):
                 else self.reply({"error": "No token"}, 401)
             )
         self.repo = repo = next((one for name, one in hub.repos.items() if name in line), Repository(""))
-        allowed = has_token or (repo.private is False and self.command != "POST")
+        allowed = may_read or (repo.private is False and self.command != "POST")
         if repo.private is None or not allowed:
             return self.reply(
                 {"error": "Repository not found"}, 404 if allowed else 401, {"X-Error-Code": "RepoNotFound"}
             )
+        if not has_token and (self.command == "POST" or line.endswith("/auth-check/write")):
+            return self.reply({"error": "You have read access but not the required permissions"}, 403)
+        if line.endswith("/auth-check/write"):
+            return self.reply({})
         if line.endswith("/objects/batch"):
             return self.batch()
         action, revision, path = re.fullmatch(rf".*?/{repo.name}/?(\w*)/?([^/]*)/?(.*)", line, re.S).groups()
@@ -114,6 +138,23 @@ class Handler(BaseHTTPRequestHandler):
 
     do_GET = do_POST = do_PUT = do_HEAD = route
 
+    def account(self, line, may_write):
+        hub = self.server
+        if line == "GET /api/whoami-v2":
+            token = {"accessToken": {"role": "write" if may_write else "read"}}
+            return self.reply({"name": "ada", "orgs": [{"name": "lab", "roleInOrg": "write"}], "auth": token})
+        if not hub.lists_repos:
+            return self.reply({"error": "Forbidden"}, 403)
+        repos = [(name, one.private, one.storage) for name, one in hub.repos.items() if one.commits]
+        repos += [("lab/others", True, hub.stored_elsewhere), ("lab/published", False, 10**12)]
+        told = {"type": "model", "updatedAt": "2026-01-01T00:00:00.000Z"}
+        return self.reply(
+            [
+                {"id": name, "visibility": "private" if private else "public", "storage": size, **told}
+                for name, private, size in repos
+            ]
+        )
+
     def revision(self, revision, *_):
         siblings = [{"rfilename": path} for path in self.repo.commits[revision]]
         card = {"cardData": {"license": self.repo.licence}} if self.repo.licence else {}
@@ -123,6 +164,7 @@ class Handler(BaseHTTPRequestHandler):
                 "sha": revision,
                 "private": self.repo.private,
                 "siblings": siblings,
+                "usedStorage": self.repo.storage,
                 **card,
             }
         )
@@ -165,7 +207,11 @@ class Handler(BaseHTTPRequestHandler):
         hub.before_commit()
         for line in map(json.loads, self.body.splitlines()):
             value = line["value"]
-            if line["key"] != "header":
+            if line["key"] == "deletedFile":
+                if value["path"] not in self.repo.files:
+                    return self.reply({"error": "No such file"}, 404, {"X-Error-Code": "EntryNotFound"})
+                files[value["path"]] = None
+            elif line["key"] != "header":
                 files[value["path"]] = (
                     hub.objects[value["oid"]]
                     if line["key"] == "lfsFile"
@@ -192,6 +238,9 @@ class Handler(BaseHTTPRequestHandler):
         if matches(path, hub.corrupts):
             content = content[:-1] + bytes([content[-1] ^ 1])
         start = int(re.sub(r"\D", "", self.headers.get("Range", "0")))
+        if start and start >= len(content):
+            return self.reply({"error": "Range not satisfiable"}, 416)
+        hub.served += len(content) - start
         cut = len(content) // 2 if hub.breaks_off and len(content) > 2 << 20 and not start else None
         hub.breaks_off -= cut is not None
         return self.reply(content[start:], 206 if start else 200, headers, cut)

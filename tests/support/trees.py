@@ -57,9 +57,9 @@ def awkward(root):
     return root
 
 
-def with_uploader(pod):
-    """Saves installing huggingface_hub for each pod. One slow test installs it for real."""
-    folder = pod.home / f".cache/podgate/uploader-{importlib.metadata.version('huggingface_hub')}"
+def with_uploader(pod, client="huggingface_hub"):
+    """Saves installing the client for each pod. One slow test installs it for real."""
+    folder = pod.home / f".cache/podgate/uploader-{importlib.metadata.version(client)}"
     make_venv(folder, borrow=True)
     (folder / "ready").touch()
     return pod

@@ -57,7 +57,7 @@ def note_image(site: Site) -> None:
     )
     own = os.path.realpath(own_path(site))
     tree = [] if is_used else _walk(os.path.realpath(site["workspace"]), lambda path: "own" * (path == own))
-    stamps = {entry["path"]: _stamp(entry) for entry in tree if entry["fate"] == "archive"}
+    stamps = {entry.path: _stamp(entry) for entry in tree if entry.fate == "archive"}
     files.write_atomically(record, [gzip.compress(json.dumps({"format": 1, "stamps": stamps}).encode(), 1)])
 
 
@@ -78,24 +78,22 @@ def find(site: Site, discard: list[str], safe: list[str]) -> Leftovers:
 
     env, image = job_environment(site), _image(site)
     notes = [] if image is not None else ["There is no record of the image, so every file counts as new"]
-    _pass_over((e for e in tree if e["kind"] == "other"), "special")
-    _pass_over((e for e in tree if image and image.get(e["path"]) == _stamp(e)), "image")
+    _pass_over((e for e in tree if e.kind == "other"), "special")
+    _pass_over((e for e in tree if image and image.get(e.path) == _stamp(e)), "image")
     _pass_over(rebuildable.downloads(tree, env), "cache")
     notes += _checkouts(site, tree, env)
-    readable = [entry for entry in tree if entry["fate"] != "keep"]
+    readable = [entry for entry in tree if entry.fate != "keep"]
     discards.bytecode(readable)
-    _pass_over((e for e in tree if e["kind"] == "dir" and e["path"].endswith("/__pycache__")), "bytecode")
+    _pass_over((e for e in tree if e.kind == "dir" and e.path.endswith("/__pycache__")), "bytecode")
     notes += _venvs(readable)
     notes += _doubts(tree, tops)
 
     covers = _covers(tree, tops, own)
-    holding = {os.path.dirname(entry["path"]) for entry in tree}
+    holding = {os.path.dirname(entry.path) for entry in tree}
     leaves = (
-        e
-        for e in tree
-        if e["path"] not in holding and not (e["kind"] == "dir" and own.may_get_scratch(e["path"]))
+        e for e in tree if e.path not in holding and not (e.kind == "dir" and own.may_get_scratch(e.path))
     )
-    counted = [[e["path"], _label(e), _stamp(e)] for e in leaves if _label(e) in (LISTED, "named")]
+    counted = [[e.path, _label(e), _stamp(e)] for e in leaves if _label(e) in (LISTED, "named")]
     return Leftovers(
         paths=covers.get(LISTED, []),
         discarded=discarded,
@@ -126,9 +124,9 @@ def _walk(top: str, left_out: Callable[[str], str]) -> list[Entry]:
             decide(entry, "discard", why)
         elif path in mounts:
             decide(entry, "keep", "is a mount, and is not looked into")
-        elif entry["kind"] in ACCESS and not os.access(path, ACCESS[entry["kind"]]):
+        elif entry.kind in ACCESS and not os.access(path, ACCESS[entry.kind]):
             decide(entry, "keep", "cannot be read")
-        elif entry["kind"] == "dir":
+        elif entry.kind == "dir":
             try:
                 waiting += (os.path.join(path, name) for name in sorted(os.listdir(path), reverse=True))
             except FileNotFoundError:
@@ -140,12 +138,12 @@ def _walk(top: str, left_out: Callable[[str], str]) -> list[Entry]:
 
 def _named(site: Site, tree: list[Entry], patterns: list[str]) -> dict[str, list[str]]:
     """The workspace's own name is none of the names, or `--discard data` would take all of /data."""
-    top, spelt = tree[0]["path"], site["workspace"].rstrip("/")
-    theirs = [entry for entry in tree[1:] if entry["fate"] != "discard"]
-    unread = {entry["path"]: entry["why"] for entry in theirs if entry["fate"] == "keep"}
+    top, spelt = tree[0].path, site["workspace"].rstrip("/")
+    theirs = [entry for entry in tree[1:] if entry.fate != "discard"]
+    unread = {entry.path: entry.why for entry in theirs if entry.fate == "keep"}
     for entry in theirs:
-        entry["fate"] = "archive"
-    nameless: Entry = {**tree[0], "path": top + "/"}
+        entry.fate = "archive"
+    nameless = tree[0].but(path=top + "/")
     found = {}
     for pattern in patterns:
         meant = (
@@ -155,10 +153,10 @@ def _named(site: Site, tree: list[Entry], patterns: list[str]) -> dict[str, list
         )
         meant = "*" if meant.rstrip("/") == glob.escape(top) else meant
         if matches := discards.named([nameless, *theirs], [meant]).get(meant):
-            found[pattern] = [path for path in matches if path != nameless["path"]]
+            found[pattern] = [path for path in matches if path != nameless.path]
     for entry in theirs:
-        if entry["fate"] == "archive" and entry["path"] in unread:
-            decide(entry, "keep", unread[entry["path"]])
+        if entry.fate == "archive" and entry.path in unread:
+            decide(entry, "keep", unread[entry.path])
     return found
 
 
@@ -171,31 +169,31 @@ def _image(site: Site) -> dict[str, list[object]] | None:
 
 def _stamp(entry: Entry) -> list[object]:
     """A folder's time only repeats what its entries say."""
-    times = [] if entry["kind"] == "dir" else [entry["mtime"], entry["ctime"]]
-    return [entry["kind"], entry["mode"], entry["size"], entry.get("target"), *times]
+    times = [] if entry.kind == "dir" else [entry.mtime, entry.ctime]
+    return [entry.kind, entry.mode, entry.size, entry.target or None, *times]
 
 
 def _pass_over(entries: Iterable[Entry], rule: str) -> None:
     for entry in entries:
-        if entry["fate"] == "archive":
+        if entry.fate == "archive":
             decide(entry, "discard", rule)
 
 
 def _checkouts(site: Site, tree: list[Entry], env: Mapping[str, str]) -> list[str]:
-    by_path, places = {e["path"]: e for e in tree}, {e["path"]: n for n, e in enumerate(tree)}
+    by_path, places = {e.path: e for e in tree}, {e.path: n for n, e in enumerate(tree)}
 
     def below(folder: str) -> list[Entry]:
         start = end = places.get(folder, len(tree))
-        while end < len(tree) and within(tree[end]["path"], folder):
+        while end < len(tree) and within(tree[end].path, folder):
             end += 1
         return tree[start:end]
 
     notes, works = [], []
     for marker in [path for path in by_path if path.endswith("/.git")]:
         folder = os.path.dirname(marker)
-        is_open = any(entry["fate"] == "archive" for entry in below(marker))
+        is_open = any(entry.fate == "archive" for entry in below(marker))
         if not is_open and (
-            by_path[marker]["why"] == "image" or all(e["fate"] != "archive" for e in below(folder))
+            by_path[marker].why == "image" or all(e.fate != "archive" for e in below(folder))
         ):
             continue
         try:
@@ -208,25 +206,25 @@ def _checkouts(site: Site, tree: list[Entry], env: Mapping[str, str]) -> list[st
         else:
             if told := [*work.only_here, *unpushed.counted(work.changed, "changed file")]:
                 notes.append(f"{folder} has {' and '.join(filter(None, [', '.join(told[:-1]), told[-1]]))}")
-            _pass_over([by_path[marker]] * (by_path[marker]["kind"] == "file" and not work.only_here), "git")
+            _pass_over([by_path[marker]] * (by_path[marker].kind == "file" and not work.only_here), "git")
         works.append(work)
 
     # Worktrees share a store, and a submodule's lies in its parent's.
     needed = {work.store for work in works if work.only_here}
     for entry in (entry for store in needed for entry in below(store)):
-        if entry["fate"] == "discard" and entry["why"] == "image":  # A part of a repository is of no use.
-            entry["fate"] = "archive"
+        if entry.fate == "discard" and entry.why == "image":  # A part of a repository is of no use.
+            entry.fate = "archive"
     for work in works:
         store = below(work.store)
         borrows = os.path.exists(os.path.join(work.store, "objects/info/alternates"))
-        is_whole = store and all(e["fate"] == "archive" or e["why"] in ("special", "safe") for e in store)
-        is_safe = any(by_path[path].get("why") == "safe" for path in ancestors(work.store) if path in by_path)
+        is_whole = store and all(e.fate == "archive" or e.why in ("special", "safe") for e in store)
+        is_safe = any(by_path[path].why == "safe" for path in ancestors(work.store) if path in by_path)
         is_archived = (is_whole or is_safe) and not borrows
         _pass_over(work.committed if is_archived or not work.only_here else [], "git")
         if needed.isdisjoint([work.store, *ancestors(work.store)]):
             # The refs say nothing of these.
             apart = [f"{work.store}/{name}" for name in ("modules", "lfs/objects", "annex")]
-            _pass_over((e for e in store if not any(within(e["path"], one) for one in apart)), "git")
+            _pass_over((e for e in store if not any(within(e.path, one) for one in apart)), "git")
     return notes
 
 
@@ -239,8 +237,8 @@ def _venvs(tree: list[Entry]) -> list[str]:
 
 
 def _doubts(tree: list[Entry], tops: set[str]) -> list[str]:
-    unread = [f"{entry['path']} {entry['why']}" for entry in tree if entry["fate"] == "keep"]
-    links = (entry["path"] for entry in tree if entry["kind"] == "link" and entry["fate"] == "archive")
+    unread = [f"{entry.path} {entry.why}" for entry in tree if entry.fate == "keep"]
+    links = (entry.path for entry in tree if entry.kind == "link" and entry.fate == "archive")
     outward = [
         f"{link} leads to {target}, which is outside the workspace and is not archived"
         for link, target in ((link, os.path.realpath(link)) for link in links)
@@ -255,7 +253,7 @@ def _doubts(tree: list[Entry], tops: set[str]) -> list[str]:
 
 
 def _label(entry: Entry) -> str:
-    return entry["why"] if entry["fate"] == "discard" else LISTED
+    return entry.why if entry.fate == "discard" else LISTED
 
 
 def _covers(tree: list[Entry], tops: set[str], own: rebuildable.Own) -> dict[str, list[str]]:
@@ -263,11 +261,11 @@ def _covers(tree: list[Entry], tops: set[str], own: rebuildable.Own) -> dict[str
     inside: dict[str, set[str]] = {}
     labels = {}
     for entry in reversed(tree):
-        path = entry["path"]
+        path = entry.path
         held = inside.get(path, {_label(entry)})
         if len(held) == 2 and "bytecode" in held and held <= RULES.keys():
             held = held - {"bytecode"}
-        is_split = entry["kind"] == "dir" and entry["fate"] != "keep" and own.may_get_scratch(path)
+        is_split = entry.kind == "dir" and entry.fate != "keep" and own.may_get_scratch(path)
         labels[path] = (
             MIXED if len(held) > 1 or path in tops or (is_split and held == {LISTED}) else min(held)
         )

@@ -10,13 +10,11 @@ import contextlib
 import hashlib
 import json
 import os
-import re
 import shutil
-import subprocess
 import sys
-from typing import Callable, Mapping
+from typing import Callable
 
-from podgate.agent import commands, files, indexes, locks, sdists, tooling, uv
+from podgate.agent import commands, conda, indexes, locks, sdists, tooling, uv
 from podgate.agent.environment import job_environment
 from podgate.agent.exports import Format, Tools
 from podgate.agent.protocol import AgentError
@@ -32,18 +30,6 @@ CONVERTER_FILES = r"[^/]+/vendor/llama\.cpp/(convert_hf_to_gguf\.py|LICENSE|gguf
 # The converter runs in the trainer's venv, whichever Python that has.
 SENTENCEPIECE, PYTHONS = "sentencepiece==0.2.3", ("3.11", "3.12", "3.13", "3.14")
 PROGRAMS = {LLAMA: ("llama-quantize", "llama-server"), OLLAMA: ("ollama",)}
-CHANNEL, MICROMAMBA, RATTLER = "conda-forge", "micromamba==2.9.0", "py-rattler==0.30.0"
-# rattler checks each package against the channel's hash.
-WITH_RATTLER = """
-import asyncio, sys, rattler
-channel, spec, prefix = sys.argv[1:]
-async def main():
-    client = rattler.Client.from_config(rattler.Config.from_toml('tls-root-certs = "system"'))
-    gateway = rattler.Gateway(cache_dir=prefix + "/index", client=client)
-    found = await rattler.solve([channel], [spec], gateway, virtual_packages=rattler.VirtualPackage.detect())
-    await rattler.install(found, prefix, prefix + "/packages", show_progress=False, client=client)
-asyncio.run(main())
-"""
 SECONDS = 1800
 
 
@@ -129,40 +115,8 @@ def _converter(site: Site, part: str, folder: str, scratch: str) -> None:
 
 
 def _programs(site: Site, part: str, folder: str, scratch: str) -> None:
-    env = job_environment(site)
-    micromamba = commands.find("micromamba", env.get("PATH")) or _micromamba(site, env, scratch)
-    Meter(f"installing {part}")
-    # With its root in the scratch folder, it leaves no second copy of the packages.
-    places = ["--root-prefix", f"{scratch}/root", "--prefix", folder, "--override-channels", "-c", CHANNEL]
-    # Not by commands.run: in the job's own process group, it ends with the job.
-    argv = [micromamba, "create", "--yes", "--quiet", *places, f"{part}={VERSIONS[part]}=cpu*"]
-    said = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
-    if said.returncode:
-        complaint = " ".join((said.stderr or said.stdout).split())[-400:]
-        raise AgentError(f"micromamba: {commands.without_passwords(complaint)}")
+    conda.install(site, f"{part}={VERSIONS[part]}=cpu*", folder, scratch)
     for name in PROGRAMS[part]:
-        tried = commands.run([f"{folder}/bin/{name}", "--help"], env, 300)
+        tried = commands.run([f"{folder}/bin/{name}", "--help"], job_environment(site), 300)
         if "usage" not in (tried.out + tried.err).lower():  # llama-quantize ends with 1 even then.
             raise AgentError(f"{name} does not run here: {tried.complaint}")
-
-
-def _micromamba(site: Site, env: Mapping[str, str], scratch: str) -> str:
-    """PyPI has no micromamba by its makers, but it has rattler, which can fetch conda-forge's."""
-    Meter("fetching micromamba")
-    python = os.path.realpath(sys.executable) if sys.version_info >= (3, 10) else ">=3.10"
-    tool, venv = uv.Uv(site, indexes.for_uv(env), SECONDS), f"{scratch}/rattler"
-    tool("/", "venv", "--no-project", "--python", python, venv)
-    tool("/", "pip", "install", "--python", f"{venv}/bin/python", "--only-binary=:all:", RATTLER)
-    argv = [f"{venv}/bin/python", "-I", "-c", WITH_RATTLER, _channel(env), MICROMAMBA, f"{scratch}/mamba"]
-    if (said := commands.run(argv, env, SECONDS)).status:
-        raise AgentError(f"micromamba could not be fetched: {commands.without_passwords(said.complaint)}")
-    return f"{scratch}/mamba/bin/micromamba"
-
-
-def _channel(env: Mapping[str, str]) -> str:
-    """rattler does not read conda's settings, and those are where a mirror is named."""
-    paths = [env.get("CONDARC"), os.path.expanduser("~/.condarc"), "/etc/conda/.condarc"]
-    settings = "\n".join(files.read_text(path) or "" for path in paths if path)
-    named = re.findall(rf"""^(?:channel_alias|\s+{CHANNEL}):[ \t]*["']?(\w+://[^\s"']+)""", settings, re.M)
-    alias = env.get("CONDA_CHANNEL_ALIAS") or env.get("MAMBA_CHANNEL_ALIAS") or next(iter(named), "")
-    return f"{alias.rstrip('/')}/{CHANNEL}" if alias else CHANNEL

@@ -70,13 +70,13 @@ def downloads(tree: list[Entry], env: Mapping[str, str]) -> Iterator[Entry]:
         ("uv", "UV_CACHE_DIR", UV),
         ("pip", "PIP_CACHE_DIR", PIP),
     ):
-        caches.update({e["path"]: known for e in tree if e["path"].endswith(f"/.cache/{name}")})
+        caches.update({e.path: known for e in tree if e.path.endswith(f"/.cache/{name}")})
         given = os.path.realpath(os.path.expanduser(env.get(variable) or "/"))
         if re.search("uv|pip|cache|hf|huggingface", os.path.basename(given), re.I):
             caches[given] = known
     below = None
     for entry in tree:
-        path = entry["path"]
+        path = entry.path
         if below is None or not path.startswith(below):
             is_known = any(
                 path.startswith(f"{top}/") and caches[top].fullmatch(path, len(top) + 1) for top in caches
@@ -89,14 +89,14 @@ def downloads(tree: list[Entry], env: Mapping[str, str]) -> Iterator[Entry]:
 
 def _from_the_hub(tree: list[Entry]) -> Iterator[Entry]:
     """Saving a model into its snapshot leaves files among the links, or blobs that are newer than their links."""
-    found = [(entry, part) for entry in tree if (part := HUB_REPO.search(entry["path"]))]
+    found = [(entry, part) for entry in tree if (part := HUB_REPO.search(entry.path))]
     linked: dict[str, int] = {}
-    for link in (entry for entry, part in found if part["snapshot"] and entry["kind"] == "link"):
-        blob = os.path.normpath(os.path.join(os.path.dirname(link["path"]), link["target"]))
-        linked[blob] = min(link["mtime"], linked.get(blob, link["mtime"]))
+    for link in (entry for entry, part in found if part["snapshot"] and entry.kind == "link"):
+        blob = os.path.normpath(os.path.join(os.path.dirname(link.path), link.target))
+        linked[blob] = min(link.mtime, linked.get(blob, link.mtime))
     for entry, part in found:
         if part["blob"] and not part["partial"]:
-            if entry["mtime"] <= linked.get(entry["path"], entry["mtime"]) + LINKED_WITHIN_NS:
+            if entry.mtime <= linked.get(entry.path, entry.mtime) + LINKED_WITHIN_NS:
                 yield entry
-        elif not (part["snapshot"] and entry["kind"] == "file"):
+        elif not (part["snapshot"] and entry.kind == "file"):
             yield entry

@@ -25,7 +25,7 @@ def scratch(site: Site) -> str:
 
 def provide_uv(site: Site, version: str) -> str | None:
     """See that the pod has a recent uv, by pip if need be. Failing that, returns where a copy should go."""
-    env = job_environment(site)
+    env = _own_environment(site)
     program = uv.find(env)
     if program and uv.is_recent(program, env):
         return None
@@ -39,23 +39,26 @@ def platform() -> str:
     return f"{sys.platform} {os.uname().machine}"
 
 
-def uploader_folder(version: str) -> str:
-    return cache(f"uploader-{version}")
+def uploader_folder(wanted: list[str]) -> str:
+    return cache("uploader-" + "-".join(one.partition("==")[2] for one in wanted))
 
 
-def has_uploader(version: str) -> bool:
-    return all(os.path.exists(f"{uploader_folder(version)}/{name}") for name in ("ready", "bin/python"))
+def has_uploader(wanted: list[str]) -> bool:
+    return all(os.path.exists(f"{uploader_folder(wanted)}/{name}") for name in ("ready", "bin/python"))
 
 
-def provide_uploader(site: Site, version: str) -> None:
-    """A venv with huggingface_hub and nothing of the lab's."""
+def provide_uploader(site: Site, wanted: list[str]) -> None:
+    """A venv with these clients, and nothing of the lab's."""
     locks.take("uploader:" + cache(), wait=True)  # Held until this call ends.
-    if has_uploader(version):
+    if has_uploader(wanted):
         return
-    folder, env = uploader_folder(version), job_environment(site)
-    python, wanted = os.path.join(folder, "bin", "python"), f"huggingface_hub=={version}"
-    tool = uv.Uv(site, indexes.for_uv(env), 900)
+    folder, tool = uploader_folder(wanted), uv.Uv(site, indexes.for_uv(_own_environment(site)), 900)
     own = os.path.realpath(sys.executable) if sys.version_info >= (3, 10) else ">=3.10"
     tool("/", "venv", "--clear", "--no-project", "--python", own, folder)
-    tool("/", "pip", "install", "--python", python, wanted)
+    tool("/", "pip", "install", "--python", os.path.join(folder, "bin", "python"), *wanted)
     open(os.path.join(folder, "ready"), "w").close()
+
+
+def _own_environment(site: Site) -> dict[str, str]:
+    """Images put these caches on the volume, and the command that frees a full one must not need room there."""
+    return {**job_environment(site), "UV_CACHE_DIR": cache("uv-cache"), "PIP_CACHE_DIR": cache("pip-cache")}

@@ -39,18 +39,18 @@ def of(site: Site, folder: str, env: Mapping[str, str], by_path: Mapping[str, En
 
     # `git status` trusts times and flags, and does not see what a filter strips, such as a notebook's outputs.
     def is_committed(entry: Entry) -> bool:
-        mode, _, blob, size = blobs[entry["path"]]
-        if entry["kind"] == "link":
-            target = os.fsencode(entry["target"])
+        mode, _, blob, size = blobs[entry.path]
+        if entry.kind == "link":
+            target = os.fsencode(entry.target)
             return (mode, blob) == (
                 "120000",
                 hashlib.sha1(b"blob %d\0%s" % (len(target), target)).hexdigest(),
             )
-        modes = ["100755" if entry["mode"] & 0o100 else "100644"] if has_modes else ["100755", "100644"]
-        is_alike = entry["kind"] == "file" and mode in modes and size == str(entry["size"])
+        modes = ["100755" if entry.mode & 0o100 else "100644"] if has_modes else ["100755", "100644"]
+        is_alike = entry.kind == "file" and mode in modes and size == str(entry.size)
         return is_alike and hashing.hash_entry(entry, as_git_blob=True) == blob
 
-    present = [by_path[path] for path in blobs if path in by_path and by_path[path]["fate"] == "archive"]
+    present = [by_path[path] for path in blobs if path in by_path and by_path[path].fate == "archive"]
     committed = [e for e, same in zip(present, hashing.in_parallel(is_committed, present, size_of)) if same]
     deleted = sum(path not in by_path and not os.path.lexists(path) for path in blobs)
     return Work(store, committed, len(present) - len(committed) + deleted, only_here)

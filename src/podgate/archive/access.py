@@ -10,8 +10,11 @@ from typing import ParamSpec, TypeVar
 from podgate.agent import tooling
 from podgate.agent.archive import folder, receipts
 from podgate.agent.archive.store import Spec
+from podgate.agent.protocol import AgentError
 from podgate.archive.relay import Relay
+from podgate.errors import UsageError
 from podgate.fleet.context import RunContext
+from podgate.fleet.lab import Lab
 from podgate.fleet.pods import Pod
 from podgate.fleet.tooling import uploader_command
 from podgate.workspace.config import Archive
@@ -45,8 +48,9 @@ def reach(
     access = Access(run, pod, purpose, writing)
     try:
         for name, archive in archives.items():
-            way = next(way for key, way in WAYS.items() if getattr(archive, key))
-            access.specs[name] = way(access, name, archive)
+            access.specs[name] = {**WAYS[archive.kind](access, name, archive), "writing": writing}
+        if clients := {CLIENTS[archive.kind] for archive in archives.values() if archive.kind in CLIENTS}:
+            access.via = uploader_command(run.link(pod), clients)
         yield access
     finally:
         for relay in access.relays:
@@ -58,10 +62,10 @@ def scratch_folder(run: RunContext, pod: Pod) -> str:
     return f"{link.remote(tooling.scratch)(link.site)}/runs/{run.id}/{pod.name}"
 
 
-def put_receipt(run: RunContext, pod: Pod, folder: str, text: bytes) -> str:
+def put_receipt(run: RunContext, pod: Pod, folder: str, receipt: receipts.Receipt) -> str:
     """For a job in that folder to work from. Returns its hash."""
-    sha256 = hashlib.sha256(text).hexdigest()
-    run.link(pod).ensure(receipts.receipt_file(folder), sha256, lambda: [text])
+    sha256 = receipt.sha256()
+    run.link(pod).ensure(receipts.receipt_file(folder), sha256, receipt.chunks)
     return sha256
 
 
@@ -70,7 +74,9 @@ def described(archives: Mapping[str, Archive]) -> dict[str, receipts.ArchiveSett
 
 
 def label(archive: Archive, pod: str = "each pod") -> str:
-    return f"hf://{archive.repo}" if archive.repo else f"{archive.folder} on {archive.pod or pod}"
+    return (
+        f"hf://{archive.repo}" if archive.repo else archive.s3 or f"{archive.folder} on {archive.pod or pod}"
+    )
 
 
 def local_token() -> str | None:
@@ -81,15 +87,43 @@ def local_token() -> str | None:
 
 def _to_hub(access: Access, name: str, archive: Archive) -> Spec:
     """With no token here, the pod's own is used."""
-    access.via = access.via or uploader_command(access.run.link(access.pod))
     return Spec(
         kind="hub",
         repo=str(archive.repo),
         prefix=archive.prefix,
         endpoint=archive.endpoint or os.environ.get("HF_ENDPOINT"),
         private=archive.private,
-        token=access.run.hub_tokens.get(name) or local_token(),
+        token=access.run.archive_keys.get(name, {}).get("token") or local_token(),
     )
+
+
+def local_keys(archive: Archive) -> dict[str, str]:
+    from podgate.uploader import buckets
+
+    try:
+        with buckets.explained(str(archive.s3)):
+            return buckets.keys_here(archive.endpoint, archive.profile)
+    except AgentError as error:
+        raise UsageError(
+            "archive.keys", str(error), "Correct the archive's `profile`, or AWS's settings."
+        ) from None
+
+
+def bucket_spec(lab: Lab, name: str, archive: Archive) -> Spec:
+    """With no keys here, the pod's own are used."""
+    return Spec(
+        kind="s3",
+        url=str(archive.s3),
+        prefix=archive.prefix,
+        endpoint=archive.endpoint,
+        region=archive.region,
+        takes_secrets=archive.secrets,
+        keys=dict(lab.archive_keys.get(name) or local_keys(archive)),
+    )
+
+
+def _to_bucket(access: Access, name: str, archive: Archive) -> Spec:
+    return bucket_spec(access.run, name, archive)
 
 
 def _to_folder(access: Access, name: str, archive: Archive) -> Spec:
@@ -108,4 +142,5 @@ def _to_folder(access: Access, name: str, archive: Archive) -> Spec:
 
 
 # By the key of podgate.yaml that makes an archive of that kind. The pod's side is in agent/archive/backends.py.
-WAYS = {"repo": _to_hub, "folder": _to_folder}
+WAYS = {"repo": _to_hub, "s3": _to_bucket, "folder": _to_folder}
+CLIENTS = {"repo": "huggingface_hub", "s3": "boto3"}

@@ -24,7 +24,6 @@ from podgate.workspace.config import Archive
 
 DELETE, KEEP = "archive-then-delete", "archive-only"
 Proof = Literal["read", "listing"]
-FREE_PRIVATE_BYTES = 100e9
 RELATIVE = "A relative path starts at the pod's workspace."
 
 
@@ -42,9 +41,14 @@ class Request(BaseModel):
 
     def archives(self, fleet: Fleet) -> dict[str, Archive]:
         found = {name: fleet.archive(name) for name in (self.to, self.secrets_to) if name}
-        if self.secrets_to and found[self.secrets_to].repo:
-            message = f"--secrets-to names {self.secrets_to}, and secrets never go to the Hub"
-            raise UsageError("call.invalid", message, "Name an archive that is a folder.")
+        if self.secrets_to and not found[self.secrets_to].takes_secrets:
+            why = (
+                "secrets never go to the Hub"
+                if found[self.secrets_to].repo
+                else "that bucket takes no secrets"
+            )
+            fix = "Name an archive that is a folder, or a bucket with `secrets: true`."
+            raise UsageError("call.invalid", f"--secrets-to names {self.secrets_to}, and {why}", fix)
         if not self.patterns or not all(pattern.strip() for pattern in [*self.patterns, *self.discard]):
             raise UsageError("call.invalid", "A pattern is empty", "Check the variable that it came from.")
         for pod, colon, path in (pattern.partition(":") for pattern in self.patterns if self.retire):
@@ -246,7 +250,7 @@ def archive_plan(lab: Lab, request: Request, parts: Sequence[Part], findings: Se
             request.retire,
             {part.pod.name: part.summary for part in parts},
             place,
-            request.proof,
+            request.proof if to.repo else "read",
         ),
         findings=warnings,
         only_adds=not parts or not (request.retire or surprising),
@@ -278,24 +282,36 @@ def _about_archives(
         total = sum(part.summary["sends"][name] for part in parts)
         for part in parts:
             about, pod = part.summary["archives"][name], part.pod.name
-            needed = total if archive.pod else part.summary["sends"][name]
+            needed = part.summary["sends"][name] if archive.folder and not archive.pod else total
             if about["public"]:
-                fix = "If that is not meant, reject this and make the repo private."
+                fix = "If that is not meant, reject this and make it private."
                 found.append(
-                    Finding("archive.public", "warning", f"{archive.repo} is PUBLIC: anyone can read it", fix)
+                    Finding(
+                        "archive.public",
+                        "warning",
+                        f"{archive.repo or archive.s3} is PUBLIC: anyone can read it",
+                        fix,
+                    )
                 )
             if about["free_bytes"] is not None and about["free_bytes"] < needed:
                 free = tables.size(about["free_bytes"])
-                message = f"{label(archive, pod)} has {free} free, and needs {tables.size(needed)}"
-                found.append(
-                    Finding("archive.no_room", "warning", message, "Make room, or the copy will fail.")
+                left = f"left of {about['limit']}" if about["limit"] else "free"
+                message = f"{label(archive, pod)} has {free} {left}, and needs {tables.size(needed)}"
+                fix = (
+                    "Unless the account is paid for, make room or use a bucket."
+                    if archive.repo
+                    else "Make room, or the copy will fail."
                 )
+                found.append(Finding("archive.no_room", "warning", message, fix))
             if request.retire and needed and name in part.summary["same_volume"]:
                 message = f"The archive {name} is on the same disk, so what goes there frees no space and shares its fate"
                 found.append(
-                    Finding("archive.same_disk", "warning", message, "Prefer another pod, or the Hub.", pod)
+                    Finding(
+                        "archive.same_disk",
+                        "warning",
+                        message,
+                        "Prefer another pod, a bucket or the Hub.",
+                        pod,
+                    )
                 )
-        if archive.repo and archive.private and total > FREE_PRIVATE_BYTES:
-            message = f"{tables.size(total)} is more than a free Hub account may keep private"
-            found.append(Finding("archive.no_room", "warning", message, "Check the account's storage first."))
     return list(dict.fromkeys(found))

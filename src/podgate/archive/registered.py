@@ -1,11 +1,12 @@
 """What a retirement or an upload means for the registered models among its files."""
 
-import json
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from podgate.agent import seals
-from podgate.agent.archive.receipts import Receipt, parse
+from podgate.agent.archive.entries import ancestors, is_stored
+from podgate.agent.archive.receipts import Receipt
+from podgate.agent.archive.records import dump
 from podgate.agent.files import within
 from podgate.agent.findings import Finding
 from podgate.fleet.lab import Lab
@@ -42,9 +43,11 @@ def only_copies(lab: Lab, volumes: Volumes, roots: Mapping[str, Sequence[str]]) 
 
 def note_archived(lab: Lab, volumes: Volumes, pod: Pod, receipt: Receipt) -> None:
     """A model whose every file the receipt proves has a place in that archive."""
-    to, roots = receipt["to"], {root["path"]: root["base"] for root in receipt["roots"]}
-    proven = {e["path"]: e.get("sha256") for e in receipt["entries"] if e["fate"] in ("archive", "already")}
-    for model, _, path in touched(lab, volumes, pod, list(roots)):
+    to, roots = receipt.head["to"], {root["path"]: root["base"] for root in receipt.head["roots"]}
+    models = touched(lab, volumes, pod, list(roots))
+    folders = {path for *_, path in models}
+    proven = {e.path: e.sha256 for e in receipt if is_stored(e) and not folders.isdisjoint(ancestors(e.path))}
+    for model, _, path in models:
         whole = all(proven.get(posixpath.join(path, name)) == sha256 for name, sha256 in model.files.items())
         root = next((root for root in roots if within(path, root)), None)
         is_new = all(place.name != to for place in model.held("archive"))
@@ -53,8 +56,8 @@ def note_archived(lab: Lab, volumes: Volumes, pod: Pod, receipt: Receipt) -> Non
                 kind="archive",
                 name=to,
                 path=roots[root] + path[len(root) :],
-                receipt=receipt["run"],
-                revision=receipt["archives"][to].get("revision"),
+                receipt=receipt.head["run"],
+                revision=receipt.head["archives"][to].get("revision"),
                 source=f"{pod.name}:{path}",
             )
             lab.ledger.checkpoints.set_place(model.id, place)
@@ -68,8 +71,7 @@ def note_deleted(lab: Lab, volumes: Volumes, pod: Pod, roots: Sequence[str], run
             )
 
 
-def part_of(text: bytes, path: str) -> bytes:
-    """A receipt as if it had been for this folder alone."""
-    receipt = parse(text)
-    entries = [entry for entry in receipt["entries"] if within(entry["path"], path)]
-    return json.dumps({**receipt, "roots": [{"path": path}], "entries": entries}).encode()
+def part_of(receipt: Receipt, paths: Collection[str]) -> Receipt:
+    """A receipt as if it had been for these alone."""
+    entries = (e for e in receipt if e.path in paths or any(folder in paths for folder in ancestors(e.path)))
+    return Receipt.of(dump({**receipt.head, "roots": [{"path": path} for path in paths]}, entries))

@@ -1,15 +1,20 @@
 """Bring back what receipts list. Nothing is overwritten."""
 
 import dataclasses
+import fnmatch
 import posixpath
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from podgate.agent import files
-from podgate.agent.archive import receipts, restoring
+from podgate.agent.archive import receipts, records, restoring
+from podgate.agent.archive.entries import ancestors, is_stored
+from podgate.agent.archive.receipts import Receipt
 from podgate.agent.findings import Finding, as_text, examples
 from podgate.archive import tables
 from podgate.archive.access import put_receipt, reach, scratch_folder
+from podgate.archive.registered import part_of
 from podgate.errors import PodgateError, PodLost, UsageError
 from podgate.fleet.context import RunContext
 from podgate.fleet.pods import Fleet, Pod
@@ -20,7 +25,7 @@ from podgate.workspace.config import Archive
 
 @dataclass(frozen=True)
 class Found:
-    by_pod: dict[str, bytes]
+    by_pod: dict[str, Receipt]
     source: str | None  # The archive that they came from, which may have another name than it had then.
     findings: list[Finding]
 
@@ -28,7 +33,7 @@ class Found:
 @dataclass(frozen=True)
 class Restoration:
     owner: str  # The pod that the files came from.
-    receipt: bytes
+    receipt: Receipt
     pod: Pod
     source: str | None
     into: str | None
@@ -50,6 +55,28 @@ def find_receipts(run: RunContext, retired: str, source: str | None, pods: Seque
         message = f"{retired} has no receipt for {', '.join(unknown)}"
         raise UsageError("pod.unknown", message, f"It has: {', '.join(found)}.")
     return Found({pod: text for pod, text in found.items() if not pods or pod in pods}, source, findings)
+
+
+def only_these(found: Found, patterns: Sequence[str]) -> Found:
+    """Each is a path or a glob as it was on the pod, whole or from its workspace. A folder comes with its contents."""
+    by_pod, matched = {}, set[str]()
+    for pod, receipt in found.by_pod.items():
+        whole = {
+            given: posixpath.normpath(posixpath.join(receipt.head["workspace"], given)) for given in patterns
+        }
+        paths = set[str]()
+        for path in (entry.path for entry in receipt if is_stored(entry)):
+            for given, wanted in whole.items():
+                if files.within(path, wanted) or fnmatch.fnmatchcase(path, wanted):
+                    matched.add(given)
+                    paths.update([path] if paths.isdisjoint(ancestors(path)) else [])
+        if paths:
+            by_pod[pod] = part_of(receipt, paths)
+    if unmatched := [given for given in patterns if given not in matched]:
+        name = shlex.quote(posixpath.basename(unmatched[0].rstrip("/")))
+        fix = f"A relative path starts at the pod's workspace. `podgate archive find {name}` says where a name is."
+        raise UsageError("file.missing", f"That run archived nothing at {', '.join(unmatched)}", fix)
+    return dataclasses.replace(found, by_pod=by_pod)
 
 
 def restorations(fleet: Fleet, found: Found, onto: str, into: str) -> list[Restoration]:
@@ -92,8 +119,8 @@ def restore_pod(run: RunContext, wanted: Restoration) -> Outcome:
 
 def bring_back(run: RunContext, wanted: Restoration, folder: str) -> restoring.Restored:
     try:
-        receipt = receipts.parse(wanted.receipt)
-    except receipts.Damaged:
+        receipt = wanted.receipt.head
+    except records.Damaged:
         message = f"The receipt for {wanted.owner} is damaged"
         raise PodgateError("restore.failed", message, "Try its other copy, with --from.") from None
     except receipts.TooNew:
@@ -108,7 +135,7 @@ def bring_back(run: RunContext, wanted: Restoration, folder: str) -> restoring.R
         return job(run.fleet.site(wanted.pod), access.specs, folder, wanted.into)
 
 
-def _search(run: RunContext, name: str, retired: str, onto: str) -> tuple[dict[str, bytes], list[Finding]]:
+def _search(run: RunContext, name: str, retired: str, onto: str) -> tuple[dict[str, Receipt], list[Finding]]:
     """A folder with no pod of its own is a different one on each pod. Any other archive needs one reader."""
     archive, found, unreached = run.fleet.archive(name), {}, []
     on_each_pod, reader = archive.folder and not archive.pod, archive.pod or onto
@@ -126,15 +153,15 @@ def _search(run: RunContext, name: str, retired: str, onto: str) -> tuple[dict[s
     return found, unreached
 
 
-def _fetch(run: RunContext, pod: Pod, name: str, archive: Archive, retired: str) -> dict[str, bytes]:
+def _fetch(run: RunContext, pod: Pod, name: str, archive: Archive, retired: str) -> dict[str, Receipt]:
     folder = scratch_folder(run, pod)
     with reach(run, pod, {name: archive}, run.id) as access:
         job = access.job(f"{folder}/find-{name}", restoring.fetch_receipts)
         paths = job(access.specs[name], retired, f"{folder}/{name}")
-    return {owner: b"".join(run.link(pod).remote(files.read)(path)) for owner, path in paths.items()}
+    return {owner: Receipt.of(run.link(pod).remote(files.read)(path)) for owner, path in paths.items()}
 
 
-def _archives_today(fleet: Fleet, receipt: receipts.Receipt, wanted: Restoration) -> dict[str, Archive]:
+def _archives_today(fleet: Fleet, receipt: receipts.Head, wanted: Restoration) -> dict[str, Archive]:
     """Only podgate.yaml says where an archive is: a receipt must not be able to send a token elsewhere."""
     found = {name: fleet.archives[name] for name in receipt["archives"] if name in fleet.archives}
     found[receipt["to"]] = fleet.archive(wanted.source or receipt["to"])

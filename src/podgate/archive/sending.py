@@ -1,7 +1,6 @@
 """Carry out an approved retirement or upload on one pod: send and prove, store the receipt, and only then delete."""
 
 import dataclasses
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from podgate.agent.findings import Finding, as_text, examples, faults
 from podgate.archive import registered, tables
 from podgate.archive.access import described, reach
 from podgate.archive.planning import Context, Inputs, in_use
+from podgate.archive.rechecking import damage
 from podgate.errors import PodError
 from podgate.fleet.context import RunContext
 from podgate.fleet.jobs import look_at, next_attempt
@@ -49,38 +49,41 @@ def send_and_prove(run: RunContext, pod: Pod, operation: Operation) -> Outcome:
     heading = receipts.Heading(
         run=run.id,
         to=request.to,
-        proof=request.proof,
+        proof=request.proof if archives[request.to].repo else "read",  # No other archive lists hashes.
         approved_by=operation.decision.by,
         archives=described(archives),
     )
     try:
-        sent, text = send(run, pod, archives, folder, inputs.inventories[pod.name], heading)
+        sent, receipt = send(run, pod, archives, folder, inputs.inventories[pod.name], heading)
     except PodError as error:
         nothing = " Nothing on this pod was deleted." * request.retire
         raise PodError.by(dataclasses.replace(f, fix=f"{f.fix}{nothing}") for f in error.findings) from None
-    receipt, sha256 = receipts.parse(text), run.ledger.receipts.store(run.id, text)
+    sha256 = run.ledger.receipts.store(run.id, receipt)
     if holders := run.ledger.checkpoints.holders() & run.fleet.pods.keys():
         registered.note_archived(run, Volumes(run, [pod.name, *holders]), pod, receipt)
     told = {
         "files": sent["files"],
         "sent_bytes": sent["sent_bytes"],
-        "proof": request.proof,
-        "revision": receipt["archives"][request.to].get("revision"),
+        "proof": heading["proof"],
+        "revision": receipt.head["archives"][request.to].get("revision"),
         "receipt": sent["receipt_name"],
-        "places": [as_text(root["base"]) for root in receipt["roots"]],
+        "places": [as_text(root["base"]) for root in receipt.head["roots"]],
     }
     line = f"{pod.name}: {count(sent['files'], 'file')} proven, {tables.size(sent['sent_bytes'])} sent."
     changed = examples("These changed since the plan, so they were not archived, and stay", sent["changed"])
+    findings = [Finding("retire.changed", "error", changed, "Run it again for them.", pod.name)] * bool(
+        sent["changed"]
+    )
+    # A job that an earlier version began does not say.
+    findings += [damage(name, names) for name, names in sent.get("damaged", {}).items()]
     return Proven(
         {"pods": {pod.name: told}},
         [Section(lines=[f"{line} Receipt: {sent['receipt_name']}"])],
-        [Finding("retire.changed", "error", changed, "Run it again for them.", pod.name)]
-        if sent["changed"]
-        else [],
+        findings,
         pod=pod,
         folder=folder,
         sha256=sha256,
-        roots=[root["path"] for root in receipt["roots"]],
+        roots=[root["path"] for root in receipt.head["roots"]],
     )
 
 
@@ -91,16 +94,16 @@ def send(
     folder: str,
     digest: str,
     heading: receipts.Heading,
-) -> tuple[sending.Sent, bytes]:
+) -> tuple[sending.Sent, receipts.Receipt]:
     """Returns the receipt too, as the archive has it."""
     link = run.link(pod)
     with reach(run, pod, archives, folder, writing=True) as access:
         sent = access.job(f"{folder}/send", sending.send)(link.site, access.specs, folder, digest, heading)
-    text = b"".join(link.remote(files.read)(receipts.receipt_file(folder)))
-    if hashlib.sha256(text).hexdigest() != sent["receipt_sha256"]:
+    receipt = receipts.Receipt.of(link.remote(files.read)(receipts.receipt_file(folder)))
+    if receipt.sha256() != sent["receipt_sha256"]:
         message = "The receipt on the pod is not the one in the archive"
         raise PodError(f"{run.kind}.failed", message, "Run it again.", pod.name)
-    return sent, text
+    return sent, receipt
 
 
 @contained

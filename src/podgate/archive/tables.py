@@ -42,12 +42,33 @@ def plan_sections(retire: bool, summaries: Mapping[str, Summary], archive: str, 
         rows = [
             [name, *(_cell(group, fate) for fate in fates)] for name, group in _rows(roots, common).items()
         ]
+        if len(rows) > 1:
+            rows.append(["In all", *(_cell(roots, fate) for fate in fates)])
+        lines += _why_it_frees(summary, copied) if retire else []
         sections.append(
             Section(
                 heading=heading, lines=lines, columns=["Path", *map(COLUMNS.__getitem__, fates)], rows=rows
             )
         )
     return sections
+
+
+def _why_it_frees(summary: Summary, copied: int) -> list[str]:
+    """The sum that leads from the table to the heading."""
+    going = sum(root["fates"][fate][1] for root in summary["roots"] for fate in FATES if fate != "keep")
+    space = summary["space"]
+    terms = {
+        "plus {} for whole blocks": space["blocks"],
+        "less {} of holes or compression": space["holes"],
+        "less {} shared by hard links": space["linked"],
+        "less {} copied to the same disk": copied,
+    }
+    told = ", ".join(term.format(size(number)) for term, number in terms.items() if number)
+    return (
+        [f"Freed: the {size(going)} that go, {told}."]
+        if size(going) != size(summary["freed"] - copied)
+        else []
+    )
 
 
 def _rows(roots: list[Root], common: str) -> dict[str, list[Root]]:

@@ -21,6 +21,7 @@ LISTED = 1000
 
 
 def compare(run: RunContext, pod: Pod, path: str, place: Place, ignore: list[str], proof: Proof) -> Outcome:
+    proof = proof if place.archive.repo else "read"  # No other archive lists hashes.
     base = place.path if place.path is not None else _last_place(run, pod, path, place)
     with reach(run, pod, {place.name: place.archive}, run.id) as access:
         spec = access.specs[place.name]

@@ -8,7 +8,7 @@ from podgate.cli import context
 from podgate.cli.app import ARCHIVES, NAMES, Allow, Detach, Pods, Proof, ToArchive, app
 from podgate.report.outcome import Outcome
 
-SecretsTo = Annotated[str | None, Parameter(help="a folder archive for secrets, which never go to the Hub")]
+SecretsTo = Annotated[str | None, Parameter(help="an archive that takes secrets, if `--to` does not")]
 Source = Annotated[str, Parameter(help="POD:PATH")]
 
 
@@ -45,6 +45,7 @@ def retire(
 @app.command(group=ARCHIVES)
 def restore(
     run: str,
+    paths: list[str] | None = None,
     /,
     *,
     source: Annotated[str | None, Parameter(name="--from")] = None,
@@ -55,6 +56,7 @@ def restore(
     """Bring back what a run archived. Nothing is overwritten.
 
     Args:
+        paths: only these paths or globs, whole or from the workspace
         source: take the receipt from this archive, and not the ledger
         pods: whose files, as A,B (default: all of the run's)
         onto: put them on another pod
@@ -64,7 +66,9 @@ def restore(
         context.fleet().pod(onto)
     if source is not None:
         context.fleet().archive(source)
-    return context.run_flow("restore", retired=run, source=source, pods=pods, onto=onto, into=into)
+    return context.run_flow(
+        "restore", retired=run, source=source, pods=pods, onto=onto, into=into, paths=paths
+    )
 
 
 @app.command(group=ARCHIVES)
@@ -107,10 +111,11 @@ def verify(
 
 
 @app.command(group=ARCHIVES)
-def recheck(archive: str | None = None, /, *, proof: Proof = "listing") -> Outcome:
+def recheck(archive: str | None = None, /, *, proof: Proof = "listing", repair: bool = False) -> Outcome:
     """Check that the archives still hold what the receipts say.
 
     Args:
         archive: one of them (default: all)
+        repair: send a lost file again, from any pod or archive that has it
     """
-    return context.run_flow("recheck", archive=archive, proof=proof)
+    return context.run_flow("recheck", archive=archive, proof=proof, repair=repair)

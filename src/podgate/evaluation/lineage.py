@@ -5,7 +5,6 @@ import posixpath
 from collections.abc import Iterator
 
 from podgate.agent import files
-from podgate.agent.archive import receipts
 from podgate.agent.findings import Finding
 from podgate.data import versions
 from podgate.errors import PodgateError
@@ -104,9 +103,9 @@ def _broken(lab: Lab, model: Checkpoint) -> Iterator[Finding]:
 
 def _receipt_proves(lab: Lab, model: Checkpoint, place: Place) -> bool:
     """`recheck` compares the receipts with the archives."""
-    for receipt in map(receipts.parse, lab.ledger.receipts.of_run(str(place.receipt)).values()):
-        root = place.source.partition(":")[2] if place.source else receipt["roots"][0]["path"]
-        listed = {entry["path"]: entry.get("sha256") for entry in receipt["entries"]}
+    for receipt in lab.ledger.receipts.of_run(str(place.receipt)).values():
+        root = place.source.partition(":")[2] if place.source else receipt.head["roots"][0]["path"]
+        listed = {entry.path: entry.sha256 for entry in receipt if entry.path.startswith(root)}
         if all(listed.get(posixpath.join(root, name)) == sha256 for name, sha256 in model.files.items()):
             return True
     return False

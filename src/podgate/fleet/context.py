@@ -21,7 +21,7 @@ class RunContext(Lab):
 
     def __init__(self, lab: Lab, record: Run, winding_up: bool = False) -> None:
         """What is `winding_up` gives a run's pods back, and is stopped by neither a cancellation nor its cost."""
-        super().__init__(lab.fleet, lab.ledger, lab.keys, lab.secrets, lab.hub_tokens, lab.provider_keys)
+        super().__init__(lab.fleet, lab.ledger, lab.keys, lab.secrets, lab.archive_keys, lab.provider_keys)
         self.id, self.kind, self.created_at = record.id, record.kind, record.created_at
         self.lanes: dict[str, Progress] = {}
         self.max_cost: float | None = None  # Of the pods that it rents.

@@ -30,13 +30,13 @@ class Lab:
         ledger: Ledger,
         keys: KeySource = key_from_file,
         secrets: Mapping[str, str] | None = None,
-        hub_tokens: Mapping[str, str] | None = None,
+        archive_keys: Mapping[str, Mapping[str, str]] | None = None,
         provider_keys: Mapping[str, str] | None = None,
     ) -> None:
         self.fleet, self.ledger, self.keys = with_all_pods(fleet, ledger), ledger, keys
-        self.secrets, self.hub_tokens, self.provider_keys = (
+        self.secrets, self.archive_keys, self.provider_keys = (
             secrets or {},
-            hub_tokens or {},
+            archive_keys or {},
             provider_keys or {},
         )
         self._links: dict[str, Link] = {}

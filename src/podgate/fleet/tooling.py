@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -25,14 +26,17 @@ def provide_uv(link: Link) -> None:
         link.remote(files.put)(place, files.sha256_of(str(ours)), files.chunks_of(source), 0o755)
 
 
-def uploader_command(link: Link) -> list[str]:
+def uploader_command(link: Link, clients: Iterable[str]) -> list[str]:
     """The command that runs the uploader on a pod. A local pod has podgate's own environment for that."""
-    python, version = sys.executable, importlib.metadata.version("huggingface_hub")
+    python, wanted = (
+        sys.executable,
+        [f"{name}=={importlib.metadata.version(name)}" for name in sorted(clients)],
+    )
     if link.pod.address:
-        if not link.remote(tooling.has_uploader)(version):
+        if not link.remote(tooling.has_uploader)(wanted):
             provide_uv(link)
-            link.remote(tooling.provide_uploader, 3000)(link.site, version)
-        python = f"{link.remote(tooling.uploader_folder)(version)}/bin/python"
+            link.remote(tooling.provide_uploader, 3000)(link.site, wanted)
+        python = f"{link.remote(tooling.uploader_folder)(wanted)}/bin/python"
     uploader = bundle("uploader", main="podgate.uploader.main")
     path = f"{link.remote(tooling.cache)()}/uploader-{uploader.sha256[:16]}.zip"
     link.ensure(path, uploader.sha256, lambda: [uploader.content])

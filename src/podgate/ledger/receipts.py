@@ -1,13 +1,12 @@
 """Receipts: for each pod of a run, where every archived file is."""
 
-import gzip
-import hashlib
 import time
 from typing import TypedDict
 
 import sqlalchemy as sa
 
-from podgate.agent.archive.receipts import parse
+from podgate.agent.archive.receipts import Receipt
+from podgate.agent.archive.records import compress
 from podgate.errors import PodgateError
 from podgate.ledger.database import Database
 from podgate.ledger.tables import receipts
@@ -22,27 +21,25 @@ class Receipts:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def store(self, run_id: str, text: bytes) -> str:
+    def store(self, run_id: str, receipt: Receipt) -> str:
         """Returns the hash of the receipt as it was read back. One that is stored is never replaced."""
-        receipt, content = parse(text), gzip.compress(text, 3)
-        pod, bases = receipt["pod"], {root["path"]: root["base"] for root in receipt["roots"]}
-        summary = Summary(to=receipt["to"], bases=bases)
+        head, content = receipt.head, b"".join(compress(receipt.chunks()))
+        pod, bases = head["pod"], {root["path"]: root["base"] for root in head["roots"]}
+        summary = Summary(to=head["to"], bases=bases)
         self._database.insert_once(
             receipts, run_id=run_id, pod=pod, content=content, summary=summary, created_at=time.time()
         )
-        if self.of_run(run_id, pod)[pod] != text:
+        if (sha256 := self.of_run(run_id, pod)[pod].sha256()) != receipt.sha256():
             message = f"The ledger has another receipt of {run_id} for {pod}"
             raise PodgateError("retire.failed", message, "Nothing more was deleted. Start a new run.", pod)
-        return hashlib.sha256(text).hexdigest()
+        return sha256
 
-    def of_run(self, run_id: str, pod: str | None = None) -> dict[str, bytes]:
+    def of_run(self, run_id: str, pod: str | None = None) -> dict[str, Receipt]:
         query = receipts.select().where(
             receipts.c.run_id == run_id, sa.true() if pod is None else receipts.c.pod == pod
         )
-        return {
-            row["pod"]: gzip.decompress(row["content"])
-            for row in self._database.rows(query.order_by(receipts.c.pod))
-        }
+        rows = self._database.rows(query.order_by(receipts.c.pod))
+        return {row["pod"]: Receipt.compressed(row["content"]) for row in rows}
 
     def summaries(self, pod: str) -> list[Summary]:
         """Newest first."""

@@ -244,13 +244,15 @@ def _archive(run: RunContext, rental: Rental, inputs: Inputs, by: str, name: str
     heading = receipts.Heading(
         run=name, to=str(inputs.to), proof="read", approved_by=by, archives=inputs.archives
     )
-    sent, text = sending.send(run, pod, archives, _folder(run, pod, inputs), str(inputs.inventory), heading)
+    sent, receipt = sending.send(
+        run, pod, archives, _folder(run, pod, inputs), str(inputs.inventory), heading
+    )
     if sent["changed"]:
         raise PodgateError(
             "retire.changed", examples("These changed, and were not archived", sent["changed"]), "", pod.name
         )
-    run.ledger.receipts.store(name, text)
-    registered.note_archived(run, Volumes(run, [pod.name]), pod, receipts.parse(text))
+    run.ledger.receipts.store(name, receipt)
+    registered.note_archived(run, Volumes(run, [pod.name]), pod, receipt)
     line = f"{pod.name}: {count(sent['files'], 'file')} proven in {inputs.to}."
     line += f" `podgate restore {name} --onto POD --into FOLDER` brings them back."
     return Outcome(
@@ -284,9 +286,12 @@ def _refusals(part: Part, request: Request, archive: Archive) -> Iterator[Findin
             part.pod.name,
         )
     if part.summary["archives"][request.to]["public"] and archive.private:
-        fix = "Make the repo private, or give the archive `private: false`."
+        fix = "Make it private, or give the archive `private: false`."
         yield Finding(
-            "archive.public", "error", f"{archive.repo} is PUBLIC: anyone could read the files", fix
+            "archive.public",
+            "error",
+            f"{archive.repo or archive.s3} is PUBLIC: anyone could read the files",
+            fix,
         )
 
 
@@ -294,7 +299,7 @@ def _only_archive(fleet: Fleet, pod: Pod, paths: Sequence[str]) -> str:
     names = [
         name
         for name, archive in fleet.archives.items()
-        if archive.repo or archive.pod not in (None, pod.name)
+        if not archive.folder or archive.pod not in (None, pod.name)
     ]
     if len(names) != 1:
         message = examples("These are only on the pod", list(map(as_text, paths)))

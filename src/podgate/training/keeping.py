@@ -32,23 +32,20 @@ def keep(
     run: RunContext, pod: Pod, path: str, hashes: dict[str, str], to: Destination, base: str, name: str
 ) -> Place:
     """Upload a sealed folder to `base`, and read it back. `name` is its receipt's, which `restore` takes."""
-    text = next(iter(run.ledger.receipts.of_run(name).values()), None) or _send(
+    receipt = next(iter(run.ledger.receipts.of_run(name).values()), None) or _send(
         run, pod, path, to, base, name
     )
-    receipt = receipts.parse(text)
-    (root,) = receipt["roots"]
+    (root,) = receipt.head["roots"]
     proven = {
-        posixpath.relpath(entry["path"], root["path"]): entry.get("sha256")
-        for entry in receipt["entries"]
-        if entry["fate"] != "keep"
+        posixpath.relpath(entry.path, root["path"]): entry.sha256 for entry in receipt if entry.fate != "keep"
     }
     if wrong := [file for file, sha256 in hashes.items() if proven.get(file) != sha256]:
         message = examples(f"These files of {path} did not reach {to.name} as they were sealed", wrong)
         raise PodError(
             "archive.incomplete", message, "They have changed, are links, or look like secrets.", pod.name
         )
-    run.ledger.receipts.store(name, text)
-    revision = receipt["archives"][to.name].get("revision")
+    run.ledger.receipts.store(name, receipt)
+    revision = receipt.head["archives"][to.name].get("revision")
     return Place(kind="archive", name=to.name, path=root["base"], receipt=name, revision=revision)
 
 
@@ -64,10 +61,10 @@ def archived_checkpoints(ledger: Ledger, run_id: str, key: str) -> list[str]:
 def fetch(run: RunContext, receipt: str, pod: Pod, source: str | None = None) -> str:
     """Restore a receipt's one folder, or its POD:PATH `source`, among podgate's own, and say where."""
     owner, _, path = (source or "").partition(":")
-    ((owner, text),) = run.ledger.receipts.of_run(receipt, owner or None).items()
-    text = part_of(text, path) if path else text
+    ((owner, stored),) = run.ledger.receipts.of_run(receipt, owner or None).items()
+    stored = part_of(stored, [path]) if path else stored
     folder = f"{scratch_folder(run, pod)}/fetch-{secrets.token_hex(3)}"
-    back = bring_back(run, Restoration(owner, text, pod, None, pod.own("restored", receipt)), folder)
+    back = bring_back(run, Restoration(owner, stored, pod, None, pod.own("restored", receipt)), folder)
     if back["failed"]:
         message = examples(
             f"{receipt} could not be restored", [f"{p} ({why})" for p, why in back["failed"].items()]
@@ -97,16 +94,16 @@ def bring(run: RunContext, checkpoint: Checkpoint, pod: Pod) -> str:
 
 def prune(run: RunContext, checkpoint: Checkpoint, archived: Place, archive: Archive) -> list[Finding]:
     """Delete from its pod what a stored receipt proves, by the steps of `retire`. Returns why any of it stays."""
-    ((owner, text),) = run.ledger.receipts.of_run(str(archived.receipt)).items()
+    ((owner, stored),) = run.ledger.receipts.of_run(str(archived.receipt)).items()
     place = next((place for place in checkpoint.held("pod") if place.name == owner), None)
     if place is None:
         return []
-    pod, roots = run.fleet.pod(owner), [root["path"] for root in receipts.parse(text)["roots"]]
+    pod, roots = run.fleet.pod(owner), [root["path"] for root in stored.head["roots"]]
     users = in_use(run, Volumes(run), pod, roots, run.id)
     if faults(users):
         return users
     folder = f"{scratch_folder(run, pod)}/prune-{archived.receipt}"
-    sha256 = put_receipt(run, pod, folder, text)
+    sha256 = put_receipt(run, pod, folder, stored)
     with reach(run, pod, {archived.name: archive}, folder) as access:
         job = access.job(f"{folder}/delete", deleting.delete)
         stayed = job(run.fleet.site(pod), access.specs, folder, sha256)["stayed"]
@@ -123,7 +120,7 @@ def require_private(run: RunContext, pod: Pod, name: str, archive: Archive) -> N
     _refuse_public(about["public"], archive)
 
 
-def _send(run: RunContext, pod: Pod, path: str, to: Destination, base: str, name: str) -> bytes:
+def _send(run: RunContext, pod: Pod, path: str, to: Destination, base: str, name: str) -> receipts.Receipt:
     archives, folder = {to.name: to.archive}, f"{scratch_folder(run, pod)}/keep-{name}"
     request = Request(retire=False, patterns=[path], to=to.name, base=base)
     part = take_inventory(run, pod, Scope(request, archives, None, None, [pod], [pod], []), folder)
@@ -140,5 +137,7 @@ def _send(run: RunContext, pod: Pod, path: str, to: Destination, base: str, name
 
 def _refuse_public(public: bool, archive: Archive) -> None:
     if public and archive.private:
-        fix = "Make the repo private, or give the archive `private: false`."
-        raise Blocked("archive.public", f"{archive.repo} is PUBLIC: anyone could read the model", fix)
+        fix = "Make it private, or give the archive `private: false`."
+        raise Blocked(
+            "archive.public", f"{archive.repo or archive.s3} is PUBLIC: anyone could read the model", fix
+        )

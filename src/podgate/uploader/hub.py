@@ -2,12 +2,25 @@
 
 import contextlib
 import functools
+import random
+import re
+import threading
 import time
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar
 
 import httpx2
-from huggingface_hub import CommitOperationAdd, HfApi, ModelInfo, RepoFile, get_session, get_token, hf_hub_url
+from huggingface_hub import (
+    CommitOperationAdd,
+    CommitOperationDelete,
+    HfApi,
+    ModelInfo,
+    RepoFile,
+    get_session,
+    get_token,
+    hf_hub_url,
+    set_client_factory,
+)
 from huggingface_hub.errors import (
     EntryNotFoundError,
     GatedRepoError,
@@ -30,15 +43,25 @@ COMMIT_FILES = 75
 COMMIT_BYTES = 20 << 30
 # The Hub limits commits by the hour, so being throttled is worth a long wait. A failing server is not.
 PATIENCE_SECONDS = {"throttled": 4500, "failing": 120}
+SILENCE_SECONDS = 300
+FREE_PRIVATE_BYTES = 100 * 10**9
+QUOTA = "the 100 GB that a free Hub account may keep private, its repos' history included"
+# Xet raises the built-in ones, once its own tries are used up.
+BROKEN = (httpx2.TransportError, ConnectionError, TimeoutError)
+RACED = (409, 412)
 
 
 class HubStore(Store):
     readers = 8
+    lists_hashes = True
+    batch_bytes = COMMIT_BYTES
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self._spec, self._repo = spec, spec["repo"]
         self._api = HfApi(endpoint=spec.get("endpoint"), token=spec.get("token"))
+        self._turn = threading.Lock()  # A job's own commits need not race, and its revision only moves on.
+        set_timeout(SILENCE_SECONDS)
 
     def about(self) -> About:
         info = self._info()
@@ -47,8 +70,19 @@ class HubStore(Store):
             raise AgentError(
                 f"{self._repo} does not exist or is private, and there is no token. Set HF_TOKEN"
             )
-        public = not info.private if info else not self._spec.get("private", True)
-        return About(exists=info is not None, public=public, free_bytes=None, machine=None, device=None)
+        public, free = not info.private if info else not self._spec.get("private", True), None
+        if self._spec.get("writing"):
+            account = self._retrying(self._api.whoami) if has_token else {}
+            if info:
+                self._retrying(lambda: self._api.auth_check(self._repo, write=True))
+            elif not may_create(account, self._repo.partition("/")[0]):
+                raise AgentError(
+                    f"{self._repo} does not exist, and the token may not create it. Set HF_TOKEN to one that may"
+                )
+            free = None if public else max(0, FREE_PRIVATE_BYTES - self._private_bytes(account, info))
+        return About(
+            exists=info is not None, public=public, free_bytes=free, limit=QUOTA, machine=None, device=None
+        )
 
     def prepare(self) -> None:
         if self._info() is None:
@@ -56,8 +90,9 @@ class HubStore(Store):
             self._retrying(lambda: self._api.create_repo(self._repo, private=private, exist_ok=True))
 
     def pin(self) -> None:
-        info = self._info()
-        self.revision = info.sha if info else None
+        with self._turn:
+            info = self._info()
+            self.revision = info.sha if info else None
 
     def listing(self) -> dict[str, Listed]:
         def tree() -> list[object]:
@@ -76,24 +111,39 @@ class HubStore(Store):
 
     def put(self, items: Sequence[Item], meter: Meter) -> None:
         for batch in batches(items, lambda item: item.size, COMMIT_BYTES, COMMIT_FILES):
-            self._retrying(functools.partial(self._commit, batch))
+            with self._turn:
+                self._retrying(functools.partial(self._commit, batch))
             meter.add(sum(item.size for item in batch))
 
-    def read(self, name: str) -> Generator[bytes, None, None]:
+    def remove(self, names: Sequence[str]) -> None:
+        """The repo's history keeps them, and they count against the quota until it is squashed."""
+
+        def commit(batch: list[str]) -> None:
+            self.pin()  # An earlier try may have landed, and the Hub refuses to delete what is not there.
+            if present := sorted(self.listing().keys() & set(batch)):
+                operations = [CommitOperationDelete(name, is_folder=False) for name in present]
+                self._api.create_commit(
+                    self._repo, operations, commit_message=f"Remove {len(present)} files with podgate"
+                )
+
+        for batch in batches(names, lambda _: 0, 0, COMMIT_FILES):
+            self._retrying(functools.partial(commit, batch))
+
+    def read(self, name: str, start: int = 0) -> Generator[bytes, None, None]:
         """Streamed, and taken up again where it broke off."""
         if self.revision is None:
             raise Missing(name)
         url = hf_hub_url(self._repo, name, revision=self.revision, endpoint=self._api.endpoint)
-        position, waiting = 0, Waiting(self._repo)
+        position, waiting = start, Waiting(self._repo)
         while True:
             headers = {**build_hf_headers(token=self._api.token), "Accept-Encoding": "identity"}
             headers.update({"Range": f"bytes={position}-"} if position else {})
             try:
-                with get_session().stream(
-                    "GET", url, headers=headers, follow_redirects=True, timeout=120
-                ) as reply:
+                with get_session().stream("GET", url, headers=headers, follow_redirects=True) as reply:
                     if reply.status_code == 404:
                         raise Missing(name)
+                    if reply.status_code == 416:  # It ends before that.
+                        return
                     hf_raise_for_status(reply)
                     seen = position if reply.status_code == 206 else 0
                     for chunk in reply.iter_bytes(CHUNK):
@@ -106,11 +156,11 @@ class HubStore(Store):
                 waiting.after(error)
 
     def _info(self) -> ModelInfo | None:
-        revision = self._spec.get("revision") or "main"
+        revision = self.wanted_revision or "main"
 
         def ask() -> ModelInfo | None:
             try:
-                return self._api.model_info(self._repo, revision=revision, timeout=120)
+                return self._api.model_info(self._repo, revision=revision)
             except GatedRepoError:
                 raise
             except RepositoryNotFoundError:
@@ -118,9 +168,19 @@ class HubStore(Store):
             except RevisionNotFoundError:
                 if not self._spec.get("or_latest"):
                     raise AgentError(f"{self._repo} has no revision {revision}") from None
-                return self._api.model_info(self._repo, revision="main", timeout=120)
+                return self._api.model_info(self._repo, revision="main")
 
         return self._retrying(ask)
+
+    def _private_bytes(self, account: dict[str, Any], info: ModelInfo | None) -> int:
+        """Of all the owner's repos. A token that may not list them knows only of this one."""
+        owner = self._repo.partition("/")[0]
+        with contextlib.suppress(httpx2.HTTPError):
+            repos = self._api.list_user_repos(
+                None if owner.lower() == account.get("name", "").lower() else owner
+            )
+            return sum(repo.storage for repo in repos if repo.visibility == "private")
+        return info.used_storage or 0 if info else 0
 
     def _commit(self, batch: list[Item]) -> None:
         def operation(item: Item) -> CommitOperationAdd:
@@ -137,8 +197,33 @@ class HubStore(Store):
         while True:
             try:
                 return call()
-            except (httpx2.HTTPError, RuntimeError) as error:
+            except (httpx2.HTTPError, RuntimeError, *BROKEN) as error:
                 waiting.after(error)
+
+
+@functools.lru_cache(1)
+def set_timeout(seconds: float) -> None:
+    """The client's own requests wait for ever, and some of them ask for that outright."""
+
+    def limit(request: httpx2.Request) -> None:
+        request.extensions["timeout"] = httpx2.Timeout(seconds).as_dict()
+
+    hooks = get_session().event_hooks
+    hooks = {**hooks, "request": [*hooks["request"], limit]}
+    set_client_factory(lambda: httpx2.Client(event_hooks=hooks, follow_redirects=True))
+
+
+def may_create(account: dict[str, Any], owner: str) -> bool:
+    """By what `whoami` says of the token. What that leaves open is left for the Hub to refuse."""
+    token = account.get("auth", {}).get("accessToken", {})
+    if token.get("role") == "fineGrained":
+        scopes = token.get("fineGrained", {}).get("scoped", [])
+        rights = (
+            one["permissions"] for one in scopes if one["entity"].get("name", "").lower() == owner.lower()
+        )
+        return any(re.fullmatch(r"repo\.(?:\w+\.)?write", right) for some in rights for right in some)
+    roles = {one["name"].lower(): one.get("roleInOrg") for one in [account, *account.get("orgs", [])]}
+    return token.get("role") != "read" and roles.get(owner.lower(), "read") != "read"
 
 
 class Waiting:
@@ -152,13 +237,19 @@ class Waiting:
         # A failed upload comes wrapped.
         cause = error.__cause__ if isinstance(error, RuntimeError) and error.__cause__ else error
         status = cause.response.status_code if isinstance(cause, HfHubHTTPError) else None
-        passing = status == 429 or (status or 0) >= 500 or isinstance(cause, httpx2.TransportError)
+        passing = status in (429, *RACED) or (status or 0) >= 500 or isinstance(cause, BROKEN)
         patience = PATIENCE_SECONDS["throttled" if status == 429 else "failing"]
         if not passing or time.monotonic() - self._began > patience:
             first_line = (str(cause).splitlines() or [type(cause).__name__])[0]
             said = (getattr(cause, "server_message", None) or first_line).partition("?")[0]
             advice = ". Set HF_TOKEN to a token that may use it" if status in (401, 403) else ""
+            if status == 403 and "storage" in said.lower():
+                advice = f". The account is over its storage quota, such as {QUOTA}."
+                advice += " Until it has room again, downloads may be refused too"
             raise AgentError(f"the Hub, for {self._repo}: {status or ''} {said}{advice}") from None
         asked = cause.response.headers.get("Retry-After", "") if isinstance(cause, HfHubHTTPError) else ""
-        time.sleep(min(int(asked), 600) if asked.isdigit() and int(asked) else self._pause)
+        # With jitter, or two pods whose commits raced would race again.
+        time.sleep(
+            min(int(asked), 600) if asked.isdigit() and int(asked) else self._pause * random.uniform(0.5, 1.5)
+        )
         self._pause = min(2 * self._pause, 60)

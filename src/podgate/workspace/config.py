@@ -117,12 +117,30 @@ class Policy(Section):
     allow: Words = []
 
 
+def _check_bucket(url: str) -> str:
+    if not re.fullmatch(
+        r"s3://[\w.-]+(/[\w+=@,-][\w .+=@,-]*)*", url := re.sub("^S3:", "s3:", url.strip().rstrip("/"))
+    ):
+        raise ValueError(
+            "write it like s3://BUCKET or s3://BUCKET/FOLDER. The service's own address is `endpoint`"
+        )
+    return url
+
+
+# The key that makes an archive of each kind, and those that only some kinds have.
+GOES_WITH = {"repo": ("endpoint",), "s3": ("endpoint", "region", "profile", "secrets"), "folder": ("pod",)}
+
+
 class Archive(Section):
     repo: Annotated[str, Field(pattern=r"^\w[\w.-]*/\w[\w.-]*$")] | None = None
     endpoint: Annotated[str, Field(pattern=r"^https?://[^@\s]+$")] | None = None
     private: bool = True
     folder: Text | None = None
     pod: Name | None = None
+    s3: Annotated[Text, AfterValidator(_check_bucket)] | None = None
+    region: Text | None = None
+    profile: Text | None = None
+    secrets: bool = False
     prefix: str = ""
 
     @field_validator("prefix")
@@ -134,11 +152,21 @@ class Archive(Section):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if bool(self.repo) == bool(self.folder):
-            raise ValueError("give exactly one of `repo` and `folder`")
-        if self.pod if self.repo else self.endpoint:
-            raise ValueError("`pod` goes with `folder`, and `endpoint` with `repo`")
+        if len(kinds := [key for key in GOES_WITH if getattr(self, key)]) != 1:
+            raise ValueError("give exactly one of `repo`, `s3` and `folder`")
+        for key in ("pod", "endpoint", "region", "profile", "secrets"):
+            if getattr(self, key) and key not in GOES_WITH[kinds[0]]:
+                owners = " or ".join(f"`{kind}`" for kind, keys in GOES_WITH.items() if key in keys)
+                raise ValueError(f"`{key}` goes with {owners}, and not with `{kinds[0]}`")
         return self
+
+    @property
+    def kind(self) -> str:
+        return next(key for key in GOES_WITH if getattr(self, key))
+
+    @property
+    def takes_secrets(self) -> bool:
+        return bool(self.folder or self.secrets)
 
 
 ProviderName = Annotated[Literal["runpod", "vast", "lambda"], Lower]

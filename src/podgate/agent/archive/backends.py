@@ -14,6 +14,7 @@ KINDS = {
     "folder": "podgate.agent.archive.folder.FolderStore",
     "relay": "podgate.agent.archive.relay.RelayStore",
     "hub": "podgate.uploader.hub.HubStore",
+    "s3": "podgate.uploader.s3.S3Store",
 }
 
 

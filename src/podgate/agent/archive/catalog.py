@@ -1,144 +1,179 @@
-"""What an archive holds, loose or in packs, and whether it holds a given file."""
+"""What an archive says that it holds, loose or in packs. A name may have several copies, as after a repair."""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
-from typing import Sequence, cast
+import sqlite3
+import threading
+from typing import Any, Iterable, Iterator, NamedTuple
 
 from podgate.agent.archive import hashing, packs
 from podgate.agent.archive.backends import open_store
-from podgate.agent.archive.entries import Entry, total_size
+from podgate.agent.archive.entries import Entry
 from podgate.agent.archive.folder import machine
-from podgate.agent.archive.store import About, Listed, Missing, Spec
-from podgate.agent.grouping import grouped
-from podgate.agent.protocol import AgentError
+from podgate.agent.archive.store import About, Missing, Span, Spec, Store
 from podgate.agent.work import Meter
 
+# Beyond this much memory, SQLite keeps the table in a temporary file.
+CACHE_KIB = 16_000
 
-class Held(Listed, total=False):
+
+class Held(NamedTuple):
+    name: str
     kind: str
-    target: str
-    pack: str
-    offset: int
+    size: int
+    sha256: str | None = None
+    blob: str | None = None
+    inode: str | None = None
+    target: str | None = None
+    pack: str | None = None
+    span: Span = Span()
+
+    @property
+    def file(self) -> str:
+        return self.pack or self.name
 
 
 class Catalog:
-    def __init__(self, spec: Spec) -> None:
-        self.store = open_store(spec)
-        self.about = self.store.about()
-        self.held: dict[str, Held] = {}
-        self._indexes: dict[str, list[Held]] = {}
+    def __init__(self, store: Store) -> None:
+        self.store, self.about = store, store.about()
+        self.own: set[str] = set()  # The packs and their indexes.
+        self.damaged: set[str] = set()  # The archived files that were found to be not as they should.
+        self.loose = 0
+        self._indexed: set[str] = set()
+        self._lock, self._table = threading.Lock(), sqlite3.connect("", check_same_thread=False)
+        self._table.executescript(
+            f"PRAGMA cache_size = -{CACHE_KIB}; PRAGMA journal_mode = OFF;"
+            "CREATE TABLE held (name, kind, size, sha256, blob, inode, target, pack, offset, extents);"
+            "CREATE INDEX by_name ON held (name, pack);"
+        )
         self.refresh()
 
     def refresh(self) -> None:
         self.store.pin()
-        self.listing = self.store.listing()
-        self.held = {}
-        for name, listed in self.listing.items():
-            among_packs = os.path.basename(os.path.dirname(name)) == packs.FOLDER
-            if not (among_packs and name.endswith((".tar", ".json"))):
-                self.held[name] = cast(Held, {"kind": "file", **listed})
-        for index in self.listing:
-            tar = index[: -len(".json")] + ".tar"
-            if index not in self.held and index.endswith(".json") and tar in self.listing:
-                for member in self._members(index):
-                    self.held.setdefault(member["name"], {**member, "pack": tar})  # type: ignore[typeddict-item]
+        listing = self.store.listing()
+        alike = {name: match for name in listing if (match := packs.NAME.fullmatch(name))}
+        self.own = {name for name, match in alike.items() if (match["prefix"] or "") == self.store.prefix}
+        whole = {tar for tar in alike if tar.endswith(".tar") and packs.index_of(tar) in alike}
+        for tar in self._indexed - whole:
+            self._query("DELETE FROM held WHERE pack = ?", os.fsencode(tar))
+        for tar in sorted(whole - self._indexed):
+            index, members = packs.index_of(tar), None
+            with contextlib.suppress(Missing):
+                if index in self.own or listing[index]["size"] < packs.PACK_BYTES:
+                    members = packs.members_of(alike[index], b"".join(self.store.read(index)))
+            self._add({**member, "pack": tar} for member in members or ())
+            if not members:
+                whole.remove(tar)
+                self.damaged.update(self.own & {index})
+        self._indexed = whole
+        self.own.update(whole, map(packs.index_of, whole))
+        self._query("DELETE FROM held WHERE pack IS NULL")
+        self._add({"name": name, "kind": "file", **listing[name]} for name in listing if name not in self.own)
+        self.loose = len(listing)
 
-    def size_of(self, name: str) -> int:
-        return self.held[name]["size"]
+    def __contains__(self, name: str) -> bool:
+        return bool(self._query("SELECT 1 FROM held WHERE name = ? LIMIT 1", os.fsencode(name)))
 
-    def lists(self, name: str, entry: Entry) -> Held | None:
-        """What the archive has at `name`, if that is of the entry's kind and size.
+    def copies(self, name: str) -> list[Held]:
+        """The loose one comes first."""
+        return self._select("name = ? ORDER BY pack", os.fsencode(name))
 
-        A file is never its own proof, under whatever second name.
-        """
-        held = self.held.get(name)
-        if held is None or (held["kind"], held["size"]) != (entry["kind"], entry["size"]):
-            return None
-        is_itself = held.get("inode") == entry["inode"] and self.about["machine"] == _MACHINE
-        return None if is_itself else held
+    def below(self, base: str) -> Iterator[Held]:
+        """One copy of each name that is `base` or in it, in order."""
+        yield from self.copies(base)[:1]
+        last, end = (os.fsencode(f"{base}/"), os.fsencode(f"{base}0")) if base else (b"", b"\xff\xff\xff\xff")
+        while page := self._select("name > ? AND name < ? GROUP BY name ORDER BY name LIMIT 1000", last, end):
+            yield from page
+            last = os.fsencode(page[-1].name)
+
+    def sizes(self) -> set[int]:
+        return {size for (size,) in self._query("SELECT DISTINCT size FROM held WHERE size")}
+
+    def of_size(self, size: int) -> list[str]:
+        return [held.name for held in self._select("size = ? GROUP BY name", size)]
+
+    def index_digests(self, sizes: set[int]) -> bool:
+        """Prepare `with_digest` for files of these sizes. Says whether some are known only by their git hash."""
+        unlisted = self._select("pack IS NULL AND sha256 IS NULL AND blob IS NULL")
+        unknown = [held for held in unlisted if held.size in sizes]
+        meter = Meter("hashing the archive", sum(held.size for held in unknown))
+
+        def learn(held: Held) -> None:
+            self._claim(held)
+            meter.add(held.size)
+
+        hashing.in_parallel(learn, unknown, lambda held: held.size, self.store.readers)
+        self._query("CREATE INDEX IF NOT EXISTS by_digest ON held (coalesce(blob, sha256))")
+        return bool(self._select("blob IS NOT NULL LIMIT 1"))
+
+    def with_digest(self, digest: str) -> list[str]:
+        return sorted(held.name for held in self._select("coalesce(blob, sha256) = ? LIMIT 20", digest))
+
+    def alike(self, name: str, entry: Entry) -> list[Held]:
+        """The copies at `name` of the entry's kind and size. A file is never its own, under whatever second name."""
+        is_here = self.about["machine"] == _MACHINE
+        return [
+            held
+            for held in self.copies(name)
+            if (held.kind, held.size) == (entry.kind, entry.size)
+            and not (is_here and held.inode == entry.inode)
+        ]
 
     def claims(self, name: str, entry: Entry) -> bool:
         """Whether the archive says that `name` is this entry. For a folder, that means reading it."""
-        held = self.lists(name, entry)
-        if held is None:
-            return False
-        if entry["kind"] != "file":
-            return held.get("target") == entry.get("target")
-        if "sha256" not in entry:
-            return False
-        if "blob" in held:
-            return held["blob"] == hashing.hash_entry(entry, as_git_blob=True)
-        if "sha256" not in held:
-            (held["sha256"],) = self.store.digests(name, None)
-        return held["sha256"] == entry["sha256"]
+        return any(self.says(held, entry) for held in self.alike(name, entry))
 
-    def by_digest(self, names: list[str]) -> dict[str, list[str]]:
-        """These files by their SHA-256, or by their git hash where the archive lists only that."""
-        unknown = [name for name in names if not {"sha256", "blob"} & set(self.held[name])]
-        meter = Meter("hashing the archive", sum(map(self.size_of, unknown)))
-        hashed = hashing.in_parallel(lambda n: self.store.digests(n, None, meter), unknown, self.size_of)
-        for name, (digest,) in zip(unknown, hashed):
-            self.held[name]["sha256"] = digest
-        return grouped(sorted(names), lambda name: self.held[name].get("blob") or self.held[name]["sha256"])
+    def says(self, held: Held, entry: Entry) -> bool:
+        if entry.kind != "file":
+            return (held.target or "") == entry.target
+        if not entry.sha256:
+            return False
+        if held.blob:
+            return held.blob == hashing.hash_entry(entry, as_git_blob=True)
+        return (held.sha256 or self._claim(held)) == entry.sha256
 
-    def unproven(self, entries: Sequence[Entry], by_listing: bool) -> list[Entry]:
-        """The files whose bytes are not at their `name`. Each that is packed learns where."""
-        failed = []
-        by_file: dict[str, list[Entry]] = {}
-        for entry in entries:
-            held = self.lists(entry["name"], entry)
-            if held is None or held["kind"] != "file":
-                failed.append(entry)
-                continue
-            if "pack" in held:
-                entry["pack"], entry["offset"] = held["pack"], held["offset"]
-            # A pack's index is podgate's own claim, and the listing does not vouch for it.
-            if by_listing and "pack" not in held:
-                failed += [] if self.claims(entry["name"], entry) else [entry]
-            else:
-                by_file.setdefault(held.get("pack", entry["name"]), []).append(entry)
-        meter = Meter("reading back", sum(map(total_size, by_file.values())))
-        wrong = hashing.in_parallel(
-            lambda name: self._read_back(name, by_file[name], meter),
-            list(by_file),
-            lambda name: total_size(by_file[name]),
-            self.store.readers,
+    def _claim(self, held: Held) -> str:
+        sha256 = self.store.claim(held.name)
+        self._query(
+            "UPDATE held SET sha256 = ? WHERE name = ? AND pack IS NULL", sha256, os.fsencode(held.name)
         )
-        return failed + [entry for group in wrong for entry in group]
+        return sha256
 
-    def lost(self, entries: Sequence[Entry], by_listing: bool) -> list[Entry]:
-        """Of files that were proven once. The originals may be gone, so only a listed SHA-256 can spare a read."""
-        listed = self.listing if by_listing else {}
-        unlisted = (e for e in entries if listed.get(e["name"], {}).get("sha256") != e["sha256"])
-        # The inode of a deleted file may since have gone to its copy.
-        return self.unproven([{**entry, "inode": ""} for entry in unlisted], False)
+    def _add(self, described: Iterable[dict[str, Any]]) -> None:
+        def row(one: dict[str, Any]) -> list[object]:
+            names = {key: os.fsencode(one[key]) for key in ("name", "target", "pack") if one.get(key)}
+            one = {**one, **names, "extents": one.get("extents") and json.dumps(one["extents"])}
+            return list(map(one.get, (*Held._fields[:-1], "offset", "extents")))
 
-    def _read_back(self, name: str, entries: list[Entry], meter: Meter) -> list[Entry]:
-        spans = sorted({span_of(entry) for entry in entries})
-        try:
-            found = dict(zip(spans, self.store.digests(name, spans, meter)))
-        except Missing:
-            return entries
-        return [entry for entry in entries if found[span_of(entry)] != entry["sha256"]]
+        with self._lock, self._table:
+            self._table.executemany(
+                "INSERT INTO held VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", map(row, described)
+            )
 
-    def _members(self, index: str) -> list[Held]:
-        if index not in self._indexes:
-            try:
-                self._indexes[index] = json.loads(b"".join(self.store.read(index)))["members"]
-            except (ValueError, KeyError, TypeError, Missing):
-                raise AgentError(f"the archive's index {index} is damaged") from None
-        return self._indexes[index]
+    def _select(self, condition: str, *values: object) -> list[Held]:
+        return [_held(*row) for row in self._query(f"SELECT * FROM held WHERE {condition}", *values)]
+
+    def _query(self, statement: str, *values: object) -> list[Any]:
+        with self._lock, self._table:
+            return self._table.execute(statement, values).fetchall()
+
+
+def _held(name: bytes, kind: str, size: int, *more: Any) -> Held:
+    sha256, blob, inode, target, pack, offset, extents = more
+    span = Span(offset, size, extents and json.loads(extents)) if pack else Span()
+    target, pack = target and os.fsdecode(target), pack and os.fsdecode(pack)
+    return Held(os.fsdecode(name), kind, size, sha256, blob, inode, target, pack, span)
+
+
+def open_catalog(spec: Spec) -> Catalog:
+    return Catalog(open_store(spec))
 
 
 def about(spec: Spec) -> About:
     return open_store(spec).about()
-
-
-def span_of(entry: Entry) -> tuple[int, int]:
-    """A loose file is read to its end, so that extra bytes count."""
-    return (entry["offset"], entry["size"]) if "pack" in entry else (0, -1)
 
 
 _MACHINE = machine()

@@ -7,7 +7,7 @@ import contextlib
 import json
 import os
 import re
-from typing import Iterator
+from typing import Iterable, Iterator
 
 from podgate.agent import credentials, files, tensors
 from podgate.agent.archive.entries import Entry, ancestors, stored, undecided
@@ -34,19 +34,19 @@ CACHES = (
 
 
 def is_secret(entry: Entry, read: bool) -> bool:
-    if SECRET_NAME.fullmatch(entry["path"]):
+    if SECRET_NAME.fullmatch(entry.path):
         return True
-    if not 16 <= entry["size"] <= SEARCHED_BYTES or not (read or entry["path"].endswith((".pem", ".key"))):
+    if not 16 <= entry.size <= SEARCHED_BYTES or not (read or entry.path.endswith((".pem", ".key"))):
         return False
-    with open_file(entry["path"]) as file:
-        content = file.read(entry["size"])
+    with open_file(entry.path) as file:
+        content = file.read(entry.size)
     return next(credentials.find(content.decode("latin-1")), None) is not None
 
 
-def model_folders(entries: list[Entry]) -> set[str]:
+def model_folders(entries: Iterable[Entry]) -> set[str]:
     weights, configs, pipelines = set(), set(), set()
     for entry in entries:
-        folder, _, name = entry["path"].rpartition("/")
+        folder, _, name = entry.path.rpartition("/")
         if name.endswith(WEIGHTS):
             weights.add(folder)
         elif name in ("config.json", "adapter_config.json"):
@@ -57,11 +57,10 @@ def model_folders(entries: list[Entry]) -> set[str]:
 
 
 def broken_models(entries: list[Entry]) -> Iterator[str]:
-    present = {entry["path"] for entry in entries}
     missing: set[str] = set()
     for entry in stored(entries):
-        path = entry["path"]
-        if entry["kind"] != "file" or not path.endswith((*WEIGHTS, ".index.json")):
+        path = entry.path
+        if entry.kind != "file" or not path.endswith((*WEIGHTS, ".index.json")):
             continue
         if path.endswith(".safetensors"):
             with open_file(path) as file:
@@ -73,24 +72,24 @@ def broken_models(entries: list[Entry]) -> Iterator[str]:
             with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
                 shards = set(json.loads(files.read_text(path) or "")["weight_map"].values())
                 missing.update(os.path.join(os.path.dirname(path), name) for name in shards)
-    for path in sorted(missing - present):
+    for path in sorted(missing.difference(entry.path for entry in entries)):
         if not os.path.lexists(path):
             yield f"{path} is missing, so its model cannot be loaded"
 
 
 def outward_links(entries: list[Entry]) -> Iterator[str]:
-    paths = {entry["path"] for entry in entries}
-    for link in (entry for entry in stored(entries) if entry["kind"] == "link"):
-        if os.path.normpath(os.path.join(os.path.dirname(link["path"]), link["target"])) not in paths:
-            yield f"{link['path']} -> {link['target']}"
+    links = [entry for entry in stored(entries) if entry.kind == "link"]
+    ends = [os.path.normpath(os.path.join(os.path.dirname(link.path), link.target)) for link in links]
+    outside = set(ends).difference(entry.path for entry in entries)
+    return (f"{link.path} -> {link.target}" for link, end in zip(links, ends) if end in outside)
 
 
 def caches(entries: list[Entry]) -> dict[str, int]:
     """The bytes to be archived under each name that usually marks a cache."""
-    folders = {e["path"] for e in entries if e["kind"] == "dir" and os.path.basename(e["path"]) in CACHES}
+    folders = {e.path for e in entries if e.kind == "dir" and os.path.basename(e.path) in CACHES}
     sizes: dict[str, int] = collections.Counter()
     for entry in undecided(entries) if folders else ():
-        around = [folder for folder in ancestors(entry["path"]) if folder in folders]
-        if around and entry["size"]:
-            sizes[os.path.basename(around[-1])] += entry["size"]
+        around = [folder for folder in ancestors(entry.path) if folder in folders]
+        if around and entry.size:
+            sizes[os.path.basename(around[-1])] += entry.size
     return sizes

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import hashlib
 import os
-from concurrent.futures import ThreadPoolExecutor
-from typing import Callable, Sequence, TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Callable, Generator, Iterable, Sequence, TypeVar
 
 from podgate.agent.archive.entries import Entry, size_of, total_size, unchanged
 from podgate.agent.archive.nofollow import open_file
@@ -28,9 +29,23 @@ def in_parallel(
     work: Callable[[T], R], items: Sequence[T], size: Callable[[T], int], least: int = 1
 ) -> list[R]:
     """Threads are enough: reading and hashing both let go of the interpreter's lock."""
+    if len(items) < 2:
+        return list(map(work, items))
     with ThreadPoolExecutor(max(least, cores())) as pool:
         done = pool.map(lambda batch: list(map(work, batch)), batches(items, size, BATCH_BYTES, BATCH_FILES))
         return [result for results in done for result in results]
+
+
+def overlapped(work: Callable[[T], R], items: Iterable[T], at_once: int) -> Generator[R, None, None]:
+    """The results in order. No more items are taken than are being worked on."""
+    with ThreadPoolExecutor(at_once) as pool:
+        begun: collections.deque[Future[R]] = collections.deque()
+        for item in items:
+            begun.append(pool.submit(work, item))
+            if len(begun) == at_once:
+                yield begun.popleft().result()
+        while begun:
+            yield begun.popleft().result()
 
 
 def hash_open(descriptor: int, meter: Meter | None = None, as_git_blob: bool = False) -> str:
@@ -47,7 +62,7 @@ def hash_open(descriptor: int, meter: Meter | None = None, as_git_blob: bool = F
 def hash_entry(entry: Entry, meter: Meter | None = None, as_git_blob: bool = False) -> str | None:
     """None if the file is no longer the one in the inventory."""
     try:
-        file = open_file(entry["path"])
+        file = open_file(entry.path)
     except OSError:
         return None
     with file:
@@ -57,10 +72,9 @@ def hash_entry(entry: Entry, meter: Meter | None = None, as_git_blob: bool = Fal
         return digest if unchanged(entry, os.fstat(file.fileno())) else None
 
 
-def hash_entries(entries: Sequence[Entry], doing: str = "hashing") -> None:
+def hash_entries(entries: Sequence[Entry], doing: str | None = "hashing") -> None:
     """Give each its `sha256`. One that has changed gets none."""
-    needed = [entry for entry in entries if "sha256" not in entry]
-    meter = Meter(doing, total_size(needed))
+    needed = [entry for entry in entries if not entry.sha256]
+    meter = Meter(doing, total_size(needed)) if doing and needed else None
     for entry, digest in zip(needed, in_parallel(lambda e: hash_entry(e, meter), needed, size_of)):
-        if digest:
-            entry["sha256"] = digest
+        entry.sha256 = digest or ""

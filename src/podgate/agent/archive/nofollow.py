@@ -9,6 +9,7 @@ import uuid
 from typing import IO, Callable, Iterable, Iterator
 
 from podgate.agent import files
+from podgate.agent.archive import holes
 
 # With O_PATH a folder needs no read permission to be passed through.
 PASSING = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
@@ -43,7 +44,11 @@ def open_file(path: str, folder: int | None = None) -> IO[bytes]:
 
 
 def add_file(
-    path: str, chunks: Iterable[bytes | memoryview], mode: int, finish: Callable[[int], None] | None = None
+    path: str,
+    chunks: Iterable[bytes | memoryview],
+    mode: int,
+    finish: Callable[[int], None] | None = None,
+    sparse: bool = False,
 ) -> bool:
     """Write, sync, then name the file, unless the name is taken. `finish` gets the descriptor before that."""
     name, temporary = os.path.basename(path), f".podgate-{uuid.uuid4().hex}.tmp"
@@ -52,8 +57,8 @@ def add_file(
             descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
             with open(descriptor, "wb") as file:
                 for chunk in chunks:
-                    file.write(chunk)
-                file.flush()
+                    holes.write(file, chunk) if sparse else file.write(chunk)
+                file.truncate() if sparse else file.flush()
                 if finish:
                     finish(file.fileno())
                 files.sync(file.fileno())

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import gzip
-import json
 import os
 from collections import Counter
-from typing import Iterable, Iterator, TypedDict, cast
+from typing import Iterable, Iterator, TypedDict
 
 from podgate.agent import disk
-from podgate.agent.archive import cautions, discards, entries, placing, targets
-from podgate.agent.archive.catalog import Catalog
-from podgate.agent.archive.entries import Entry, decide, stored, total_size, undecided
-from podgate.agent.archive.folder import MARKER, machine
-from podgate.agent.archive.store import About, Spec
+from podgate.agent.archive import cautions, discards, entries, holes, placing, records, targets
+from podgate.agent.archive.catalog import Catalog, open_catalog
+from podgate.agent.archive.entries import Entry, decide, stored, undecided
+from podgate.agent.archive.folder import is_marker, machine
+from podgate.agent.archive.store import MARKER, About, Spec
 from podgate.agent.files import within, write_atomically
 from podgate.agent.findings import Finding, Refusal, examples
 from podgate.agent.site import Site
@@ -45,11 +43,22 @@ class Root(TypedDict):
     fates: dict[str, list[int]]  # Files and bytes.
 
 
-class Inventory(TypedDict):
+class Planned(TypedDict):
     workspace: str
     roots: list[Root]
     packages: dict[str, list[str]]
-    entries: list[Entry]
+
+
+class Inventory(records.Record[Planned]):
+    called = "inventory"
+
+
+class Space(TypedDict):
+    """Why the files that go do not free their own size."""
+
+    holes: int  # Or what a volume has saved by compressing.
+    linked: int  # Counted under another name, or held by one that stays.
+    blocks: int  # A file takes whole ones.
 
 
 class Summary(TypedDict):
@@ -57,6 +66,7 @@ class Summary(TypedDict):
     roots: list[Root]
     discarded: dict[str, int]
     freed: int
+    space: Space
     sends: dict[str, int]
     archives: dict[str, About]
     same_volume: list[str]
@@ -70,7 +80,7 @@ class Summary(TypedDict):
 def plan(site: Site, wish: Wish, specs: dict[str, Spec], folder: str, earlier: str | None) -> Summary:
     """The inventory stays on the pod, in `folder` under its digest. `earlier` is that of a plan to compare with."""
     Meter("taking the inventory")
-    before = {e["path"]: e for e in load_inventory(folder, earlier)["entries"]} if earlier else {}
+    before = load_inventory(folder, earlier) if earlier else ()
     retire, escaped = wish["retire"], wish.get("below_base", False)
     matches = targets.expand(site, wish["patterns"], escaped)
     paths = [path for path in matches if not any(within(path, other) for other in wish["others"])]
@@ -81,14 +91,12 @@ def plan(site: Site, wish: Wish, specs: dict[str, Spec], folder: str, earlier: s
     workspace = os.path.realpath(site["workspace"])
     everything = [entry for tree in trees for entry in tree]
     for entry in everything:
-        if entry["path"].endswith("/" + MARKER):
-            message = f"{os.path.dirname(entry['path'])} has a {MARKER} file, so it is an archive"
+        if entry.path.endswith(MARKER) and is_marker(entry.path):
+            message = f"{os.path.dirname(entry.path)} has a {MARKER} file, so it is an archive"
             findings.append(Finding("retire.refused", "error", message, "Name only what is beside it."))
-        old = before.get(entry["path"])
-        if old and "sha256" in old and entry["ctime"] and _stamp(old) == _stamp(entry):
-            entry["sha256"] = old["sha256"]
+    _reuse_hashes(before, everything)
 
-    catalogs = {name: Catalog(spec) for name, spec in specs.items()} if trees and not findings else {}
+    catalogs = {name: open_catalog(spec) for name, spec in specs.items()} if trees and not findings else {}
     roots: list[Root] = []
     packages: dict[str, list[str]] = {}
     named: dict[str, list[str]] = {}
@@ -104,20 +112,20 @@ def plan(site: Site, wish: Wish, specs: dict[str, Spec], folder: str, earlier: s
             if below_base:
                 together += placed
             else:
-                base = _place(placed, tree[0]["path"], wish["base"], site, catalogs)[wish["to"]]
-                roots.append(Root(path=tree[0]["path"], base=base, fates={}))
+                base = _place(placed, tree[0].path, wish["base"], site, catalogs)[wish["to"]]
+                roots.append(Root(path=tree[0].path, base=base, fates={}))
         if below_base and catalogs:
             # All at once, since each placing goes through all that the archive holds.
-            inside = [entry for entry in together if within(entry["path"], workspace)]
-            outside = [entry for entry in together if not within(entry["path"], workspace)]
+            inside = [entry for entry in together if within(entry.path, workspace)]
+            outside = [entry for entry in together if not within(entry.path, workspace)]
             here = _place(inside, workspace.rstrip("/"), below_base, site, catalogs)[wish["to"]]
             there = _place(outside, "", f"{below_base}/{OUTSIDE}", site, catalogs)[wish["to"]]
-            for path in (tree[0]["path"] for tree in trees):
+            for path in (tree[0].path for tree in trees):
                 base = here + path[len(workspace.rstrip("/")) :] if within(path, workspace) else there + path
                 roots.append(Root(path=path, base=base, fates={}))
     except Refusal as refusal:
         findings.append(refusal.finding)
-    bound_for = {name: [entry for entry in everything if entry.get("store") == name] for name in catalogs}
+    bound_for = {name: [entry for entry in everything if entry.store == name] for name in catalogs}
     for name, catalog in catalogs.items() if retire else ():
         placing.find_elsewhere(bound_for[name], catalog)
     for root, tree in zip(roots, trees):
@@ -125,38 +133,43 @@ def plan(site: Site, wish: Wish, specs: dict[str, Spec], folder: str, earlier: s
 
     tracked = list(targets.tracked_files(site, [root["path"] for root in roots])) if retire else []
     digest = entries.digest(everything)
-    inventory = Inventory(workspace=workspace, roots=roots, packages=packages, entries=everything)
-    save_inventory(folder, digest, inventory)
-    volume = machine(), os.lstat(everything[0]["path"]).st_dev if everything else None
+    save_inventory(folder, digest, Planned(workspace=workspace, roots=roots, packages=packages), everything)
+    freed, space = _freed(everything)
+    volume = machine(), os.lstat(everything[0].path).st_dev if everything else None
     archives = {name: catalog.about for name, catalog in catalogs.items()}
     return Summary(
         digest=digest,
         roots=roots,
-        discarded=Counter(e["why"] for e in everything if e["fate"] == "discard" and e["kind"] != "dir"),
-        freed=_freed(everything),
-        sends={name: total_size(undecided(bound_for[name])) for name in catalogs},
+        discarded=Counter(e.why for e in everything if e.fate == "discard" and e.kind != "dir"),
+        freed=freed,
+        space=space,
+        sends={name: sum(map(holes.data_size, undecided(bound_for[name]))) for name in catalogs},
         archives=archives,
         same_volume=[name for name, one in archives.items() if (one["machine"], one["device"]) == volume],
         matched=[pattern for pattern in wish["patterns"] if targets.expand(site, [pattern], escaped)],
         named={glob: examples("", matches, 3).split("\n")[1:] for glob, matches in named.items()},
-        changed=_changes(before.values(), everything)[:1000] if earlier and earlier != digest else [],
-        kept=[f"{e['path']} ({e['why']})" for e in everything if e["fate"] == "keep"][:1000],
+        changed=_changes(before, everything)[:1000] if earlier and earlier != digest else [],
+        kept=[f"{e.path} ({e.why})" for e in everything if e.fate == "keep"][:1000],
         findings=[finding.as_json() for finding in findings or [*_warnings(everything, wish), *tracked]],
     )
 
 
-def save_inventory(folder: str, digest: str, inventory: Inventory) -> None:
-    packed = gzip.compress(json.dumps(inventory).encode(), 1)
-    write_atomically(_inventory_file(folder, digest), [packed], mode=0o600)
+def save_inventory(folder: str, digest: str, planned: Planned, everything: list[Entry]) -> None:
+    text = records.dump(planned, everything)
+    write_atomically(_inventory_file(folder, digest), records.compress(text), mode=0o600)
 
 
 def load_inventory(folder: str, digest: str) -> Inventory:
-    with gzip.open(_inventory_file(folder, digest)) as source:
-        return cast(Inventory, json.load(source))
+    return Inventory.at(_inventory_file(folder, digest))
 
 
-def _stamp(entry: Entry) -> tuple[int, int, int]:
-    return entry["size"], entry["mtime"], entry["ctime"]
+def _reuse_hashes(before: Iterable[Entry], everything: list[Entry]) -> None:
+    by_path: dict[str, Entry] = {}
+    for old in (old for old in before if old.sha256 and old.ctime):
+        by_path = by_path or {entry.path: entry for entry in everything}
+        entry = by_path.get(old.path)
+        if entry and (old.size, old.mtime, old.ctime) == (entry.size, entry.mtime, entry.ctime):
+            entry.sha256 = old.sha256
 
 
 def _inventory_file(folder: str, digest: str) -> str:
@@ -171,9 +184,9 @@ def _settle(tree: list[Entry], wish: Wish, catalogs: dict[str, Catalog]) -> list
             decide(entry, "archive" if catalogs[secrets_to].store.takes_secrets else "keep", "secret")
     holding = _follow_contents(tree)
     for entry in stored(tree):
-        entry["store"] = secrets_to if entry.get("why") == "secret" else wish["to"]
+        entry.store = secrets_to if entry.why == "secret" else wish["to"]
     # A folder with archived contents is implied by their names.
-    return [entry for entry in stored(tree) if entry["path"] not in holding]
+    return [entry for entry in stored(tree) if entry.path not in holding]
 
 
 def _place(
@@ -183,7 +196,7 @@ def _place(
     bases = {}
     for name, catalog in catalogs.items():
         fixed = base and os.path.join(catalog.store.prefix, base)
-        mine = [entry for entry in placed if entry["store"] == name]
+        mine = [entry for entry in placed if entry.store == name]
         bases[name] = placing.place(mine, root, catalog, site["name"], fixed)
     return bases
 
@@ -193,47 +206,60 @@ def _follow_contents(tree: list[Entry]) -> set[str]:
     holding: set[str] = set()
     emptied: set[str] = set()
     for entry in reversed(tree):
-        path = entry["path"]
+        path = entry.path
         if path in holding:
-            entry["fate"] = "archive"  # For its mode and time. It is removed only once it is empty.
+            entry.fate = "archive"  # For its mode and time. It is removed only once it is empty.
         elif path in emptied and entry is not tree[0]:
             decide(entry, "discard", "emptied")
-        (emptied if entry["fate"] == "discard" else holding).add(path.rpartition("/")[0])
-    return holding - {tree[0]["path"].rpartition("/")[0]}
+        (emptied if entry.fate == "discard" else holding).add(path.rpartition("/")[0])
+    return holding - {tree[0].path.rpartition("/")[0]}
 
 
 def _fates(tree: list[Entry]) -> dict[str, list[int]]:
     totals: dict[str, list[int]] = {fate: [0, 0] for fate in entries.FATES}
     for entry in tree:
-        if entry["kind"] != "dir":
-            totals[entry["fate"]][0] += 1
-            totals[entry["fate"]][1] += entry["size"]
+        if entry.kind != "dir":
+            totals[entry.fate][0] += 1
+            totals[entry.fate][1] += entry.size
     return totals
 
 
-def _freed(everything: list[Entry]) -> int:
+def _freed(everything: list[Entry]) -> tuple[int, Space]:
     """A file frees its blocks only when its last link goes."""
-    going = [entry for entry in everything if entry["fate"] != "keep" and entry["kind"] == "file"]
-    names = Counter(entry["inode"] for entry in going)
-    return sum({e["inode"]: 512 * e["blocks"] for e in going if names[e["inode"]] >= e["links"]}.values())
+    freed, space = 0, Space(holes=0, linked=0, blocks=0)
+    seen: Counter[str] = Counter()
+    for entry in (entry for entry in everything if entry.fate != "keep" and entry.kind == "file"):
+        seen.update([entry.inode] * (entry.links > 1))
+        if entry.links > 1 and seen[entry.inode] != entry.links:
+            space["linked"] += entry.size
+        else:
+            freed += (taken := 512 * entry.blocks)
+            space["holes" if taken < entry.size else "blocks"] += abs(taken - entry.size)
+    return freed, space
 
 
 def _changes(before: Iterable[Entry], after: Iterable[Entry]) -> list[str]:
-    old, new = ({entry["path"]: entries.approved_part(entry) for entry in side} for side in (before, after))
-    return [path for path in sorted({*old, *new}) if old.get(path) != new.get(path)]
+    new, changed = {entry.path: entry for entry in after}, []
+    for old in before:
+        entry = new.pop(old.path, None)
+        if not entry or entries.approved_part(entry) != entries.approved_part(old):
+            changed.append(old.path)
+    return sorted([*changed, *new])
 
 
 def _warnings(everything: list[Entry], wish: Wish) -> Iterator[Finding]:
-    secrets = [entry for entry in everything if entry.get("why") == "secret"]
-    if kept := [entry["path"] for entry in secrets if entry["fate"] == "keep"]:
-        message = examples("These look like secrets. They stay on the pod, and never go to the Hub", kept)
+    secrets = [entry for entry in everything if entry.why == "secret"]
+    if kept := [entry.path for entry in secrets if entry.fate == "keep"]:
+        message = examples(
+            "These look like secrets. They stay on the pod, since the archive takes none", kept
+        )
         or_drop = " To drop them, use --discard." * wish["retire"]
-        fix = f"To move them, name a folder archive with --secrets-to.{or_drop}"
+        fix = f"To move them, name an archive that does, such as a folder, with --secrets-to.{or_drop}"
         yield Finding("archive.secrets", "warning", message, fix)
-    if moved := [entry["path"] for entry in secrets if entry["fate"] != "keep"]:
-        heading = f"These look like secrets, and go to the folder archive {wish['secrets_to'] or wish['to']}"
+    if moved := [entry.path for entry in secrets if entry.fate != "keep"]:
+        heading = f"These look like secrets, and go to the archive {wish['secrets_to'] or wish['to']}"
         yield Finding("archive.secrets", "warning", examples(heading, moved), "Check who can read it.")
-    others = [f"{e['path']} ({e['why']})" for e in everything if e["fate"] == "keep" and e["why"] != "secret"]
+    others = [f"{e.path} ({e.why})" for e in everything if e.fate == "keep" and e.why != "secret"]
     if others:
         message = examples("These cannot be archived, and stay with their folders", others)
         yield Finding("archive.kept", "warning", message, "Deal with them by hand.")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import os
-from typing import Any, Dict, TypedDict, cast
+from typing import Any, Dict, Iterator, Mapping, TypedDict, cast
 
-from podgate.agent import files
-from podgate.agent.archive.entries import Entry, Seen, stored
-from podgate.agent.archive.planning import Inventory
+from podgate.agent.archive.entries import Entry, is_stored
+from podgate.agent.archive.planning import Planned
+from podgate.agent.archive.records import Record
+from podgate.agent.archive.store import RECEIPTS
 from podgate.agent.protocol import AgentError
 
 FORMAT = 1
@@ -26,49 +26,40 @@ class Heading(TypedDict):
     archives: dict[str, ArchiveSettings]
 
 
-class Receipt(Heading, Inventory):
+class Head(Heading, Planned):
     format: int
     pod: str
     created: float
     inventory: str  # Its digest, as it was approved.
 
 
-class Damaged(AgentError):
-    """The bytes are no receipt."""
-
-
 class TooNew(AgentError):
     """A later podgate wrote the receipt."""
 
 
-def parse(text: bytes) -> Receipt:
-    try:
-        found = json.loads(text)
-        if found["format"] != FORMAT:
+class Receipt(Record[Head]):
+    called = "receipt"
+
+    def files_in(self, archive: str) -> Iterator[Entry]:
+        return (e for e in self if is_stored(e) and e.kind == "file" and e.store == archive)
+
+    def _checked(self, head: Mapping[str, Any]) -> Head:
+        if head["format"] != FORMAT:
             raise TooNew("the receipt is of a newer format")
-        parts = [(found, Receipt), *((entry, Seen) for entry in found["entries"])]
-        is_whole = all(part.keys() >= schema.__annotations__.keys() for part, schema in parts)
-    except (ValueError, KeyError, TypeError, AttributeError):
-        is_whole = False
-    if not is_whole:
-        raise Damaged("the receipt is damaged")
-    return cast(Receipt, found)
-
-
-def dump(receipt: Receipt) -> bytes:
-    """JSON with one entry a line, so that grep finds a file."""
-    head = json.dumps({key: value for key, value in receipt.items() if key != "entries"}, indent=1)
-    lines = ",\n".join(map(json.dumps, receipt["entries"]))
-    return f'{head[:-2]},\n "entries": [\n{lines}\n]}}\n'.encode()
-
-
-def files_in(receipt: Receipt, archive: str) -> list[Entry]:
-    return [e for e in stored(receipt["entries"]) if e["kind"] == "file" and e["store"] == archive]
+        if lacking := Head.__annotations__.keys() - head.keys():
+            raise KeyError(lacking)
+        return cast(Head, head)
 
 
 def receipt_name(prefix: str, run: str, pod: str) -> str:
     """In the archive."""
-    return os.path.join(prefix, "podgate-receipts", run, f"{pod}.json")
+    return os.path.join(prefix, RECEIPTS, run, f"{pod}.json")
+
+
+def named(prefix: str, name: str) -> tuple[str, str] | None:
+    """The run and the pod, if that is a receipt's name."""
+    run, pod = os.path.basename(os.path.dirname(name)), os.path.splitext(os.path.basename(name))[0]
+    return (run, pod) if name == receipt_name(prefix, run, pod) else None
 
 
 def receipt_file(folder: str) -> str:
@@ -77,4 +68,4 @@ def receipt_file(folder: str) -> str:
 
 
 def on_pod(folder: str) -> Receipt:
-    return parse(b"".join(files.read(receipt_file(folder))))
+    return Receipt.at(receipt_file(folder))

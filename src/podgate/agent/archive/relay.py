@@ -16,8 +16,8 @@ import time
 from typing import Any, Callable, Generator, Iterable, Iterator, Sequence, cast
 
 from podgate.agent import files, protocol
-from podgate.agent.archive.folder import FolderStore, open_item
-from podgate.agent.archive.store import About, Item, Listed, Missing, Spec, Store, Stream
+from podgate.agent.archive.folder import FolderStore
+from podgate.agent.archive.store import UNLIMITED, About, Item, Listed, Missing, Spec, Store, Stream
 from podgate.agent.protocol import AgentError, frame, json_frame
 from podgate.agent.serve import describe
 from podgate.agent.work import Meter
@@ -28,6 +28,7 @@ PATIENCE_SECONDS = 24 * 3600
 class RelayStore(Store):
     takes_secrets = True
     choosy = False
+    capacity = UNLIMITED
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
@@ -57,22 +58,28 @@ class RelayStore(Store):
         for item in items:
 
             def content(item: Item = item) -> Iterator[bytes]:
-                with open_item(item) as source:
+                with item.open() as source:
                     yield from meter.counting(files.chunks_of(source))
 
-            self._ask("add", item.name, item.mode, body=content)
+            self._ask("add", item.name, item.mode, item.sparse, body=content)
 
     def digests(
-        self, name: str, spans: Sequence[Sequence[int]] | None, meter: Meter | None = None
+        self, name: str, spans: Sequence[Sequence[Any]] | None, meter: Meter | None = None
     ) -> list[str]:
         """Read back and hashed where they lie."""
         found = list(self._ask("digests", name, spans))
         if meter:
-            meter.add(sum(max(0, size) for _, size in spans or ()))
+            meter.add(sum(max(0, span[1]) for span in spans or ()))
         return found
 
-    def read(self, name: str) -> Generator[bytes, None, None]:
-        position = 0
+    def remove(self, names: Sequence[str]) -> None:
+        self._ask("remove", names)
+
+    def unfinished(self) -> dict[str, float]:
+        return dict(self._ask("unfinished"))
+
+    def read(self, name: str, start: int = 0) -> Generator[bytes, None, None]:
+        position = start
         while piece := self._ask("piece", name, position):
             position += len(piece)
             yield piece
@@ -124,7 +131,7 @@ def bridge(path: str, body: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def serve(folder: str, body: Iterable[bytes]) -> Iterator[bytes]:
-    store, requests = FolderStore(Spec(folder=folder)), Stream(chunk for chunk in body)
+    store, requests = FolderStore(Spec(folder=folder)), Stream(body)
     with contextlib.suppress(EOFError):
         while True:
             method, arguments = json.loads(_next_frame(requests)[1])
@@ -143,7 +150,7 @@ def _answer(store: FolderStore, method: str, arguments: list[Any], content: Iter
         return frame(protocol.DATA, store.piece(*arguments))
     if method == "add":
         arguments = [*arguments, content]
-    if method not in ("about", "prepare", "listing", "digests", "add"):
+    if method not in ("about", "prepare", "listing", "digests", "add", "remove", "unfinished"):
         raise AgentError(f"an archive cannot be asked to {method}")
     return json_frame(protocol.RESULT, getattr(store, method)(*arguments))
 

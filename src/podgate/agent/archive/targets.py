@@ -10,7 +10,8 @@ from typing import Iterator
 
 from podgate.agent import packages, venvs
 from podgate.agent.archive.entries import ancestors
-from podgate.agent.archive.folder import MARKER
+from podgate.agent.archive.folder import is_marker
+from podgate.agent.archive.store import MARKER
 from podgate.agent.environment import interpreter, job_environment
 from podgate.agent.files import within
 from podgate.agent.findings import Finding, examples
@@ -91,7 +92,7 @@ def _reasons(site: Site, path: str, protected: dict[str, str]) -> Iterator[str]:
         elif other in sealed and any(within(root, form) for form in forms):
             yield f"is inside {what}"
     for folder in ancestors(root):
-        if os.path.exists(os.path.join(folder, MARKER)):
+        if is_marker(os.path.join(folder, MARKER)):
             yield f"is inside the archive {folder}, as its {MARKER} file says"
     # The workspace may itself be reached through a link. Nothing below it may.
     areas = {site["workspace"]: os.path.realpath(site["workspace"])}
