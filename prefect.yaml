@@ -76,6 +76,11 @@ deployments:
     schedules: [{interval: 604800}]
 
   - <<: *usual
+    name: backup
+    entrypoint: podgate.flows.backup.backup
+    schedules: [{interval: 86400}]
+
+  - <<: *usual
     name: check
     entrypoint: podgate.flows.check.check
 

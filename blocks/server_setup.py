@@ -18,7 +18,7 @@ from podgate.errors import PodgateError
 
 POOL, CUDA_POOL = "control", "cuda"
 SCHEDULED = "auto-scheduled"  # Prefect's tag.
-# The next of these is never far off. A late recheck still runs.
+# The next of these is never far off. A late recheck or backup still runs.
 FREQUENT = ("audit", "reconcile")
 AUTOMATION = "podgate: skip late scheduled runs"
 QUEUES: Final = "/work_pools/{work_pool_name}/queues"
@@ -80,7 +80,7 @@ def _drop_backlog(client: SyncPrefectClient) -> None:
         "tags": {"all_": [SCHEDULED]},
         "expected_start_time": {"before_": datetime.now(UTC)},
     }
-    for name in (*FREQUENT, "recheck"):
+    for name in (*FREQUENT, "recheck", "backup"):
         with contextlib.suppress(ObjectNotFound):
             own = {"deployment_id": {"any_": [client.read_deployment_by_name(f"{name}/{name}").id]}}
             wanted = FlowRunFilter.model_validate({**overdue, **own})

@@ -12,6 +12,7 @@ from podgate.recipes.recipe import columns_of
 from podgate.report.outcome import Outcome
 from podgate.runtime.flow import podgate_flow, this_run
 from podgate.tasks.data import export_version
+from podgate.training import inputs
 from podgate.workspace.config import Name
 from podgate.workspace.folder import resolve
 
@@ -44,7 +45,7 @@ def export(
     run = this_run()
     config = run.fleet.config
     tool_list, template = (resolve(path, config) if path else None for path in (tools, system_template))
-    paths = [resolve(path, config) for path in sources]
+    paths = inputs.local_files(run, sources)
     gathered = Sources(paths, method, tool_list, template, attested, redact, columns_of(columns))
-    rules = DataChecks(similarity=similarity, benchmarks=[str(resolve(path, config)) for path in benchmarks])
+    rules = DataChecks(similarity=similarity, benchmarks=list(map(str, inputs.local_files(run, benchmarks))))
     return export_version(run, name, gathered, rules, eval_share, job_base_model)

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from podgate.agent.archive import courier, holes, records
+from podgate.agent.archive import backups, courier, holes, records
 from podgate.agent.archive.receipts import on_pod
 from podgate.agent.archive.store import MARKER
 from podgate.archive import tables
@@ -172,3 +172,9 @@ def test_several_windows_give_one_receipt_in_order(pod, monkeypatch):
     assert len({entry["pack"] for entry in entries if "pack" in entry}) == 5
     assert (pod.restore()["failed"], fingerprints(old)) == ({}, before)
     assert (old / "z-again").samefile(old / "logs/0.txt")
+
+
+def test_no_retirement_relies_on_a_backups_files(pod):
+    old = write(pod.root / "old", {"rows": "the same rows"})
+    backups.save(pod.specs["to"], "lab", "/lab", {"rows": str(old / "rows")}, [])
+    assert pod.plan("old") == {"old/rows": "archive"}

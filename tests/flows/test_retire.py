@@ -39,7 +39,9 @@ def test_retire_to_the_hub_and_restore_elsewhere_from_the_archive_alone(
     assert not old.exists()
     assert [path.name for path in (pods[1].workspace / "old").iterdir()] == [".env"]
     assert hub.files[f"legacy/pod2{pods[1].workspace}/old/a/run.sh"] == b"another"
-    receipts = served.lab().ledger.receipts.of_run(done["run"])
+    receipts = {
+        pod: b"".join(one.chunks()) for pod, one in served.lab().ledger.receipts.of_run(done["run"]).items()
+    }
     assert receipts == {pod: hub.files[done["pods"][pod]["receipt"]] for pod in ("pod1", "pod2")}
     records = [
         file.read_bytes() for pod in pods for file in pod.workspace.glob(".podgate/**/*") if file.is_file()

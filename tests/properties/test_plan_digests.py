@@ -1,3 +1,5 @@
+import gzip
+import hashlib
 import json
 import os
 import tempfile
@@ -64,3 +66,17 @@ def test_an_inventory_has_each_entry_once_and_its_digest_sees_any_change(names, 
         assert entries.digest(entries.walk(str(root))) == approved
         change(root / names[0])
         assert entries.digest(entries.walk(str(root))) != approved
+
+
+def test_an_inventory_of_the_first_release_is_read_and_has_the_digest_that_was_approved(tmp_path):
+    (write(tmp_path / "old", {"a": "text"}) / "link").symlink_to("a")
+    rows = [{**entry.as_json(), "name": entry.path} for entry in entries.walk(str(tmp_path / "old"))]
+    (tmp_path / "inventory-saved.json.gz").write_bytes(
+        gzip.compress(json.dumps({"roots": [], "entries": rows}).encode())
+    )
+    keys = ("path", "kind", "mode", "size", "mtime", "ctime", "target", "fate", "store", "name")
+    parts = [
+        [None if (key, row["kind"]) == ("mtime", "dir") else row.get(key) for key in keys] for row in rows
+    ]
+    approved = hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+    assert entries.digest(planning.load_inventory(str(tmp_path), "saved")) == approved

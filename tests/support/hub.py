@@ -92,7 +92,9 @@ class Handler(BaseHTTPRequestHandler):
             fault = next((fault for fault in hub.faults if fault[0] in line), None)
             hub.faults.remove(fault) if fault else None
         if fault:
-            return hub.closed.wait() if fault[1] == "silence" else self.reply({"error": "Try later"}, fault[1])
+            return (
+                hub.closed.wait() if fault[1] == "silence" else self.reply({"error": "Try later"}, fault[1])
+            )
         if self.command == "PUT":
             hub.objects[url.path.rpartition("/")[2]] = self.body
             return self.reply({})

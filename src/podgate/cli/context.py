@@ -35,6 +35,13 @@ def config_file() -> Path:
     return find_config(options.config)
 
 
+def in_a_workspace() -> bool:
+    try:
+        return bool(config_file())
+    except UsageError:
+        return False
+
+
 def fleet() -> "Fleet":
     from podgate.fleet.pods import load_fleet
     from podgate.fleet.sources import with_all_pods

@@ -48,7 +48,7 @@ def check(
     """Put a file, a dataset or captures through the checks that training would.
 
     Args:
-        file: a file, a folder, a glob, a Hub data set, POD:PATH or NAME@VERSION
+        file: a file, a folder, a glob, a Hub data set, s3://BUCKET/PATH, POD:PATH or NAME@VERSION
         eval: held-out rows to check for leaks, or a share such as 0.1
         subset: a Hub data set's config
         split: a Hub data set's split (default: train)
@@ -86,7 +86,7 @@ def check(
 
 @data_app.command
 def export(
-    sources: list[Path],
+    sources: list[Place],
     /,
     *,
     method: Annotated[Literal["sft", "dpo", "ppo"], Parameter(name="--as", help="what the rows are for")],
@@ -106,7 +106,7 @@ def export(
     """Make a split, checked and versioned dataset.
 
     Args:
-        sources: folders of captures, rollouts, or data files
+        sources: folders of captures, rollouts, or data files, here or as s3://BUCKET/PATH
         name: the dataset; a new version inherits the last one's split
         system_template: the system prompt for captures
         attested: count a verified branch of a rollout only if a verifier signed it
@@ -192,16 +192,15 @@ def upload(dataset: Dataset, /, *, to: ToArchive) -> Outcome:
     fleet = context.fleet()
     fleet.archive(to)
     version = datasets.verified(fleet, context.ledger(), dataset)
-    if not (here := next((pod for pod in fleet.pods.values() if pod.address is None), None)):
-        message = "Datasets are on this machine, which is no pod"
-        raise UsageError("pod.unknown", message, "Add `here: {local: true}` under `pods:`.")
     place = f"datasets/{version.name}/{version.id}"
-    return context.run_flow("upload", source=f"{here.name}:{version.folder}", to=to, as_path=place)
+    return context.run_flow("upload", source=f"{fleet.here().name}:{version.folder}", to=to, as_path=place)
 
 
 def _whole(path: Path | str) -> str:
     from podgate.workspace.text import unreadable
 
+    if str(path).startswith("s3://"):
+        return str(path)
     if not os.path.exists(path):
         raise unreadable(Path(path), "file or folder", FileNotFoundError())
     return os.path.abspath(path)

@@ -42,9 +42,9 @@ def check_rows(
     allow: list[str] | None,
 ) -> Outcome:
     here, places = Path.cwd() / "here", [data.train, data.eval, *rules.benchmarks]
-    if not (
-        model or data.dataset or any(isinstance(one, str) and inputs.is_on_a_pod(one, here) for one in places)
-    ):
+    named = [one for one in places if isinstance(one, str)]
+    has_archives = any(one.startswith("s3://") for one in named) and context.in_a_workspace()
+    if not (model or data.dataset or has_archives or any(inputs.is_on_a_pod(one, here) for one in named)):
         rules = rules.model_copy(update={"benchmarks": inputs.benchmark_files(rules, here)})
         return inputs.report_of(
             checking.check(inputs.origins_of(data, rules, here), rules, context.allowed(allow))

@@ -54,6 +54,9 @@ def _bar() -> Iterator[Callable[[Progress], None]]:
         def draw(progress: Progress) -> None:
             display.update(task, description=printable(str(progress)), completed=progress.done)
             display.tasks[0].total = progress.total  # `update` cannot take a total away again.
+            display.columns = (
+                columns[:-1] if progress.unit == "bytes" else columns
+            )  # Its text has the time left.
 
         yield draw
 

@@ -33,7 +33,7 @@ class Split:
 
     @property
     def label(self) -> str:
-        is_local = self.origin.is_one_file and not self.origin.name.startswith("hf:")
+        is_local = self.origin.is_one_file and not self.origin.name.startswith(("hf:", "s3://"))
         return self.source.name if is_local else self.origin.name
 
     @property

@@ -1,5 +1,6 @@
 """A lab as one run uses it: what it reports is that run's progress, and its jobs are that run's."""
 
+import collections
 from collections.abc import Callable, Iterator, Sequence
 from typing import ParamSpec, TypeVar, cast
 
@@ -9,6 +10,7 @@ from podgate.errors import Ended, PodError, PodgateError, tolerated
 from podgate.fleet.jobs import Job, follow, how_it_ended, next_attempt, patiently, start
 from podgate.fleet.lab import Lab
 from podgate.fleet.link import call_of
+from podgate.fleet.pace import Pace
 from podgate.fleet.pods import Pod
 from podgate.ledger.runs import Progress, Run
 
@@ -25,12 +27,11 @@ class RunContext(Lab):
         self.id, self.kind, self.created_at = record.id, record.kind, record.created_at
         self.lanes: dict[str, Progress] = {}
         self.max_cost: float | None = None  # Of the pods that it rents.
-        self._winding_up = winding_up
+        self._winding_up, self._paces = winding_up, collections.defaultdict[str | None, Pace](Pace)
 
     def report(self, doing: str | Progress, lane: str | None = None) -> None:
         """Raises if the run has been cancelled or has reached its cost, so that no wait outlasts that."""
-        super().report(doing, lane)
-        shown = Progress(doing=doing) if isinstance(doing, str) else doing
+        super().report(shown := self._paced(doing, lane), lane)
         if lane is not None:
             self.lanes[lane] = shown
             shown = Progress.of_all({**self.lanes, lane: shown})
@@ -47,6 +48,9 @@ class RunContext(Lab):
         if not self._winding_up:
             self.ledger.runs.add_job(self.id, pod.name, folder)
         self._stop_if_cancelled()
+
+    def _paced(self, doing: str | Progress, lane: str | None) -> Progress:
+        return self._paces[lane].of(Progress(doing=doing) if isinstance(doing, str) else doing)
 
     def _stop_if_cancelled(self) -> None:
         if self._winding_up:
@@ -109,7 +113,7 @@ class Errand(RunContext):
         self._show, self._jobs = show, list[tuple[Pod, str]]()
 
     def report(self, doing: str | Progress, lane: str | None = None) -> None:
-        self._show(Progress(doing=doing) if isinstance(doing, str) else doing)
+        self._show(self._paced(doing, lane))
 
     def add_job(self, pod: Pod, folder: str) -> None:
         self._jobs.append((pod, folder))

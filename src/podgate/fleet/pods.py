@@ -68,6 +68,7 @@ class Fleet(BaseModel):
     pods: dict[str, Pod]
     policy: Policy
     archives: dict[str, Archive] = {}
+    backup: str | None = None
     defaults: dict[str, JsonValue] = Field({}, description="For pods that podgate.yaml does not list.")
     providers: dict[str, ProviderEntry] = {}
     budget: Budget = Budget()
@@ -157,6 +158,7 @@ def load_fleet(path: Path) -> Fleet:
         pods=pods,
         policy=config.policy,
         archives=config.archives,
+        backup=config.backup,
         defaults=config.defaults.model_dump(exclude_unset=True),
         providers=config.providers,
         budget=config.budget,
@@ -164,6 +166,8 @@ def load_fleet(path: Path) -> Fleet:
     )
     for pod in pods.values():
         fleet.site(pod)  # Finds a bad path in the policy now, and not in the middle of a flow.
+    if fleet.backup:
+        fleet.archive(fleet.backup)
     for name, archive in fleet.archives.items():
         for pod in [fleet.listed(archive.pod)] if archive.pod else pods.values() if archive.folder else ():
             folder = fleet.path_on(pod, str(archive.folder), f"archives.{name}.folder")

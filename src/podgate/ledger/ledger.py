@@ -23,7 +23,7 @@ from podgate.ledger.runs import Runs
 
 class Ledger:
     def __init__(self, url: str) -> None:
-        database = Database(url)
+        self.database = database = Database(url)
         self.runs = Runs(database)
         self.gates = Gates(database)
         self.checkpoints = Checkpoints(database)

@@ -26,12 +26,17 @@ class Progress(BaseModel):
     done: float = 0
     total: float | None = None
     unit: Literal["steps", "bytes"] = "steps"
+    rate: float | None = None  # Bytes a second, of late.
 
     def __str__(self) -> str:
         if not self.total:
             return self.doing
         if self.unit == "bytes":
-            return f"{self.doing} ({humanize.naturalsize(self.done)} of {humanize.naturalsize(self.total)})"
+            told = f"{humanize.naturalsize(min(self.done, self.total))} of {humanize.naturalsize(self.total)}"
+            if self.rate and self.done < self.total:
+                left = humanize.naturaldelta(max(1, (self.total - self.done) / self.rate))
+                told += f", {humanize.naturalsize(self.rate)}/s, {left} left"
+            return f"{self.doing} ({told})"
         return f"{self.doing} (step {self.done:.0f} of {self.total:.0f})"
 
     @classmethod
@@ -40,9 +45,8 @@ class Progress(BaseModel):
         shown = {name: one for name, one in lanes.items() if one.unit == "steps"} or lanes
         doing = [f"{name}: {one.doing}" if name else one.doing for name, one in shown.items()]
         done, total = sum(one.done for one in shown.values()), sum(one.total or 0 for one in shown.values())
-        return cls(
-            doing="; ".join(doing[:4]), done=done, total=total or None, unit=next(iter(shown.values())).unit
-        )
+        rate, unit = sum(one.rate or 0 for one in shown.values()), next(iter(shown.values())).unit
+        return cls(doing="; ".join(doing[:4]), done=done, total=total or None, unit=unit, rate=rate or None)
 
 
 class Run(BaseModel):
@@ -119,6 +123,10 @@ class Runs:
     def latest(self, limit: int) -> list[Run]:
         query = runs.select().order_by(runs.c.created_at.desc()).limit(limit)
         return [Run(**row) for row in self._database.rows(query)]
+
+    def first(self) -> Run:
+        (row,) = self._database.rows(runs.select().order_by(runs.c.created_at, runs.c.id).limit(1))
+        return Run(**row)
 
     def open(self) -> list[Run]:
         query = runs.select().where(runs.c.status.in_(OPEN)).order_by(runs.c.created_at)

@@ -14,9 +14,11 @@ from prefect.client.schemas.filters import ArtifactFilter
 from prefect.client.schemas.sorting import ArtifactSort
 
 from podgate.agent.findings import Finding
+from podgate.errors import tolerated
 from podgate.evaluation.board import read_board
 from podgate.fleet.context import RunContext
 from podgate.fleet.lab import Lab
+from podgate.ledger.runs import Progress
 from podgate.report import markdown
 from podgate.report.chart import loss_chart
 from podgate.report.document import Section
@@ -76,7 +78,33 @@ def live(run: RunContext, training: Training) -> Iterator[None]:
         yield
 
 
-def _keep_current(wanted: ArtifactCreate) -> None:
+@contextlib.contextmanager
+def transfers(run: RunContext) -> Iterator[None]:
+    """A bar with bytes, rate and time left, for as long as the flow moves any."""
+    own, shown = UUID(runtime.flow_run.id), set[UUID]()
+
+    def bar() -> None:
+        now = Progress.of_all(lanes) if (lanes := dict(run.lanes)) else None
+        if now and now.unit == "bytes" and now.total:
+            percent, told = min(100, 100 * now.done / now.total), markdown.escape(str(now))
+            shown.add(
+                _keep_current(
+                    ArtifactCreate(
+                        key="transfer", type="progress", data=percent, description=told, flow_run_id=own
+                    )
+                )
+            )
+
+    try:
+        with repeating("show the transfer", BAR_SECONDS, bar):
+            yield
+    finally:
+        for artifact in filter(None, shown.copy()):
+            with tolerated("take the transfer's bar away", Exception), get_client(sync_client=True) as client:
+                client.delete_artifact(artifact)
+
+
+def _keep_current(wanted: ArtifactCreate) -> UUID:
     """The one artifact of that key, and of that flow run if it has one."""
     same = {"key": {"any_": [wanted.key]}} | (
         {"flow_run_id": {"any_": [wanted.flow_run_id]}} if wanted.flow_run_id else {}
@@ -86,8 +114,11 @@ def _keep_current(wanted: ArtifactCreate) -> None:
             artifact_filter=ArtifactFilter.model_validate(same), sort=ArtifactSort.CREATED_DESC
         )
         if not shown:
-            client.create_artifact(wanted)
-        elif shown[0].data != wanted.data:
-            client.update_artifact(shown[0].id, ArtifactUpdate(data=wanted.data))
+            return client.create_artifact(wanted).id
+        if (shown[0].data, shown[0].description) != (wanted.data, wanted.description):
+            client.update_artifact(
+                shown[0].id, ArtifactUpdate(data=wanted.data, description=wanted.description)
+            )
         for artifact in shown[1:]:  # Two made the first at once.
             client.delete_artifact(artifact.id)
+        return shown[0].id

@@ -105,6 +105,7 @@ def _supervise(lab: Lab, kind: str, subject: str, body: Callable[[], Outcome]) -
                     RunContext(lab, record) as run,
                     supervisor.watching(),
                     repeating("draw the board", BOARD_SECONDS, board),
+                    artifacts.transfers(run),
                 ):
                     _run.set(run)
                     _work(run, body)

@@ -6,6 +6,7 @@ import glob
 import hashlib
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -91,8 +92,19 @@ def benchmark_files(rules: DataChecks, beside: Path, lab: Lab | None = None) -> 
     ]
 
 
+def local_files(lab: Lab, places: Sequence[str]) -> list[Path]:
+    """Paths from the workspace's folder, and copies of what is in a bucket."""
+    from podgate.training.bucket_files import fetch
+
+    found = (
+        fetch(one, lab, None) if one.startswith("s3://") else [resolve(one, lab.fleet.config)]
+        for one in places
+    )
+    return [path for some in found for path in some]
+
+
 def is_on_a_pod(place: str, beside: Path) -> bool:
-    return bool(re.match(r"(?!hf:)[^/:]+:", place)) and not resolve(place, beside).exists()
+    return bool(re.match(r"(?!hf:|s3://)[^/:]+:", place)) and not resolve(place, beside).exists()
 
 
 def _files(place: str, side: str, data: Data, beside: Path, lab: Lab | None) -> tuple[str, list[Path]]:
@@ -100,6 +112,10 @@ def _files(place: str, side: str, data: Data, beside: Path, lab: Lab | None) -> 
     path = resolve(place, beside)
     if lab and is_on_a_pod(place, beside):
         return place, [_from_pod(lab, place)]
+    if place.startswith("s3://"):
+        from podgate.training import bucket_files
+
+        return place, bucket_files.fetch(place, lab, side, data.split if side == "train" else None)
     if path.is_dir():
         names = sorted(
             filter(hub_sets.is_data_file, (str(file.relative_to(path)) for file in path.rglob("*")))

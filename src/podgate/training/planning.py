@@ -277,7 +277,7 @@ def _origins(stage: CheckedStage) -> dict[str, Origin]:
             "digest": digest_of(origin) if origin.takes else split.scan.digest,
         }
         for name, split in splits
-        if not (origin := split.origin).is_one_file or origin.name.startswith("hf:")
+        if not (origin := split.origin).is_one_file or origin.name.startswith(("hf:", "s3://"))
     }
 
 

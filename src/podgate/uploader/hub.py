@@ -208,8 +208,7 @@ def set_timeout(seconds: float) -> None:
     def limit(request: httpx2.Request) -> None:
         request.extensions["timeout"] = httpx2.Timeout(seconds).as_dict()
 
-    hooks = get_session().event_hooks
-    hooks = {**hooks, "request": [*hooks["request"], limit]}
+    hooks: dict[str, list[Callable[..., Any]]] = {"request": [*get_session().event_hooks["request"], limit]}
     set_client_factory(lambda: httpx2.Client(event_hooks=hooks, follow_redirects=True))
 
 

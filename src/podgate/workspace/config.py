@@ -200,6 +200,7 @@ class Config(Section):
     pods: dict[Name, PodEntry] = {}
     policy: Policy = Policy()
     archives: dict[Name, Archive] = {}
+    backup: Name | None = None
     providers: dict[ProviderName, ProviderEntry] = {}
     budget: Budget = Budget()
     notify: Annotated[Words, AfterValidator(_check_blocks)] = []

@@ -9,7 +9,7 @@ import sqlite3
 import threading
 from typing import Any, Iterable, Iterator, NamedTuple
 
-from podgate.agent.archive import hashing, packs
+from podgate.agent.archive import backups, hashing, packs
 from podgate.agent.archive.backends import open_store
 from podgate.agent.archive.entries import Entry
 from podgate.agent.archive.folder import machine
@@ -39,7 +39,7 @@ class Held(NamedTuple):
 class Catalog:
     def __init__(self, store: Store) -> None:
         self.store, self.about = store, store.about()
-        self.own: set[str] = set()  # The packs and their indexes.
+        self.own: set[str] = set()  # The packs, their indexes, and the backups.
         self.damaged: set[str] = set()  # The archived files that were found to be not as they should.
         self.loose = 0
         self._indexed: set[str] = set()
@@ -69,7 +69,8 @@ class Catalog:
                 whole.remove(tar)
                 self.damaged.update(self.own & {index})
         self._indexed = whole
-        self.own.update(whole, map(packs.index_of, whole))
+        # Old backups go, so no receipt may come to rely on their files.
+        self.own.update(whole, map(packs.index_of, whole), filter(backups.NAME.search, listing))
         self._query("DELETE FROM held WHERE pack IS NULL")
         self._add({"name": name, "kind": "file", **listing[name]} for name in listing if name not in self.own)
         self.loose = len(listing)

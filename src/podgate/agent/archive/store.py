@@ -12,12 +12,12 @@ from podgate.agent.archive.entries import Extents
 from podgate.agent.archive.nofollow import open_file
 from podgate.agent.work import Meter
 
-PACKS, RECEIPTS = "podgate-packs", "podgate-receipts"
+PACKS, RECEIPTS, BACKUPS = "podgate-packs", "podgate-receipts", "podgate-backups"
 # Marks a place as an archive under whatever path or pod it is seen, so that it is never retired.
 MARKER = ".podgate-archive"
 MARKER_TEXT = "podgate keeps archived files here, and refuses to retire them.\n"
 # A file of the user's that has such a name, or lies in such a folder, goes into a pack.
-RESERVED = re.compile(rf"(?:^|/)(?:{PACKS}|{RECEIPTS}|\{MARKER}|\.podgate-[^/]*\.tmp)(?:/|\Z)")
+RESERVED = re.compile(rf"(?:^|/)(?:{PACKS}|{RECEIPTS}|{BACKUPS}|\{MARKER}|\.podgate-[^/]*\.tmp)(?:/|\Z)")
 # Over a shorter distance, reading on is quicker than asking anew.
 LEAP_BYTES = 8 << 20
 UNLIMITED = 1 << 62, 1 << 62
