@@ -22,3 +22,6 @@ policy:
 archives:  # Where `retire` and `upload` put files.
   shelf: {folder: archive, pod: here}
   # hub: {repo: my-lab/archive, prefix: legacy}  # Private. It takes your HF_TOKEN.
+  # bucket: {s3: "s3://my-lab/archive"}  # It takes your AWS keys. For another service, add `endpoint`.
+
+# backup: bucket  # Copy the ledger there every day.

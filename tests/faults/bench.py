@@ -1,5 +1,6 @@
 """A lab that can be put back as it was: a ledger, a local pod and a Hub, and flows that run in a fork."""
 
+import functools
 import contextlib
 import importlib
 import io
@@ -58,6 +59,19 @@ class Bench(contextlib.ExitStack):
         bundle()
         return self
 
+    @functools.cached_property
+    def bucket(self):
+        """A real server, started for the first scenario that needs it."""
+        bucket = self.enter_context(s3.Bucket(self.enter_context(s3.Seaweed())))
+        bucket.before = self._before_s3
+        return bucket
+
+    def _before_s3(self, line, _):
+        mode = self.switch.meet("s3", line.split()[0] + " list" * ("list-type" in line))
+        if mode == "death":
+            os.kill(self.jobs[-1][0], signal.SIGKILL)
+        return {"error": 400, "death": 500, "lost": "lost"}.get(mode)
+
     def _start_pod(self):
         cache = self.folder / f"home/.cache/podgate/agent-{bundle().sha256[:16]}.zip"
         cache.parent.mkdir(parents=True)
@@ -107,6 +121,8 @@ class Bench(contextlib.ExitStack):
         shutil.rmtree(self.world, ignore_errors=True)
         self.impose()
         self._forget()
+        for name in self.bucket.names() if scenario.name.endswith("bucket") else ():
+            self.bucket.remove(name)
         copy, hub = self.folder / scenario.name, self.hub
         hub.private, hub.commits, hub.objects, hub.received = None, {}, {}, []
         if scenario.name not in self._saved:

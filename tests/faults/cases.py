@@ -49,7 +49,7 @@ def try_case(bench, scenario, case):
     spent = record and bench.ledger.gates.operation(record.id)
     approved = record and bench.ledger.gates.of_run(record.id)
     way = finish(bench, scenario, record, flow_run)
-    if approved and approved.decision and not spent and case[0] in ("pod", "ledger", "hub"):
+    if approved and approved.decision and not spent and case[0] in ("pod", "ledger", "hub", "s3"):
         assert approved.status != "void", f"a passing error voided the approval: {record.findings}"
     seam, name, _, mode = case
     refused = (seam, mode) == ("pod", "error") and not name.startswith("jobs.status")

@@ -73,6 +73,16 @@ class Retire:
         assert not (bench.pod / "old").exists(), "the folder is still there"
 
 
+class RetireToBucket(Retire):
+    def prepare(self, bench):
+        super().prepare(bench)
+        pod = {"local": True, "gpus": 0, "workspace": str(bench.pod)}
+        bench.workspace.configure({"pod1": pod}, archives={"bucket": bench.bucket.archive()})
+
+    def archived(self, bench, name):
+        return bench.bucket.get(name)
+
+
 class Sync:
     """New code, a package upgraded and a secret replaced, so the plan waits at the gate."""
 
@@ -187,4 +197,4 @@ class Promote(Train):
 
 
 def scenarios():
-    return {one.name: one for one in (Retire("shelf"), Retire("hub"), Sync(), Train(), Promote())}
+    return {one.name: one for one in (Retire("shelf"), Retire("hub"), RetireToBucket("bucket"), Sync(), Train(), Promote())}

@@ -48,7 +48,7 @@ def test_retire_to_a_bucket_with_the_keys_of_its_block(served, ssh_pod, bucket, 
     shown, bucket.before = [], until_the_ui_shows_it
     done = approve(served, waiting)
 
-    assert "sending and reading back" in shown[0]["description"] and "MB of" in shown[0]["description"]
+    assert "sending and reading back" in shown[0]["description"] and "of 12.0 MB" in shown[0]["description"]
     assert ([path.name for path in old.iterdir()], bucket.get(f"pod1{old}/big.bin")) == (
         [".env"],
         before["big.bin"][2],

@@ -47,7 +47,7 @@ def browse(run: RunContext, names: Iterable[str], pattern: str | None, limit: in
     line += f" The first {len(files)} are shown: --limit N shows more." * (0 < len(files) < total)
     closing = [line, "`podgate restore RUN [PATH...] --from ARCHIVE` brings them back."]
     if not runs:
-        closing = [f"Nothing that was read matches {pattern}." if pattern else "No receipt was found."]
+        closing = [f"Nothing that was read matches {pattern}." if pattern else "No receipt was read."]
     return Outcome(data, [_table(files if pattern else runs)] * bool(runs), findings, closing).judged()
 
 

@@ -98,7 +98,8 @@ class RunContext(Lab):
             self.lanes.pop(pod.name, None)
             result = status["files"].get(RESULT) or {"error": how_it_ended(status)}
             if "error" in result:
-                fix = f"Mend that, then run the command again. `podgate logs {self.id}` has the log."
+                fix = "Mend that, then run the command again."
+                fix += f" `podgate logs {self.id}` has the log." * (not isinstance(self, Errand))
                 raise PodError(f"{self.kind}.failed", result["error"], fix, pod.name)
             return cast(R, result["value"])
 

@@ -77,7 +77,9 @@ def model_of(entry: Entry, models: set[str]) -> str | None:
 def _not_copies(entries: list[Entry], root: str, base: str, catalog: Catalog, is_fixed: bool) -> list[str]:
     """What the archive has at or below `base`, or as a file above it, that is no copy of the entry of that name."""
     unlike = [held for name in ancestors(base) for held in catalog.copies(name)[:1] if held.kind != "dir"]
-    by_path = {entry.path: entry for entry in entries} if next(catalog.below(base), None) else {}
+    if not next(catalog.below(base), None):
+        return [held.name for held in unlike]
+    by_path = {entry.path: entry for entry in entries}
 
     def is_copy(held: Held) -> bool:
         entry = by_path.get(root + held.name[len(base) :])
