@@ -1,11 +1,14 @@
-"""Divide things into groups, keeping their order."""
+"""Divide things into groups, and work through them, keeping their order."""
 
 from __future__ import annotations
 
-from typing import Callable, Iterable, Iterator, TypeVar
+import collections
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Callable, Generator, Iterable, Iterator, TypeVar
 
 T = TypeVar("T")
 K = TypeVar("K")
+R = TypeVar("R")
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -27,3 +30,15 @@ def batches(items: Iterable[T], size: Callable[[T], int], most_bytes: int, most:
         total += size(item)
     if batch:
         yield batch
+
+
+def overlapped(work: Callable[[T], R], items: Iterable[T], at_once: int) -> Generator[R, None, None]:
+    """The results in order. No more items are taken than are being worked on."""
+    with ThreadPoolExecutor(at_once) as pool:
+        begun: collections.deque[Future[R]] = collections.deque()
+        for item in items:
+            begun.append(pool.submit(work, item))
+            if len(begun) == at_once:
+                yield begun.popleft().result()
+        while begun:
+            yield begun.popleft().result()

@@ -85,6 +85,10 @@ class Meter:
             progress = Progress(doing=self._doing, done=self._done, total=self._total, unit="bytes")
             files.write_json(os.path.join(_job_folder[0], PROGRESS), progress)
 
+    def expect(self, more: int) -> None:
+        with self._lock:
+            self._total = (self._total or 0) + more
+
     def counting(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
             yield chunk

@@ -18,7 +18,7 @@ from botocore.exceptions import (
     ResponseStreamingError,
 )
 
-from podgate.agent.archive.hashing import in_parallel, overlapped
+from podgate.agent.archive.hashing import in_parallel
 from podgate.agent.archive.store import (
     MARKER,
     MARKER_TEXT,
@@ -31,6 +31,7 @@ from podgate.agent.archive.store import (
     Store,
 )
 from podgate.agent.files import CHUNK
+from podgate.agent.grouping import overlapped
 from podgate.agent.protocol import AgentError
 from podgate.agent.work import Meter
 from podgate.uploader import buckets

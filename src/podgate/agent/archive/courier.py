@@ -81,6 +81,8 @@ class Courier:
         for group in batches(packed, size_of, packs.PACK_BYTES, WINDOW):
             pair = packs.pack(group, self._store.prefix, self.catalog.own)
             items += [item for item in pair if item.name not in self.catalog.own]
+        new = sum(holes.data_size(entry) for entry in [*loose, *packed] if entry.name not in self.catalog)
+        meter.expect(sum(item.size for item in items) - new)  # Headers, indexes and second copies.
         self._store.put(items, meter)
         self._store.pin()
         self._sent.append(sum(map(holes.data_size, [*loose, *packed])))

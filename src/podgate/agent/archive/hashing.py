@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import collections
 import hashlib
 import os
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Callable, Generator, Iterable, Sequence, TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from typing import Callable, Sequence, TypeVar
 
 from podgate.agent.archive.entries import Entry, size_of, total_size, unchanged
 from podgate.agent.archive.nofollow import open_file
@@ -34,18 +33,6 @@ def in_parallel(
     with ThreadPoolExecutor(max(least, cores())) as pool:
         done = pool.map(lambda batch: list(map(work, batch)), batches(items, size, BATCH_BYTES, BATCH_FILES))
         return [result for results in done for result in results]
-
-
-def overlapped(work: Callable[[T], R], items: Iterable[T], at_once: int) -> Generator[R, None, None]:
-    """The results in order. No more items are taken than are being worked on."""
-    with ThreadPoolExecutor(at_once) as pool:
-        begun: collections.deque[Future[R]] = collections.deque()
-        for item in items:
-            begun.append(pool.submit(work, item))
-            if len(begun) == at_once:
-                yield begun.popleft().result()
-        while begun:
-            yield begun.popleft().result()
 
 
 def hash_open(descriptor: int, meter: Meter | None = None, as_git_blob: bool = False) -> str:

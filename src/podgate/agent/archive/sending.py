@@ -15,6 +15,7 @@ from podgate.agent.archive.entries import Entry, decide, is_stored, stored
 from podgate.agent.archive.planning import Inventory, load_inventory
 from podgate.agent.archive.receipts import Heading, Receipt, receipt_file, receipt_name
 from podgate.agent.archive.store import Item, Missing, Spec, Store
+from podgate.agent.grouping import overlapped
 from podgate.agent.protocol import AgentError
 from podgate.agent.site import Site
 from podgate.agent.work import Meter
@@ -96,7 +97,7 @@ class Shipment:
         windows = records.windows(
             self._inventory, max(courier.catalog.store.batch_bytes for courier in couriers)
         )
-        for window in hashing.overlapped(lambda one: self._carry(one, meter), windows, WINDOWS_AT_ONCE):
+        for window in overlapped(lambda one: self._carry(one, meter), windows, WINDOWS_AT_ONCE):
             yield from window
         self._raise_failures()
 
