@@ -59,6 +59,10 @@ deployments:
     entrypoint: podgate.flows.retire.retire
 
   - <<: *usual
+    name: clean
+    entrypoint: podgate.flows.clean.clean
+
+  - <<: *usual
     name: restore
     entrypoint: podgate.flows.restore.restore
 

@@ -17,6 +17,7 @@ class Code(NamedTuple):
 # A job that fails on a pod is reported under the kind of its run.
 KINDS = (
     "chat",
+    "clean",
     "convert",
     "eval",
     "promote",
@@ -67,6 +68,13 @@ CODES = {
     ),
     "chat.unanswered": Code("The model's template or context cannot take a turn"),
     "checkpoint.damaged": Code("A checkpoint is not sealed, or differs from its seal"),
+    "clean.busy": Code("Another cleaning is under way", passing=True),
+    "clean.no_match": Code("A name after --discard removes no only copy"),
+    "clean.only_copy": Code("The plan removes an only copy, which --discard names"),
+    "clean.stayed": Code("Something that was approved to go has changed or is needed now, and stays"),
+    "clean.unknown": Code(
+        "A pod, an archive or a copy could not be read. What depends on it stays", passing=True
+    ),
     "command.differs": Code("The script on the pod is not the one beside the recipe", allowable=True),
     "command.loose_import": Code("A script imports files that its commit does not hold", allowable=True),
     "command.missing": Code("There is no such script"),

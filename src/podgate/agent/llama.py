@@ -37,6 +37,10 @@ def home() -> str:
     return tooling.cache("llama")
 
 
+def current() -> list[str]:
+    return list(map(_link, VERSIONS))
+
+
 def lacking(to: Format) -> list[str]:
     return [part for part in PARTS[to] if not os.path.isdir(_link(part))]
 

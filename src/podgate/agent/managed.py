@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import itertools
 import json
 import os
 import re
 import shutil
 import subprocess
 import sys
-from typing import Any, Mapping, TypedDict
+from typing import Any, Iterable, Mapping, TypedDict
 
 from podgate.agent import commands, gpus, imports, indexes, locks, packages, uv
 from podgate.agent.environment import interpreter, job_environment
@@ -71,13 +72,19 @@ def needed_by(recipe: Mapping[str, Any]) -> dict[str, str]:
 
 def look(site: Site, extras: list[str]) -> Managed:
     env = job_environment(site)
-    versions = {"torch": _torch(site, env), **PINS, **{name: EXTRAS[name] for name in sorted(extras)}}
-    pins = [f"{name}=={version}" for name, version in versions.items()]
-    identity = [pins, sys.version_info[:2], os.uname().machine, env.get("UV_TORCH_BACKEND")]
-    path = own_path(site, "venvs", hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:12])
+    pins = _pins(_torch(site, env), extras)
+    path = _path(site, env, pins)
     held = packages.installed(packages.site_packages(path)) if os.path.exists(interpreter(path)) else {}
-    is_whole = all(packages.normal(name) in held for name in versions)
+    is_whole = all(packages.normal(pin.partition("==")[0]) in held for pin in pins)
     return Managed(path=path, pins=pins, packages={n: held[n]["build"] for n in held} if is_whole else None)
+
+
+def current(site: Site) -> list[str]:
+    """The path of every venv that some recipe would get on this pod."""
+    env = job_environment(site)
+    sets = (some for size in range(len(EXTRAS) + 1) for some in itertools.combinations(EXTRAS, size))
+    torch = _torch(site, env)
+    return [_path(site, env, _pins(torch, some)) for some in sets]
 
 
 def build(site: Site, extras: list[str]) -> None:
@@ -97,6 +104,16 @@ def build(site: Site, extras: list[str]) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         if not look(site, extras)["packages"]:  # Or another pod of the volume was first.
             raise
+
+
+def _pins(torch: str, extras: Iterable[str]) -> list[str]:
+    versions = {"torch": torch, **PINS, **{name: EXTRAS[name] for name in sorted(extras)}}
+    return [f"{name}=={version}" for name, version in versions.items()]
+
+
+def _path(site: Site, env: Mapping[str, str], pins: list[str]) -> str:
+    identity = [pins, sys.version_info[:2], os.uname().machine, env.get("UV_TORCH_BACKEND")]
+    return own_path(site, "venvs", hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:12])
 
 
 def _torch(site: Site, env: Mapping[str, str]) -> str:

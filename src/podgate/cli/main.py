@@ -14,6 +14,7 @@ from cyclopts import CycloptsError, Parameter
 from podgate.agent.findings import as_text
 from podgate.cli import (  # noqa: F401
     archive,
+    cleaning,
     data,
     fleet,
     output,

@@ -34,6 +34,10 @@ class Receipts:
             raise PodgateError("retire.failed", message, "Nothing more was deleted. Start a new run.", pod)
         return sha256
 
+    def forget(self, run_id: str, pod: str) -> None:
+        """Before its files go from the archive."""
+        self._database.change(receipts.delete().filter_by(run_id=run_id, pod=pod))
+
     def of_run(self, run_id: str, pod: str | None = None) -> dict[str, Receipt]:
         query = receipts.select().where(
             receipts.c.run_id == run_id, sa.true() if pod is None else receipts.c.pod == pod

@@ -1,0 +1,1 @@
+"""Removing what podgate itself has left, on pods and in archives."""
