@@ -50,7 +50,7 @@ def survey_pod(run: RunContext, pod: Pod, selected: list[Pod], holds: Holds, vol
         is_first = next(one for one in selected if one in peers) == pod  # A volume is planned once.
         things = _things(run, pod, [peer.name for peer in peers] if is_first else [])
         current = _current(run, pod, peers, {min(one["stamps"]).split("/")[-2] for one in things})
-        judged = [(thing, _item(run, thing, holds, current)) for thing in things]
+        judged = [(thing, _item(run, thing, holds, current)) for thing in things if thing["name"] != run.id]
         findings = guard(run, pod, [item for _, item in judged if item.goes], holds, volumes)
         models = holds.models if any(thing["kind"] == "copy" for thing in things) else []
         places = {path for _, place, path in places_on(run, pod, models, volumes) if not place.gone}
@@ -92,6 +92,8 @@ def _item(run: RunContext, thing: litter.Thing, holds: Holds, current: set[str])
     shown = min(thing["stamps"])[len(root) + 1 :]
     if kind in ("data", "bundle"):
         shown = shown.replace(name, f"{name[:12]}…")
+    elif kind == "scratch" and (more := len(thing["stamps"]) - 1):
+        shown += f" and {more} beside it"
     item = Item(kind=kind, name=name, shown=shown, bytes=thing["bytes"], stamps=thing["stamps"], root=root)
     item.drop(WHY.get(kind, ""))
     if name in current:
