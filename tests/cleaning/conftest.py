@@ -1,15 +1,16 @@
 import shutil
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
-from podgate.agent import seals
+from podgate.agent import locks, seals
+from podgate.agent.archive import planning, receipts, sending
+from podgate.archive.planning import Request, wish_for
 from podgate.fleet.bundles import bundle
-from podgate.fleet.context import RunContext
 from podgate.ledger.attempts import Attempt
 from podgate.ledger.checkpoints import Checkpoint, Place
-from podgate.training.keeping import Destination, keep
 from support.direct import Direct
 from support.trees import write
 
@@ -17,7 +18,8 @@ from support.trees import write
 class Littered(Direct):
     """One local pod with a home of its own, and a workspace apart from the controller's."""
 
-    def set_up(self, **archives):
+    def set_up(self, spec=None, **archives):
+        self.spec = spec
         entry = {"local": True, "gpus": 0, "workspace": str(self.own.parent)}
         self.configure({self.pod: entry, **self.others}, archives=archives)
 
@@ -42,15 +44,22 @@ class Littered(Direct):
         """Sealed and archived as the trainer's are."""
         files, name = {"weights.bin": f"{run} {step}", **more}, f"checkpoint-{step}-attempt-1"
         folder = write(self.own / f"runs/{run}/checkpoints/checkpoint-{step}", files)
-        with self.lab() as lab, RunContext(lab, lab.ledger.runs.get(run)) as context:
-            seal = seals.seal(
-                str(folder), lab.ledger.attempts.of_stage(run, "")[0].manifest["fingerprint"], step
-            )
-            if to:
-                pod, destination = lab.fleet.pod(self.pod), Destination(to, lab.fleet.archive(to), "ada")
-                base = f"own/own-{run}.checkpoints/{name}"
-                keep(context, pod, str(folder), seal["files"], destination, base, f"{run}.{name}")
+        lab = self.lab()
+        seals.seal(str(folder), lab.ledger.attempts.of_stage(run, "")[0].manifest["fingerprint"], step)
+        if to:
+            self._archive(lab, folder, to, f"own/own-{run}.checkpoints/{name}", f"{run}.{name}")
         return folder
+
+    def _archive(self, lab, folder, to, base, name):
+        """The jobs of `keeping.keep`, in this process."""
+        site, scratch = lab.fleet.site(lab.fleet.pod(self.pod)), str(self.root.parent / name)
+        request = Request(retire=False, patterns=[str(folder)], to=to, base=base)
+        wish, specs = wish_for(lab, request, lab.fleet.pod(self.pod), [], None), {to: self.spec}
+        heading = {"run": name, "to": to, "proof": "read", "approved_by": "ada", "archives": {to: {}}}
+        with mock.patch.object(locks, "take"):  # A job keeps its lock until its process ends.
+            digest = planning.plan(site, wish, specs, scratch, None)["digest"]
+            sending.send(site, specs, scratch, digest, heading)
+        lab.ledger.receipts.store(name, receipts.on_pod(scratch))
 
     def copy(self, model, where):
         time.sleep(0.02)  # Copies are told apart by their times.

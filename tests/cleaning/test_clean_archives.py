@@ -14,6 +14,7 @@ ONLY = ("--archives", "to")
 
 @pytest.fixture(autouse=True)
 def keys(lab, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
     for name, value in {**s3.ENV, "HF_TOKEN": TOKEN, "HF_HUB_OFFLINE": "0"}.items():
         monkeypatch.setenv(name, value)
         lab.env[name] = value
@@ -21,7 +22,8 @@ def keys(lab, monkeypatch):
 
 @pytest.fixture
 def shelf(lab, tmp_path):
-    lab.set_up(to={"folder": str(tmp_path / "shelf")})
+    folder = {"folder": str(tmp_path / "shelf")}
+    lab.set_up({"kind": "folder", **folder}, to=folder)
     return tmp_path / "shelf"
 
 
@@ -34,7 +36,8 @@ def weights(names):
 
 
 def test_old_checkpoints_go_from_the_hub_with_their_receipts_and_packs(lab, hub):
-    lab.set_up(to=hub.archive(prefix="lab"))
+    archive = hub.archive(prefix="lab")
+    lab.set_up({"kind": "hub", "token": TOKEN, **archive}, to=archive)
     run = lab.train(1, fails=True)
     for step in (1, 2):
         lab.checkpoint(run, step, "to", **{"odd#name": f"packed {step}"})
@@ -88,7 +91,7 @@ def test_a_pack_stays_for_one_member_and_a_damaged_last_checkpoint_spares_the_on
 
 
 def test_no_receipt_lists_a_file_as_it_goes_and_a_cleaning_that_broke_off_goes_on(lab, bucket):
-    lab.set_up(to=bucket.archive())
+    lab.set_up(bucket.spec(), to=bucket.archive())
     run, listed = lab.train(1, fails=True), []
     for step in (1, 2):
         lab.checkpoint(run, step, "to")

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from podgate.agent import litter, llama, managed
+from podgate.agent import litter, llama, managed, seals
 from podgate.daemons import free_port
 from podgate.fleet.bundles import bundle
 from podgate.ledger.champions import Move
@@ -110,6 +110,24 @@ def test_copies_go_while_another_is_whole_and_champions_never(lab):
     assert lab.clean("--discard", lone.id).codes == ["clean.only_copy"]
     assert not only.exists()
     assert [ledger.checkpoints.get(model.id).status for model in (spare, lone)] == ["sealed", "missing"]
+
+
+def test_an_adapters_parent_and_base_and_its_sealed_set_stay(lab):
+    model, ledger = lab.train(1), lab.lab().ledger
+    base, _ = lab.checkpoint(model.run_id, 1), data(lab.root / ".podgate", "sealed")
+    sealed, only = data(lab.own, "sealed"), lab.copy(model, "models/whole")
+    write(only, {"config.json": "{}", "pytorch_model.bin": "weights"})
+    files = seals.seal(str(only), "whole")["files"]
+    manifest = {"base_model": {"name": str(base)}, "data": {"eval": {"sha256": sealed.stem}}}
+    places = [Place(kind="pod", name=lab.pod, path=str(only))]
+    for changes in (
+        {"id": "whole", "kind": "model", "files": files, "places": places},
+        {"id": "adapter", "kind": "adapter", "tensors": 1, "parent": "whole", "manifest": manifest},
+    ):
+        ledger.checkpoints.register(model.model_copy(update=changes))
+    report = lab.plan("--discard", "whole", expect=0)
+    assert report.codes == ["clean.no_match"]
+    assert all(there(base, sealed, only))
 
 
 def test_a_change_voids_the_approval_and_a_link_is_no_other_copy(lab):

@@ -150,7 +150,8 @@ class Judge:
         """Whether it is an adapter that stays, and is of no use without these."""
         if one.kind != "adapter" or one.status == "missing":
             return False
-        return weights_of(self._run.ledger, one)[0] in models
+        base = weights_of(self._run.ledger, one)[0]
+        return any(base and base.id == model.id for model in models)
 
     def _is_whole(self, copy: Copy) -> str:
         """Its identity, if so."""
