@@ -15,6 +15,7 @@ from podgate.agent.findings import as_text
 from podgate.cli import (  # noqa: F401
     archive,
     browsing,
+    cleaning,
     data,
     fleet,
     output,
