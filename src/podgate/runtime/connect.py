@@ -4,6 +4,7 @@ Prefect reads its settings once, as it is imported, so nothing may import it bef
 """
 
 import functools
+import logging
 import os
 import subprocess
 import sys
@@ -42,6 +43,9 @@ def connect(lab: Lab, redeploy: bool = False) -> "Driver":
             os.environ.clear()
             os.environ.update(settings)
         os.environ.update(QUIET, PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL")
+        # Or a server that is away would fill the terminal with each event and log line that it has missed.
+        os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")
+        logging.raiseExceptions = False
 
         from podgate.blocks.server_setup import POOL
         from podgate.runtime.driver import Driver

@@ -24,6 +24,7 @@ from podgate.ledger.runs import Progress, Run
 from podgate.runtime.deployments import deploy_all, prefect_file
 from podgate.runtime.events import link_to, ui_url
 from podgate.runtime.inline import run_inline
+from podgate.runtime.outages import is_outage
 from podgate.runtime.routing import FORWARDED
 from podgate.runtime.supervisor import Supervisor, is_watched
 
@@ -215,15 +216,23 @@ class Driver:
         except httpx.HTTPStatusError as error:
             code = error.response.status_code
             fix = "Check PREFECT_API_URL, which usually ends in /api, and the server's log."
-            if code in (401, 403):
+            if is_outage(error):
+                fix = self._way_on()
+            elif code in (401, 403):
                 fix = "Set PREFECT_API_AUTH_STRING to that server's user:password, or for Prefect Cloud, PREFECT_API_KEY."
             raise PodgateError(
                 "server.refused", f"The Prefect server at {self.api} answered {code}", fix
             ) from None
         except httpx.HTTPError as error:
             message = f"The Prefect server at {self.api} stopped answering: {error}"
-            fix = "Work on the pods goes on. Once the server is back, `podgate attach RUN` picks it up."
-            raise PodgateError("server.unreachable", message, fix) from None
+            raise PodgateError("server.unreachable", message, self._way_on()) from None
+
+    def _way_on(self) -> str:
+        if run := self.ledger.runs.find(self._following):
+            return (
+                f"Work on the pods goes on. Once the server is back, `podgate attach {run.id}` picks it up."
+            )
+        return "Once the server is back, run the command again."
 
 
 def _left_running(run: str) -> PodgateError:

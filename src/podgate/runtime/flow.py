@@ -24,6 +24,7 @@ from podgate.ledger.runs import CLOSED, Status
 from podgate.rentals import job
 from podgate.report.outcome import Outcome
 from podgate.runtime import artifacts, events, logs, notices
+from podgate.runtime.outages import is_outage
 from podgate.runtime.routing import FORWARDED, forward_if_elsewhere
 from podgate.runtime.supervisor import Supervisor, is_watched, repeating, state_of
 
@@ -157,6 +158,8 @@ def _outcome_of(body: Callable[[], Outcome]) -> Outcome:
     except PodgateError as error:
         return Outcome.of(error)
     except Exception as error:
+        if is_outage(error):  # The run stays open, as if its flow had died.
+            raise
         if (
             isinstance(error, OSError) and error.strerror
         ):  # A full or failing disk here is no fault of podgate's.

@@ -14,7 +14,7 @@ from prefect.flow_runs import suspend_flow_run
 from prefect.input import RunInput
 from pydantic import Field, ValidationError, create_model
 
-from podgate.errors import Ended, log
+from podgate.errors import Ended, log, tolerated
 from podgate.fleet.context import RunContext
 from podgate.ledger import gates
 from podgate.ledger.plan import Plan
@@ -39,9 +39,10 @@ class Gate:
         """Suspend the flow until the plan is approved. After that, spend the approval if this is still that plan."""
         if not self._approved:
             opened = self._gates.open(self._run.id, plan, self._number)
-            publish_report(
-                f"{self._run.kind}-plan", [Section(heading=plan.title), *plan.sections], plan.findings
-            )
+            with tolerated("show the plan", Exception):  # The ledger and the form have it too.
+                publish_report(
+                    f"{self._run.kind}-plan", [Section(heading=plan.title), *plan.sections], plan.findings
+                )
             self._approved = self._decided(opened)
         return self._gates.spend(self._approved, plan)
 

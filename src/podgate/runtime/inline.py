@@ -5,6 +5,7 @@ Prefect waits for a flow's tasks even after Ctrl-C, and for minutes on a dead se
 
 import contextlib
 import importlib
+import io
 import threading
 from concurrent.futures import Future, wait
 
@@ -33,10 +34,12 @@ def run_inline(supervisor: Supervisor) -> None:
             outcome.set_exception(error)
 
     thread = threading.Thread(target=work, name=FLOW_THREAD, daemon=True)
-    thread.start()
-    ended = 0
-    while not wait([outcome], 1).done and ended < LAST_WORDS_SECONDS:
-        ended = ended + 1 if supervisor.has_ended() else 0
+    # Standard output is for the result. Prefect prints tracebacks there when its server is away.
+    with contextlib.redirect_stdout(io.StringIO()):
+        thread.start()
+        ended = 0
+        while not wait([outcome], 1).done and ended < LAST_WORDS_SECONDS:
+            ended = ended + 1 if supervisor.has_ended() else 0
     if outcome.done():
         thread.join()
         outcome.result()
