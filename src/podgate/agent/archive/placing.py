@@ -10,6 +10,7 @@ from podgate.agent.archive import cautions, hashing
 from podgate.agent.archive.catalog import Catalog, Held
 from podgate.agent.archive.entries import Entry, ancestors, size_of, stored, total_size, undecided
 from podgate.agent.archive.records import WINDOW
+from podgate.agent.files import CHUNK
 from podgate.agent.findings import Finding, Refusal
 from podgate.agent.grouping import batches, grouped
 from podgate.agent.work import Meter
@@ -84,6 +85,8 @@ def _not_copies(entries: list[Entry], root: str, base: str, catalog: Catalog, is
     def is_copy(held: Held) -> bool:
         entry = by_path.get(root + held.name[len(base) :])
         if entry and entry.kind == "file" and catalog.alike(held.name, entry):
+            # A small file is hashed again in no time, and the hashes of very many would fill the memory.
+            entry = entry.but() if entry.size < CHUNK else entry
             entry.sha256 = entry.sha256 or hashing.hash_entry(entry, meter) or ""
         return bool(entry and catalog.claims(held.name, entry))
 
