@@ -32,10 +32,8 @@ faults: $(VENV)/.dev
 	PYTHONPATH=tests $(BIN)/python -m faults.sweep $(FAULTS)
 	$(if $(FAULTS),,$(PYTEST) -m faults)
 
-# ALPACA names a JSON list of Alpaca rows, for the training benchmark's case with little to share.
 bench: $(VENV)/.dev
-	for name in fleet commands retire data; do $(BIN)/python benchmarks/$$name.py || exit; done
-	$(BIN)/python benchmarks/training.py $(ALPACA)
+	for name in fleet commands retire data training; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 # Debian's python3 comes without ensurepip, and installing that needs root, so fall back on the pip that is there.
 $(BIN)/pip:

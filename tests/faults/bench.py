@@ -1,7 +1,7 @@
 """A lab that can be put back as it was: a ledger, a local pod and a Hub, and flows that run in a fork."""
 
-import functools
 import contextlib
+import functools
 import importlib
 import io
 import json

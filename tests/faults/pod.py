@@ -80,7 +80,15 @@ def answer(connection):
 def main():
     for module in pkgutil.walk_packages(podgate.agent.__path__, "podgate.agent."):
         importlib.import_module(module.name)
-    for name in ("podgate.uploader.hub", "podgate.uploader.s3", "boto3", "httpcore2", "h11", "encodings.idna", "encodings.cp437"):
+    for name in (
+        "podgate.uploader.hub",
+        "podgate.uploader.s3",
+        "boto3",
+        "httpcore2",
+        "h11",
+        "encodings.idna",
+        "encodings.cp437",
+    ):
         if importlib.util.find_spec(name):
             importlib.import_module(name)
     supervisor.perform = perform_noted

@@ -197,4 +197,7 @@ class Promote(Train):
 
 
 def scenarios():
-    return {one.name: one for one in (Retire("shelf"), Retire("hub"), RetireToBucket("bucket"), Sync(), Train(), Promote())}
+    return {
+        one.name: one
+        for one in (Retire("shelf"), Retire("hub"), RetireToBucket("bucket"), Sync(), Train(), Promote())
+    }

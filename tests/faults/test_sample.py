@@ -18,7 +18,9 @@ FOUND = [
 ]
 
 
-@pytest.mark.parametrize(("seed", "name"), list(enumerate(["retire-hub", "sync", "train", "promote", "retire-bucket"])))
+@pytest.mark.parametrize(
+    ("seed", "name"), list(enumerate(["retire-hub", "sync", "train", "promote", "retire-bucket"]))
+)
 def test_a_flow_finishes_after_a_fault(bench, scenarios, seed, name):
     case = spread(by_kind(cases_of(bench, scenarios[name])), seed)[0]
     print(case)

@@ -66,7 +66,7 @@ def test_each_kind_of_stage_follows_any_other_and_names_what_it_lacks(load, refu
         ("resources: {gpus: 2, strategy: fsdp}\nquantization: 4bit", "cannot be sharded"),
         ("adapter: none\nmerge: true", "needs an adapter"),
         ("train: {bf16}", "`dtype`"),
-        ("train: {packing: true}", "encoded once"),
+        ("train: {assistant_only_loss: true}", "encoded once"),
         ("train: {per_device_train_batch_size: 2}", "`micro_batch_size`"),
         ("train: {settings: {push_to_hub: true}}", "`archive`"),
         ("train: {epochs: 1,5}", "numbers without commas"),

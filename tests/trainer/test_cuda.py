@@ -66,3 +66,13 @@ def test_each_strategy_matches_one_gpu_and_saves_whole_weights(bench, strategy):
     assert many["losses"] == pytest.approx(one["losses"], rel=0.05)
     model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(bench.model), many["adapter_dir"])
     assert all(weight.any() for name, weight in model.named_parameters() if "lora_B" in name)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_long_run_takes_flex_attention_and_compiled_layers_and_sizes_its_passes(bench, dtype):
+    """Only its rehearsal is taken."""
+    data, train = {"train": bench.data([ROWS["sft"]] * 8)}, {"max_steps": 10**9}
+    run_dir = bench.plan("long", data=data, device="cuda", dtype=dtype, train=train)
+    assert bench.spawn("rehearse", run_dir).wait() == 0
+    chosen = json.loads((run_dir / "training_summary.json").read_text())["sharing"]
+    assert (chosen["kernel"], chosen["compiled"], chosen["bytes_a_token"] > 0) == ("flex", True, True), chosen

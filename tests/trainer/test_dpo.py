@@ -115,7 +115,7 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(bench, adapter, chained, 
         ("dpo", {"sync_ref_model": True}, "adapter: none"),
         ("dpo", {"beta": 0}, "above 0"),
         ("sft", {"loss_type": "hinge"}, "nll"),
-        ("sft", {"packing": True}, "packing"),
+        ("grpo", {"use_vllm": True}, "needs vLLM"),
         ("sft", {"auto_find_batch_size": True}, "micro_batch_size"),
     ],
 )

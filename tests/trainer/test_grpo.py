@@ -8,6 +8,7 @@ from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
 from podgate.trainer.encoding import in_parts
 from podgate.trainer.encoding.encoder import Encoder
 from podgate.trainer.methods import grpo, order
+from podgate.trainer.prefix_sharing.forward import Forests
 from support.reinforcing import only_problem, probe, rewarded
 
 TOOLS = [{"type": "function", "function": {"name": "look", "parameters": {}}}]
@@ -114,3 +115,37 @@ def test_two_processes_share_a_steps_prompts(bench):
     assert summary["metrics"]["reward"] == [4.5, 4.5]
     assert summary["metrics"]["kl"][0] == 0 < summary["metrics"]["kl"][1]
     assert summary["eval_loss"] == -1
+
+
+@pytest.mark.parametrize("method", ["grpo", "ppo"])
+def test_an_update_runs_a_prompt_once_and_is_the_same_for_that(bench, monkeypatch, method):
+    usual, sizes = Forests.inputs, []
+    monkeypatch.setattr(
+        Forests,
+        "inputs",
+        lambda self, model, tree, device: sizes.append(len(tree)) or usual(self, model, tree, device),
+    )
+    rows = [
+        {"prompt": [{"role": "user", "content": letter * 100}]}
+        for letter in ("ab" if method == "grpo" else "aa")
+    ]
+    settings = {"num_generations": 4} if method == "grpo" else {}
+    train = {
+        "max_steps": 2,
+        "batch_size": 2,
+        "max_new_tokens": 4,
+        "learning_rate": 1e-3,
+        "settings": settings,
+    }
+    shared, plain = (
+        bench.train(
+            str(allowed),
+            train={**train, "share_prefixes": allowed},
+            data={"train": bench.data(rows)},
+            **rewarded(bench, method),
+        )
+        for allowed in (True, False)
+    )
+    assert (shared["sharing"]["kernel"], 100 < max(sizes) < 150) == ("stripes", True)
+    assert shared["losses"] == pytest.approx(plain["losses"], rel=1e-3, abs=1e-5)
+    assert shared["metrics"]["reward"] == plain["metrics"]["reward"]

@@ -4,8 +4,8 @@ from safetensors.torch import load_file
 
 from podgate.trainer import rehearsal
 from podgate.trainer.distributed import strategies
+from podgate.trainer.prefix_sharing.forward import Forests
 from podgate.trainer.prefix_sharing.passes import Costs
-from podgate.trainer.prefix_sharing.tree import Tree
 
 
 def chat(length):
@@ -56,7 +56,9 @@ def test_a_slow_cpu_takes_one_step(bench, monkeypatch):
 
 
 def test_the_estimate_knows_that_other_rows_share_less_than_the_longest(bench, monkeypatch):
-    monkeypatch.setattr(Costs, "of", lambda *_, **__: Costs(fixed=32, span=2000))  # As of a real model.
+    monkeypatch.setattr(
+        Costs, "of", lambda *_, **__: Costs(fixed=32, span=2000, crowding=1e4)
+    )  # As of a real model.
 
     def asked(system):
         return [{"role": "system", "content": system}, *chat(3)]
@@ -75,7 +77,7 @@ def test_the_estimate_knows_that_other_rows_share_less_than_the_longest(bench, m
 
 def test_a_rehearsal_falls_back_when_real_rows_differ_as_a_tree(bench, monkeypatch):
     """The fault is past the reach of the short rows that every run checks."""
-    usual = Tree.inputs
+    usual = Forests.inputs
 
     def windowed(*given):
         inputs = usual(*given)
@@ -85,7 +87,7 @@ def test_a_rehearsal_falls_back_when_real_rows_differ_as_a_tree(bench, monkeypat
     rows = [{"prompt_messages": prompt, "chosen": chat(n)[1:], "rejected": chat(9)[1:]} for n in range(1, 5)]
     plan = {"data": {"train": bench.data(rows)}, "recipe": {"method": "dpo"}, "command": "rehearse"}
     sound = bench.train("sound", **plan)
-    monkeypatch.setattr(Tree, "inputs", windowed)
+    monkeypatch.setattr(Forests, "inputs", windowed)
     faulty = bench.train("faulty", **plan)
     assert sound["rehearsal"]["sharing"]["path"] == "shared"
     assert "differed" in faulty["rehearsal"]["sharing"]["reason"]

@@ -43,7 +43,7 @@ def test_an_adapter_is_trained_in_shards_merged_and_resumed(bench, strategy):
     one = bench.train("one", train=STEPS, recipe={"merge": True})
     many = bench.train("many", train=STEPS, **sharded(strategy, merge=True))
     assert_sharded(many, strategy, one["parameters_held"][0]["loaded"], adapter=2 * 8 * (4 * 64 + 3 * 96))
-    assert many["losses"] == pytest.approx(one["losses"], rel=1e-3)
+    assert (many["sharing"]["kernel"], many["losses"]) == ("stripes", pytest.approx(one["losses"], rel=1e-3))
     torch.testing.assert_close(weights(many), weights(one), atol=1e-3, rtol=0)
 
     resume = shutil.copytree(bench.folder / "many/checkpoints/checkpoint-2", bench.folder / "checkpoint-2")

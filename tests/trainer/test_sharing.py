@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import random
+import re
 
 import pytest
 import torch
@@ -13,13 +14,15 @@ from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
 from podgate.trainer.encoding import IGNORED, Example, Pair
 from podgate.trainer.methods import Loaded, dpo, settings, sft
-from podgate.trainer.prefix_sharing import cpu_kernels, sharing, tree
+from podgate.trainer.prefix_sharing import checks, choice, cpu_kernels, kernels, sharing
+from podgate.trainer.prefix_sharing.forward import Forests
 from podgate.trainer.prefix_sharing.passes import Costs, Layout
 from podgate.trainer.prefix_sharing.tree import Tree
 from support import tiny_model
 
 SMALL = {"vocab_size": 259, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 WIDTHS = {"intermediate_size": 48, "num_key_value_heads": 2}
+MIXED = {"use_sliding_window": True, "sliding_window": 7, "max_window_layers": 1}
 KINDS = {
     "gpt2": {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0},
     "bloom": {},
@@ -77,6 +80,7 @@ def loaded_of(folder, model, items, own=None, **train):
         "train": train,
         "adapter": adapter,
         "report_to": [],
+        "reward": None,
         "resources": {"strategy": "ddp"},
     }
     manifest = {"run": "run", "recipe": recipe, "device": "cpu", "dtype": "float32", "optimizer": "sgd"}
@@ -141,7 +145,7 @@ def assert_matches_stock(method, loaded):
 @pytest.fixture(autouse=True)
 def _settled(monkeypatch):
     torch.set_num_threads(1)
-    monkeypatch.setattr(cpu_kernels, "STRIPE_TOKENS", 24)  # So that small models use both.
+    monkeypatch.setitem(kernels.STRIPE_TOKENS, "cpu", 9)  # So that small models use both.
     monkeypatch.setattr(cpu_kernels, "LEAST_WEIGHTS", 1)
     monkeypatch.setenv("TENSORBOARD_LOGGING_DIR", "")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
@@ -170,7 +174,7 @@ def test_trees_give_trls_losses_and_gradients(tmp_path, method, kind, lora, chec
         ("sft", {"loss_type": "dft"}, "computed once"),
         ("sft", {"train_sampling_strategy": "sequential"}, "computed once"),
         ("sft", {"label_smoothing_factor": 0.1}, "label_smoothing_factor"),
-        ("sft", {"padding_free": True}, "padding_free"),
+        ("sft", {"padding_free": True}, "computed once"),
         ("dpo", {"loss_type": "ipo", "ld_alpha": 0.5}, "computed once"),
         ("dpo", {"f_divergence_type": "js_divergence", "use_weighting": True}, "computed once"),
         ("dpo", {"precompute_ref_log_probs": True}, "computed once"),
@@ -195,7 +199,9 @@ def test_trls_settings_keep_their_meaning(tmp_path, method, own, reason):
 @pytest.mark.parametrize(
     ("kind", "changes", "reason"),
     [
-        ("mistral", {"sliding_window": 16}, "sliding windows"),
+        ("mistral", {"sliding_window": 16}, "variable-length"),
+        ("qwen2", MIXED, "variable-length"),
+        ("qwen2", {**MIXED, "attn_implementation": "eager"}, "dense mask"),
         ("mistral", {"sliding_window": 44}, "computed once"),  # Longer than a row, and shorter than a tree.
         ("llama", {"attn_implementation": "eager"}, "computed once"),
         ("lfm2", {"layer_types": ["conv", "full_attention"]}, "recurrent"),
@@ -212,7 +218,7 @@ def test_the_model_decides_the_path(tmp_path, kind, changes, reason):
 def test_flash_attention_and_balanced_experts_take_the_plain_path(tmp_path):
     model = model_of("llama")
     model.config._attn_implementation = "flash_attention_2"
-    assert sharing.obstacle(model, items_of("sft")) == "flash_attention_2 takes no tree mask"
+    assert checks.obstacle(model, 40) == "flash_attention_2 takes no tree mask"
     loaded = loaded_of(tmp_path, model_of("mixtral", num_local_experts=2), items_of("dpo"), max_steps=2)
     ours, _ = assert_matches_stock("dpo", loaded)
     assert "auxiliary loss" in ours.record["sharing"]["reason"]
@@ -237,17 +243,84 @@ def test_a_model_that_misreads_a_tree_is_caught(tmp_path, monkeypatch, lost, dty
         loaded.manifest["dtype"] = dtype
         return sft.build_trainer(loaded, []).record["sharing"]
 
-    assert chosen()["path"] == "shared"
-    usual = Tree.inputs
-    monkeypatch.setattr(Tree, "inputs", lambda *given: usual(*given) | {lost: None})
-    assert "differed" in chosen()["reason"]
+    assert chosen()["kernel"] == "stripes"
+    usual, without = Forests.inputs, dict.fromkeys([lost, *["forest_kernels"] * (lost == "attention_mask")])
+    monkeypatch.setattr(Forests, "inputs", lambda *given: usual(*given) | without)
+    assert re.fullmatch("not used: stripes differed by .*; dense differed by .*", chosen()["reason"])
+
+
+@pytest.mark.parametrize("fault", ["ignored", "backwards", "compiler"])
+def test_a_kernel_that_fails_its_check_gives_way_to_the_next(tmp_path, monkeypatch, fault):
+    usual, attend, said = Forests.inputs, kernels.Stripes.__call__, "stripes differed"
+    if fault == "ignored":  # As by a model that does not hand its keyword arguments on.
+        monkeypatch.setattr(Forests, "inputs", lambda *given: usual(*given) | {"forest_kernels": None})
+    elif fault == "backwards":
+        monkeypatch.setattr(
+            kernels.Stripes,
+            "__call__",
+            lambda self, query, *rest: attend(self, 2 * query - query.detach(), *rest),
+        )
+    else:  # On a CPU, FlexAttention really has no backward pass.
+        monkeypatch.setattr(choice, "FLEX_SECONDS", -1)
+        said = "flex failed"
+    ours, _ = assert_matches_stock(
+        "sft", loaded_of(tmp_path, model_of("llama"), items_of("sft"), max_steps=2)
+    )
+    assert ours.record["sharing"]["kernel"] == ("stripes" if fault == "compiler" else "dense")
+    assert said in ours.record["sharing"]["reason"]
+
+
+@pytest.mark.parametrize("broken", [pytest.param(False, marks=pytest.mark.slow), True])
+def test_compiled_layers_share_prefixes_or_are_given_up(tmp_path, monkeypatch, broken):
+    loaded = loaded_of(
+        tmp_path, model_of("llama", lora=True), items_of("sft"), max_steps=3, gradient_checkpointing=True
+    )
+    theirs = stock("sft", loaded, [expected := Gradients()])
+    loaded.recipe["train"]["settings"]["torch_compile"] = True
+    if broken:
+        monkeypatch.setattr(torch, "compile", lambda *_, **__: lambda *_, **__: 1 / 0)
+    ours = sft.build_trainer(loaded, [found := Gradients()])
+    ours.train(), theirs.train()
+    assert (ours.record["sharing"]["path"], ours.record["sharing"]["compiled"]) == ("shared", not broken), (
+        ours.record
+    )
+    for one, other in zip(found.steps, expected.steps, strict=True):
+        assert (one - other).norm() < 1e-4 * other.norm()
+
+
+def test_passes_are_sized_from_the_rehearsals_memory_and_the_runs_own_card(tmp_path, monkeypatch):
+    def most(card, **train):
+        monkeypatch.setattr("podgate.trainer.pace.card_bytes", lambda _: card)
+        loaded = loaded_of(
+            tmp_path, model_of("llama"), items_of("sft"), **{"micro_batch_size": None, **train}
+        )
+        loaded.manifest["sharing"] = {"kernel": "stripes", "resident_bytes": 3000, "bytes_a_token": 10}
+        return sft.build_trainer(loaded, []).choice.planner.tree_tokens
+
+    longest = max(len(item.input_ids) for item in items_of("sft"))
+    assert [most(10_000), most(10**9), most(10), most(10**9, micro_batch_size=2)] == [
+        500,
+        16384,
+        4 * longest,
+        2 * longest,
+    ]
+
+
+def test_grouped_steps_each_have_one_prompt_and_every_row_comes_once_an_epoch(tmp_path):
+    items = items_of("sft", count=23)
+    trainer = sft.build_trainer(loaded_of(tmp_path, model_of("llama"), items, group_by_prefix=True), [])
+    first, second = trainer.order_of(0), trainer.order_of(1)
+    assert sorted(first) == sorted(second) == list(range(23)) and first != second == trainer.order_of(1)
+    assert [len({row % 2 for row in first[at : at + 4]}) for at in range(0, 23, 4)] == [1] * 6
+    mixed = sft.build_trainer(loaded_of(tmp_path, model_of("llama"), items), [])
+    assert trainer.record["sharing"]["saved"] > mixed.record["sharing"]["saved"]
 
 
 def test_a_rehearsals_refusal_holds_for_the_run(tmp_path):
     loaded = loaded_of(tmp_path, model_of("llama"), items_of("sft"))
     loaded.manifest["sharing"] = refusal = {"path": "plain", "reason": "not used: a batch differed"}
     trainer = sft.build_trainer(loaded, [])
-    assert (trainer.record["sharing"], trainer.planner.layout) == (refusal, Layout.BY_LENGTH)
+    assert (trainer.record["sharing"], trainer.choice.planner.layout) == (refusal, Layout.BY_LENGTH)
 
 
 def test_a_prefix_runs_once_a_step_whatever_the_micro_batches(tmp_path):
@@ -260,6 +333,7 @@ def test_a_prefix_runs_once_a_step_whatever_the_micro_batches(tmp_path):
     trainer.train()
     prefixes = {tuple(item.input_ids[: end + 1]) for item in items for end in range(len(item.input_ids))}
     assert shapes == [(1, len(prefixes))]
+    assert trainer.record["speed"]["tokens_a_second"] > 0 and trainer.record["speed"]["share_of_peak"] is None
 
 
 def one_by_one(model, examples):
@@ -296,9 +370,8 @@ def test_log_probabilities_are_those_of_each_row_alone(kind, lora):
 
 def test_nodes_that_fill_a_tree_change_nothing(monkeypatch):
     model, examples = model_of("llama"), items_of("sft")
-    usual = Tree.of
-    monkeypatch.setattr(tree.Tree, "of", lambda rows: usual(rows, 128))
-    assert len(Tree.of([[1, 2]]).tokens) == 128
+    monkeypatch.setattr(Forests, "size", lambda _, nodes: kernels.bucket(nodes))
+    monkeypatch.setattr(checks, "fault_of", lambda *_: None)
     assert sharing.log_probabilities(model, examples) == pytest.approx(one_by_one(model, examples), rel=1e-5)
 
 
@@ -311,12 +384,14 @@ def test_every_row_is_in_one_pass_no_larger_than_a_micro_batch(method, layout, p
         2 * len(items[0].sequences) * max(len(side.input_ids) for item in items for side in item.sequences)
     )
     planner = dataclasses.replace(
-        sharing.planner_for(model_of("llama"), items, 2, processes), layout=layout, costs=Costs(1e6, 1e6)
+        sharing.planner_for(model_of("llama"), items, Forests("stripes"), 2, processes),
+        layout=layout,
+        costs=Costs(1e6, 1e6, 1e6),
     )
     passes = [one for own in planner.everyones(items, range(23)) for one in own]
     assert sorted(row for one in passes for row in one.rows) == list(range(23))
     for one in passes:
-        nodes = len(Tree.of([side.input_ids for row in one.rows for side in items[row].sequences]).tokens)
+        nodes = len(Tree.of([side for row in one.rows for side in items[row].sequences]))
         assert nodes <= one.tokens <= bound
 
 
@@ -325,22 +400,12 @@ def test_sharded_processes_take_as_many_passes_as_each_other(tmp_path, monkeypat
     loaded = loaded_of(tmp_path, model_of("llama"), items_of("sft"))
     loaded.recipe["resources"]["strategy"] = "zero3"
     trainer, everyones = sft.build_trainer(loaded, []), []
-    trainer.planner = dataclasses.replace(trainer.planner, processes=2)
+    trainer.choice.planner = dataclasses.replace(trainer.choice.planner, processes=2)
     for process in (0, 1):
         monkeypatch.setattr(SFTConfig, "process_index", process)
         everyones.append([slot["passes"] for slot in trainer.inputs_of(list(range(rows)))])
-    assert trainer.record["sharing"]["path"] == "plain"
+    assert trainer.record["sharing"]["path"] == "shared"
     assert list(map(len, everyones[0])) == list(map(len, everyones[1]))
     counted = [work for slots in everyones for slot in slots for work in slot if work.share]
     assert sorted(row for work in counted for row in work.rows) == list(range(rows))
     assert sum(work.share for work in counted) == pytest.approx(1)
-
-
-def test_attention_on_a_cpu_leaves_out_later_keys():
-    model, examples = model_of("llama"), items_of("sft")[:1] * 2
-    with torch.profiler.profile(record_shapes=True) as profile:
-        sharing.log_probabilities(model, examples)
-    calls = [event for event in profile.events() if event.name == "aten::scaled_dot_product_attention"]
-    queries_and_keys = [(call.input_shapes[0][2], call.input_shapes[1][2]) for call in calls[-2:]]
-    length = len(examples[0].input_ids)
-    assert queries_and_keys == [(24, 24), (length - 24, length)]

@@ -62,7 +62,11 @@ class Adapter(_AdapterIfSet):
     rslora: bool
 
 
-class Train(TypedDict):
+class _TrainIfSet(TypedDict, total=False):
+    group_by_prefix: bool
+
+
+class Train(_TrainIfSet):
     learning_rate: float
     epochs: float
     max_steps: int | None
@@ -195,6 +199,10 @@ class Fitted(TypedDict, total=False):
 class _SharingIfShared(TypedDict, total=False):
     saved: float  # The part of the tokens that is left out.
     tree_tokens: int
+    kernel: str  # With one, rows run as forests, also where they have little to share.
+    compiled: bool
+    resident_bytes: int  # On the rehearsal's card, between passes.
+    bytes_a_token: float
 
 
 class Sharing(_SharingIfShared):
@@ -272,10 +280,16 @@ class Progress(TypedDict, total=False):
     code: str
 
 
+class Speed(TypedDict):
+    tokens_a_second: float  # Of the rows, each counted whole.
+    share_of_peak: float | None  # None on a CPU, and for a card that is not known.
+
+
 class Choices(TypedDict, total=False):
     """What a method chose for itself."""
 
     sharing: Sharing
+    speed: Speed
 
 
 class RehearsalReport(Choices):

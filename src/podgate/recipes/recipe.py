@@ -169,6 +169,7 @@ class Train(Section):
     gradient_checkpointing: bool = False
     max_new_tokens: int = Field(128, ge=1)
     share_prefixes: bool = True
+    group_by_prefix: bool = added(False)
     settings: PassedThrough = {}
 
     @field_validator("max_steps", mode="before")

@@ -33,8 +33,6 @@ TAKEN = {
 FIXED = {
     "every step's raw loss is recorded": ("logging_steps", "logging_strategy", "logging_nan_inf_filter"),
     "rows are encoded once, for the data gate and for training alike": (
-        "packing",
-        "eval_packing",
         "assistant_only_loss",
         "completion_only_loss",
         "dataset_kwargs",

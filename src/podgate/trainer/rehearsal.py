@@ -18,7 +18,6 @@ from podgate.trainer.distributed.strategies import count
 from podgate.trainer.encoding import longest
 from podgate.trainer.methods import Loaded
 from podgate.trainer.methods.base import Base
-from podgate.trainer.prefix_sharing.passes import sampled_steps
 from podgate.trainer.recorder import OVERFLOWS_IN_A_ROW, Recorder
 
 # On a CPU, a first step that takes longer than this has hardly any warm-up in it.
@@ -83,7 +82,7 @@ class Rehearsal(TrainerCallback):
     def _usual_part(self, trainer: Base) -> float:
         """What a usual step costs, as a part of the rehearsed one. It is above 1 if that one shared more."""
         items = self._loaded.items["train"]
-        usual = [trainer.step_cost(items, rows) for rows in sampled_steps(len(items), self._batch)]
+        usual = [trainer.step_cost(items, rows) for rows in trainer.usual_steps(items)]
         return statistics.fmean(usual) / trainer.step_cost(items, self.rows)
 
 

@@ -3,7 +3,10 @@
 tests/trainer/test_upstream.py names whichever of them changes, and any that is used outside this file.
 """
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 # What a mixin calls on itself comes from the Trainer that it goes before, among a class's bases.
 Mixin: Any = object
@@ -24,6 +27,24 @@ class EncodedPrompts(Mixin):  # type: ignore[misc]
 
     def _tokenize_prompts(self, prompts: list[Any]) -> Any:
         return self.prompt_ids, None, {}  # The rest is for images.
+
+
+@contextlib.contextmanager
+def samples_in_order() -> Iterator[None]:
+    """GRPOTrainer shuffles a step's samples among its micro-batches, which parts those of one prompt."""
+    with mock.patch.multiple(
+        "trl.trainer.grpo_trainer",
+        shuffle_sequence_dict=lambda batch: batch,
+        permute_sequence_dict=lambda batch, _: batch,
+    ):
+        yield
+
+
+def allow_recompiling() -> None:
+    """Each size of forest is compiled with and without gradients, which is more than torch's 8 kinds."""
+    from torch._dynamo import config
+
+    config.recompile_limit = max(config.recompile_limit, 128)
 
 
 def unlogged_metrics(trainer: Any) -> dict[str, list[float]]:

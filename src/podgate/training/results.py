@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from podgate.agent.messages import Speed
 from podgate.fleet.lab import Lab
 from podgate.ledger.attempts import Attempt, Ending
 from podgate.ledger.runs import Progress
@@ -66,6 +67,7 @@ def sections_of(training: Training, result: Printed) -> list[Section]:
             for name, values in result["metrics"].items()
         },
         "Shared prefixes": result["sharing"] and result["sharing"]["reason"],
+        "Speed": result["speed"] and _speed(result["speed"]),
         "Dev loss": _number(result["dev_loss"]) or None,
         "Health": _number(result["health"], 2) or None,
         "Cost": _number(result["cost"], 2) or None,
@@ -151,6 +153,7 @@ def _stage(training: Training, key: str) -> Printed:
         "losses": ending.losses,
         "metrics": ending.summary.get("metrics", {}),
         "sharing": ending.summary.get("sharing"),
+        "speed": ending.summary.get("speed"),
         "dev_loss": ending.summary.get("eval_loss"),
         "train_seconds": ending.summary.get("train_seconds"),
         "resumed_from": ending.summary.get("resumed_from"),
@@ -165,3 +168,8 @@ def _last(stage: Printed) -> float | None:
 
 def _number(value: float | None, digits: int = 3) -> str:
     return "" if value is None else f"{value:.{digits}f}"
+
+
+def _speed(speed: Speed) -> str:
+    share = f", {speed['share_of_peak']:.0%} of the card's peak" if speed["share_of_peak"] else ""
+    return f"{speed['tokens_a_second']:,.0f} tokens a second{share}"

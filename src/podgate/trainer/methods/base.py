@@ -1,7 +1,7 @@
 """What the Trainers of all methods share."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from transformers import PrinterCallback, TrainerCallback, TrainerState
 from podgate.agent.messages import Choices
 from podgate.trainer.encoding import Item, in_parts, longest
 from podgate.trainer.methods import Loaded, order, settings
+from podgate.trainer.prefix_sharing.passes import sampled_steps
 from podgate.trainer.upstream import Mixin
 
 
@@ -33,6 +34,10 @@ class Base(Mixin):  # type: ignore[misc]
 
     def order_of(self, epoch: int) -> list[int]:
         return order.filled(self.args, len(self.loaded.items["train"]), self.rows_a_step, epoch)
+
+    def usual_steps(self, items: Sequence[Item]) -> list[list[int]]:
+        """Like those of the run, and always the same ones."""
+        return sampled_steps(len(items), self.rows_a_step)
 
     def inputs_of(self, rows: list[int]) -> list[Any]:
         """A step's rows, as one input for each accumulation step. Here each is this process's whole share."""

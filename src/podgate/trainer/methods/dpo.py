@@ -17,7 +17,7 @@ from podgate.trainer.distributed.exchange import as_first_says
 from podgate.trainer.encoding import IGNORED, Pair
 from podgate.trainer.methods import Loaded
 from podgate.trainer.methods.base import AlsoSave
-from podgate.trainer.methods.stepping import Stepping, require_plannable
+from podgate.trainer.methods.stepping import Stepping, require_plannable, settings_for_trl
 from podgate.trainer.models.base_model import language_model
 
 Config = DPOConfig
@@ -88,8 +88,8 @@ class Trainer(Stepping, upstream.EncodedPairs, DPOTrainer):
 
 
 def configure(recipe: Recipe, arguments: Settings) -> DPOConfig:
-    config = DPOConfig(**{**arguments, **recipe["train"]["settings"], "max_length": None})
-    require_plannable(config)
+    config = DPOConfig(**{**arguments, **settings_for_trl(recipe), "max_length": None})
+    require_plannable(config, recipe)
     _require_a_loss(config)
     sharded = recipe["resources"]["strategy"] in ranks.SHARDED
     if config.sync_ref_model and (recipe["adapter"] or config.precompute_ref_log_probs or sharded):

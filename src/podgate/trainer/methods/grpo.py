@@ -1,9 +1,11 @@
 """Group relative policy optimisation, as TRL's GRPOTrainer on our prompts, rewards and reference."""
 
+import contextlib
 from typing import Any
 
 from datasets import Dataset
 from transformers import TrainerCallback
+from trl.import_utils import is_vllm_available
 from trl.models.utils import prepare_deepspeed, unwrap_model_for_generation
 from trl.trainer.grpo_config import GRPOConfig
 from trl.trainer.grpo_trainer import GRPOTrainer
@@ -17,6 +19,8 @@ from podgate.trainer.encoding.template import ASKED
 from podgate.trainer.methods import Loaded, sampling
 from podgate.trainer.methods.base import Base
 from podgate.trainer.models.base_model import language_model
+from podgate.trainer.prefix_sharing.choice import Choice
+from podgate.trainer.prefix_sharing.forward import Forests, accept_trees
 from podgate.trainer.scoring import Samples
 
 Config = GRPOConfig
@@ -48,6 +52,8 @@ def configure(recipe: Recipe, arguments: Settings) -> GRPOConfig:
         raise ValueError(
             "with beta, adapter.bias must be none, or the reference would share the trained biases"
         )
+    if settings.get("use_vllm") and not is_vllm_available():
+        raise ValueError("use_vllm needs vLLM in the trainer's venv; install it there, or leave the key out")
     own = {
         "max_completion_length": recipe["train"]["max_new_tokens"],
         "gradient_accumulation_steps": arguments["gradient_accumulation_steps"] * generations,
@@ -71,6 +77,9 @@ class Trainer(Base, upstream.EncodedPrompts, GRPOTrainer):
         beta = loaded.recipe["train"]["settings"].get("beta", 0.0)
         reference = loaded.starting_model() if beta and not loaded.recipe["adapter"] else None
         config = configure(loaded.recipe, loaded.arguments)
+        if config.use_vllm:  # It knows only the tokenizer's own end.
+            given: Any = config.generation_kwargs or {}
+            config.generation_kwargs = {"stop_token_ids": self._sampler.stops, **given}
         if reference is not None:
             # TRL copies an adapter as it is now, but would load a whole reference by the model's path. That is a
             # checkpoint after a resume, and lacks an earlier stage's merged adapter. Without beta, it loads none.
@@ -89,6 +98,10 @@ class Trainer(Base, upstream.EncodedPrompts, GRPOTrainer):
         _count_positions(loaded.model)
         if self.args.disable_dropout:
             sampling.disable_dropout(loaded.model)
+        self.forests = Forests(on_a_cpu=self.args.use_cpu)
+        for model in [loaded.model] if reference is None else [loaded.model, reference]:
+            accept_trees(model, self.forests)
+        Choice(self, self.forests, None)
 
     def reward(self, item: list[Prompt], completion_ids: list[list[int]], **given: Any) -> list[float | None]:
         samples = Samples(item, completion_ids, self.state, given["log_metric"], given["log_extra"])
@@ -103,7 +116,9 @@ class Trainer(Base, upstream.EncodedPrompts, GRPOTrainer):
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
         self.prompt_ids = [row["item"].input_ids for row in inputs]
-        with sampling.generating(self):
+        # With bnpo, a sample's loss depends on its micro-batch.
+        together = self.forests.kernel and self.args.loss_type != "bnpo"
+        with sampling.generating(self), upstream.samples_in_order() if together else contextlib.nullcontext():
             return super().training_step(model, inputs, num_items_in_batch)  # type: ignore[no-untyped-call]
 
     def dev_loss(self) -> float:

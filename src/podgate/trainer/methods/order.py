@@ -3,16 +3,20 @@
 import itertools
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
-from podgate.trainer.encoding import in_parts
+from podgate.agent.grouping import overlapped
+from podgate.trainer.encoding import Item, in_parts
+from podgate.trainer.prefix_sharing.passes import common_start
 
 STRATEGIES = ("random", "sequential", "group_by_length")
+# Two rows start alike if they share this much of the shorter one.
+ALIKE = 0.5
 
 
 @dataclass
@@ -33,9 +37,10 @@ class Steps:
         return int(steps * self.trainer.args.gradient_accumulation_steps)
 
     def __iter__(self) -> Iterator[Any]:
+        """The next step's inputs are made while this one runs."""
         steps = in_parts(self.trainer.order_of(self.epoch), self.rows_a_step)
-        for rows in itertools.islice(steps, self.skipped, None):
-            yield from self.trainer.inputs_of(rows)
+        for inputs in overlapped(self.trainer.inputs_of, itertools.islice(steps, self.skipped, None), 2):
+            yield from inputs
 
 
 def once_each(args: Any, lengths: list[int], batch_size: int, epoch: int) -> list[int]:
@@ -47,6 +52,26 @@ def once_each(args: Any, lengths: list[int], batch_size: int, epoch: int) -> lis
         grouped: Any = get_length_grouped_indices
         return list(grouped(lengths, batch_size, generator=generator))
     return torch.randperm(len(lengths), generator=generator).tolist()
+
+
+def by_prefix(items: Sequence[Item], batch_size: int, seed: str) -> list[int]:
+    """Steps in a random order, each from one group of rows that start alike. What is left of the groups is mixed."""
+    draw, starts = random.Random(seed), [item.sequences[0].input_ids for item in items]
+    groups: list[list[int]] = []
+    for row in sorted(range(len(items)), key=starts.__getitem__):
+        last = starts[groups[-1][-1]] if groups else []
+        if not last or common_start(last, starts[row]) < ALIKE * min(len(last), len(starts[row])):
+            groups.append([])
+        groups[-1].append(row)
+    whole, left = [], []
+    for group in draw.sample(groups, len(groups)):
+        draw.shuffle(group)
+        even = len(group) - len(group) % batch_size
+        whole += group[:even]
+        left += group[even:]
+    steps = list(in_parts(whole + left, batch_size))
+    short = [steps.pop()] if len(steps[-1]) < batch_size else []
+    return [row for step in draw.sample(steps, len(steps)) + short for row in step]
 
 
 def filled(args: Any, count: int, batch_size: int, epoch: int) -> list[int]:

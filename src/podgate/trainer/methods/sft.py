@@ -9,7 +9,7 @@ from trl.trainer.sft_trainer import SFTTrainer
 from podgate.agent.messages import Recipe, Settings
 from podgate.trainer.encoding import Example
 from podgate.trainer.methods import Loaded
-from podgate.trainer.methods.stepping import Stepping, require_plannable
+from podgate.trainer.methods.stepping import Stepping, require_plannable, settings_for_trl
 
 Config = SFTConfig
 LOSS_TYPES = ("nll", "dft")
@@ -25,12 +25,10 @@ class Trainer(Stepping, SFTTrainer):
 
 def configure(recipe: Recipe, arguments: Settings) -> SFTConfig:
     own = {"dataset_kwargs": {"skip_prepare_dataset": True}, "max_length": None}
-    config = SFTConfig(**{**arguments, **recipe["train"]["settings"], **own})
-    require_plannable(config)
+    config = SFTConfig(**{**arguments, **settings_for_trl(recipe), **own})
+    require_plannable(config, recipe)
     if config.loss_type not in LOSS_TYPES:
         raise ValueError(f"loss_type must be one of {', '.join(LOSS_TYPES)}, not {config.loss_type!r}")
-    if config.packing or config.eval_packing:
-        raise ValueError("packing would change the rows of a step; leave it out")
     return config
 
 

@@ -1,1 +1,1 @@
-"""Compute the tokens that rows start with only once. docs/speed.md says when that is done."""
+"""Run a pass's rows as one forest: no padding, and no prefix computed twice. docs/speed.md says when."""

@@ -1,37 +1,14 @@
-"""The same sums with less work on a CPU: attention under a tree's mask, and frozen linear layers."""
+"""The same sums in less time on a CPU."""
 
 import types
 from typing import Any
 
 import torch
-from torch.nn.functional import linear, scaled_dot_product_attention
+from peft.tuners.lora import Linear as LoraLinear
+from torch.nn.functional import linear
 
-STRIPE_TOKENS = 192
 # Below this, preparing oneDNN's kernel for each new shape takes longer than it saves.
 LEAST_WEIGHTS = 1 << 16
-
-
-class LowerMask(torch.Tensor):
-    """A mask that hides every later token. Attention under it runs in stripes that leave those out."""
-
-    @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = dict(kwargs or {})
-        with torch._C.DisableTorchFunctionSubclass():
-            if (
-                func is not scaled_dot_product_attention
-                or len(args) != 3
-                or args[0].shape[-2] != args[1].shape[-2]
-            ):
-                return func(*args, **kwargs)
-            (query, key, value), mask = args, kwargs.pop("attn_mask")
-            stripes, first = [], 0
-            for queries in query.split(STRIPE_TOKENS, dim=-2):
-                end = first + queries.shape[-2]
-                seen = key[..., :end, :], value[..., :end, :], mask[..., first:end, :end]
-                stripes.append(func(queries, *seen, **kwargs))
-                first = end
-            return torch.cat(stripes, dim=-2)
 
 
 def use_onednn(model: torch.nn.Module) -> None:
@@ -41,6 +18,26 @@ def use_onednn(model: torch.nn.Module) -> None:
     for module in model.modules():
         if type(module) is torch.nn.Linear and module.weight.numel() >= LEAST_WEIGHTS:
             module.forward = types.MethodType(_linear, module)  # type: ignore[method-assign]
+
+
+def fuse_adapters(model: torch.nn.Module) -> None:
+    """peft scales and adds LoRA's product in two more passes over the layer's output. One product does all three."""
+    for module in model.modules():
+        if type(module) is LoraLinear:
+            module.forward = types.MethodType(_adapted, module)  # type: ignore[method-assign]
+
+
+def _adapted(layer: Any, rows: torch.Tensor, *more: Any, **named: Any) -> Any:
+    name, *others = layer.active_adapters or [None]
+    is_plain = name in layer.lora_A and not (others or layer.lora_variant or layer.lora_bias[name])
+    is_single = rows.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    if more or named or layer.disable_adapters or layer.merged or not (is_plain and is_single):
+        return LoraLinear.forward(layer, rows, *more, **named)
+    base, narrow = layer.base_layer(rows), layer.lora_A[name](layer.lora_dropout[name](rows))
+    wide = layer.lora_B[name].weight.t()
+    return torch.addmm(base.flatten(0, -2), narrow.flatten(0, -2) * layer.scaling[name], wide).view(
+        base.shape
+    )
 
 
 def has_onednn() -> bool:

@@ -11,6 +11,7 @@ from typing import Self
 from podgate.trainer.encoding import Item, in_parts, longest
 
 SAMPLED_STEPS = 16
+CPU_CROWDING = 16384
 
 
 class Layout(enum.Enum):
@@ -32,18 +33,20 @@ class Costs:
 
     fixed: float  # Of starting the kernels and reading the weights.
     span: float  # Attending to this many tokens costs one unit.
+    crowding: float  # In a forest of this many nodes, each costs one unit more.
 
     @classmethod
-    def of(cls, hidden_size: int, *, cpu: bool) -> Self:
-        layer = 12 * hidden_size**2
-        return cls(fixed=32 + 2e7 / layer if cpu else 256 + 3e10 / layer, span=3.4 * hidden_size)
+    def of(cls, hidden_size: int, *, cpu: bool, dense: bool = False) -> Self:
+        """A dense mask also computes the pairs that do not attend, and on a CPU a large pass outgrows the caches."""
+        layer, span = 12 * hidden_size**2, 3.4 * hidden_size
+        crowding = 2 * span if dense else CPU_CROWDING if cpu else math.inf
+        return cls(32 + 2e7 / layer if cpu else 256 + 3e10 / layer, span, crowding)
 
     def padded(self, sequences: int, width: int) -> float:
         return self.fixed + sequences * width * (1 + width / self.span / 2)
 
-    def masked(self, tokens: int) -> float:
-        """Attention under a mask computes every pair of tokens, where causal attention skips half."""
-        return self.fixed + tokens * (1 + tokens / self.span)
+    def forest(self, nodes: int, pairs: float) -> float:
+        return self.fixed + nodes + pairs / self.span + nodes**2 / self.crowding
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Planner:
     layout: Layout
     costs: Costs
     micro: int  # The most rows of a padded batch.
-    tree_tokens: int  # The most nodes of a tree that has several rows.
+    tree_tokens: int  # The most nodes of a forest that has several rows.
     processes: int = 1
 
     def plan(self, items: Sequence[Item], rows: Sequence[int], process: int = 0) -> list[Pass]:
@@ -96,14 +99,19 @@ class Planner:
             for neighbours in itertools.pairwise(sides)
         ]
 
+        def pairs(row: int, shared: int) -> float:
+            """Its own nodes attend to about as many as lie above its middle one."""
+            return (sizes[row] - shared) * (shared + len(sides[row][0])) / 2
+
         def ending_at(end: int) -> Iterator[tuple[int, int, float]]:
-            tokens, branches = sizes[end - 1], len(sides[end - 1]) > 1
-            yield end - 1, tokens, self.costs.masked(tokens) if branches else self.costs.padded(1, tokens)
+            tokens, attending = sizes[end - 1], pairs(end - 1, 0)
+            yield end - 1, tokens, self.costs.forest(tokens, attending)
             for first in range(end - 2, -1, -1):
                 tokens += sizes[first] - shared[first]
+                attending += pairs(first, shared[first])
                 if tokens > self.tree_tokens:
                     return
-                yield first, tokens, self.costs.masked(tokens)
+                yield first, tokens, self.costs.forest(tokens, attending)
 
         return _cheapest(rows, ending_at)
 

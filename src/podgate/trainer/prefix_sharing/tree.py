@@ -1,112 +1,82 @@
-"""Rows merged into a prefix tree, and a model's forward pass over it."""
+"""Rows merged into a forest of prefix trees, laid out as one sequence."""
 
-import functools
-import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import torch
+from torch import Tensor
 
-from podgate.trainer.encoding import IGNORED
-from podgate.trainer.models.base_model import language_model
-from podgate.trainer.prefix_sharing.cpu_kernels import LowerMask
+from podgate.trainer.encoding import IGNORED, Example
 from podgate.trainer.prefix_sharing.passes import common_start
 
-PER_TOKEN = ("log_probs", "entropy", "log_sum_sq_probs", "mean_logits", "is_top1")
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tree:
-    """Nodes are in depth-first order, so node j's descendants are those from j up to `ends[j]`."""
+    """Nodes are in depth-first order, so node j's descendants are those from j up to `ends[j]`.
 
-    tokens: list[int]
-    depths: list[int]
-    parents: list[int]
-    ends: list[int]
-    paths: list[list[int]]  # Each row's nodes.
+    A node attends to its ancestors and itself. Rows that share nothing are trees side by side. It is made on the CPU.
+    """
+
+    tokens: Tensor
+    depths: Tensor
+    ends: Tensor
+    sources: Tensor  # For each distinct prediction, the node that makes it,
+    targets: Tensor  # and its label.
+    labels: (
+        Tensor  # For each label, row after row: its row, its column in the batch, and which prediction it is.
+    )
 
     @classmethod
-    def of(cls, rows: Sequence[list[int]], multiple: int = 1) -> Self:
-        """Lone nodes fill it up to a multiple, which attention kernels on a GPU want."""
-        tree = cls([], [], [], [], [[] for _ in rows])
-        previous: list[int] = []
-        path: list[int] = []
-        for number in sorted(range(len(rows)), key=rows.__getitem__):
-            row = rows[number]
-            path = tree._grow(path[: common_start(previous, row)], row)
-            tree.paths[number], previous = path, row
-        while len(tree.tokens) % multiple:
-            tree._grow([], tree.tokens[:1])
-        return tree
-
-    def inputs(self, device: torch.device, dtype: torch.dtype) -> dict[str, torch.Tensor | None]:
-        """The mask is additive and has the attention's own type, so that the layers keep no copies of it."""
-        tokens, depths, ends = torch.tensor([self.tokens, self.depths, self.ends], device=device)
-        mask = None
-        if len(self.paths) > 1 or len(self.paths[0]) < len(self.tokens):
-            nodes = torch.arange(len(tokens), device=device)
-            hidden = (nodes[:, None] < nodes) | (nodes[:, None] >= ends)
-            mask = torch.zeros(1, 1, *hidden.shape, dtype=dtype, device=device)
-            mask.masked_fill_(hidden, torch.finfo(dtype).min)
-            mask = mask.as_subclass(LowerMask) if device.type == "cpu" else mask
-        return {"input_ids": tokens[None], "position_ids": depths[None], "attention_mask": mask}
-
-    def _grow(self, path: list[int], row: list[int]) -> list[int]:
-        for depth in range(len(path), len(row)):
-            self.parents.append(path[-1] if path else 0)
-            path.append(len(self.tokens))
-            self.tokens.append(row[depth])
-            self.depths.append(depth)
-            self.ends.append(0)
+    def of(
+        cls, rows: Sequence[Example], size: Callable[[int], int] = int, starts: Sequence[int] = ()
+    ) -> Self:
+        """Lone nodes fill it up to `size` of its length. `starts` has each row's padding on the left."""
+        tokens, depths, ends, paths = list[int](), list[int](), list[int](), dict[int, list[int]]()
+        path, previous = list[int](), list[int]()
+        for number in sorted(range(len(rows)), key=lambda number: rows[number].input_ids):
+            row = rows[number].input_ids
+            shared = common_start(previous, row)
+            for node in path[shared:]:
+                ends[node] = len(tokens)
+            path = path[:shared] + list(range(len(tokens), len(tokens) + len(row) - shared))
+            tokens += row[shared:]
+            depths += range(shared, len(row))
+            ends += [0] * (len(row) - shared)
+            paths[number], previous = path, row
         for node in path:
-            self.ends[node] = len(self.tokens)
-        return path
+            ends[node] = len(tokens)
+        filling = range(len(tokens), size(len(tokens)))
+        places: dict[tuple[int, int], int] = {}
+        labels = [
+            (number, start + depth, places.setdefault((paths[number][depth - 1], label), len(places)))
+            for number, (row, start) in enumerate(zip(rows, starts or [0] * len(rows), strict=True))
+            for depth, label in enumerate(row.labels)
+            if depth and label != IGNORED
+        ]
+        sources, targets = torch.tensor(list(places), dtype=torch.long).view(-1, 2).T.contiguous()
+        return cls(
+            torch.tensor(tokens + tokens[:1] * len(filling)),
+            torch.tensor(depths + [0] * len(filling)),
+            torch.tensor(ends + [node + 1 for node in filling]),
+            sources,
+            targets,
+            torch.tensor(labels, dtype=torch.long).view(-1, 3).T.contiguous(),
+        )
 
+    @classmethod
+    def of_batch(cls, tokens: Tensor, real: Tensor, labels: Tensor, size: Callable[[int], int] = int) -> Self:
+        """From rows that are padded on either side, and nowhere between."""
+        starts, lengths = real.int().argmax(dim=1).tolist(), real.sum(dim=1).tolist()
+        rows = zip(tokens.tolist(), labels.tolist(), starts, lengths, strict=True)
+        return cls.of([Example(ids[at : at + n], own[at : at + n]) for ids, own, at, n in rows], size, starts)
 
-def accept_trees(model: Any) -> None:
-    """Let a model with TRL's fused head take `tree=`, the tree of its batch's rows.
+    def __len__(self) -> int:
+        return len(self.tokens)
 
-    It answers in the batch's padded shape, so TRL's losses cannot tell. On a CPU, where TRL runs the
-    output layer at every position, a batch without a tree also has it run only where there is a label.
-    """
-    model = language_model(model)
-    fused = model.forward
+    def to(self, device: torch.device) -> Self:
+        return type(self)(*(part.to(device, non_blocking=True) for part in vars(self).values()))
 
-    @functools.wraps(type(model).forward)
-    def forward(self: Any, *args: Any, tree: Tree | None = None, **inputs: Any) -> Any:
-        if not inputs.get("fused_lm_head") or (tree is None and self.device.type != "cpu"):
-            return fused(*args, **inputs)
-        labels = inputs.pop("labels")[:, 1:]
-        scored = labels != IGNORED
-        if tree is None:
-            rows, columns = scored.nonzero(as_tuple=True)
-            sources, targets = rows * (scored.shape[1] + 1) + columns, labels[scored]
-            spread = torch.arange(len(targets))
-        else:
-            inputs.update(tree.inputs(labels.device, _attention_dtype(self)))
-            padded = [path[1:] + [0] * (scored.shape[1] + 1 - len(path)) for path in tree.paths]
-            nodes, spread = labels.new_tensor(padded)[scored].unique(return_inverse=True)
-            sources, targets = labels.new_tensor(tree.parents)[nodes], inputs["input_ids"][0, nodes]
-
-        def keep_sources(module: Any, given: Any, output: Any) -> None:
-            output.last_hidden_state = output.last_hidden_state.flatten(0, 1)[sources][None]
-
-        with self.base_model.register_forward_hook(keep_sources):
-            output = fused(*args, **inputs, shift_labels=targets[None])
-        for name in PER_TOKEN:
-            if (values := output.get(name)) is not None:
-                output[name] = values.new_zeros(scored.shape).masked_scatter(scored, values[0, spread])
-        output["label_mask"] = scored
-        output["loss"] = -output.log_probs.sum() / scored.sum().clamp(min=1)
-        return output
-
-    model.forward = types.MethodType(forward, model)
-
-
-def _attention_dtype(model: Any) -> torch.dtype:
-    kind = model.device.type
-    if torch.is_autocast_enabled(kind):
-        return torch.get_autocast_dtype(kind)
-    dtype: torch.dtype = model.get_input_embeddings().weight.dtype
-    return dtype
+    def sees(self, query: Tensor, key: Tensor, window: int | Tensor) -> Tensor:
+        """The one rule of every kernel."""
+        return (key <= query) & (query < self.ends[key]) & (self.depths[query] - self.depths[key] < window)

@@ -1,7 +1,7 @@
 """What PPO's two trainers share. transformers' Trainer gives them callbacks, checkpoints, resume and DDP."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,6 +12,9 @@ from podgate.trainer.encoding import Example
 from podgate.trainer.methods import Loaded, sampling
 from podgate.trainer.methods.base import Base
 from podgate.trainer.methods.ppo import policy
+from podgate.trainer.prefix_sharing import checks
+from podgate.trainer.prefix_sharing.choice import Choice
+from podgate.trainer.prefix_sharing.forward import Forests
 
 
 class ClippedTrainer(Base, Trainer):
@@ -22,6 +25,12 @@ class ClippedTrainer(Base, Trainer):
         sampling.disable_dropout(loaded.model)
         self.reference = policy.Reference(loaded)
         self.step_metrics: dict[str, float] = {}
+        self.forests = Forests(on_a_cpu=args.use_cpu)
+        Choice(self, self.forests, self._scores)
+
+    def _scores(self, examples: Sequence[Example]) -> Tensor:
+        with checks.evaluating(self.model):
+            return policy.forward(self.model, list(examples), 1.0, self.forests)[0]
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         super().log({**self.step_metrics, **logs} if "loss" in logs else logs, start_time)
@@ -29,7 +38,7 @@ class ClippedTrainer(Base, Trainer):
     def run(self, model: Any, examples: list[Example]) -> tuple[Tensor, Tensor]:
         self.beat()
         with self.accelerator.autocast():
-            return policy.forward(model, examples, self.args.temperature)
+            return policy.forward(model, examples, self.args.temperature, self.forests)
 
     def reference_log_probs(self, examples: list[Example]) -> Tensor:
         with self.reference.model() as reference:

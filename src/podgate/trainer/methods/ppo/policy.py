@@ -12,6 +12,8 @@ from torch.nn.functional import cross_entropy, normalize, pad
 from podgate.trainer.encoding import IGNORED, Example
 from podgate.trainer.methods import Loaded
 from podgate.trainer.models.base_model import batch_of, language_model, selects_logits
+from podgate.trainer.prefix_sharing.forward import Forests
+from podgate.trainer.prefix_sharing.tree import Tree
 
 
 class ValueHead(torch.nn.Module):
@@ -53,19 +55,26 @@ class Reference:
             weight.data, other.data = other.data, weight.data
 
 
-def forward(model: Any, examples: list[Example], temperature: float) -> tuple[Tensor, Tensor]:
+def forward(
+    model: Any, examples: list[Example], temperature: float, forests: Forests
+) -> tuple[Tensor, Tensor]:
     """For the labelled tokens, row after row: their log-probabilities, and the states they were chosen in."""
     inner = language_model(
         model.module if isinstance(model, torch.nn.parallel.DistributedDataParallel) else model
     )
-    inputs = batch_of(examples, inner.device)
-    targets = pad(inputs.pop("labels")[:, 1:], (0, 1), value=IGNORED)
+    if forests.kernel:
+        tree = Tree.of(examples, forests.size)
+        inputs, there = forests.inputs(inner, tree, inner.device), tree.to(inner.device)
+        kept, targets = there.sources, there.targets[there.labels[2]]
+        chosen: Any = (0, there.labels[2] if selects_logits(inner) else kept[there.labels[2]])
+    else:
+        inputs = batch_of(examples, inner.device)
+        labels = pad(inputs.pop("labels")[:, 1:], (0, 1), value=IGNORED)
+        kept, targets = (labels != IGNORED).any(dim=0).nonzero().flatten(), labels[labels != IGNORED]
+        chosen = (labels[:, kept] if selects_logits(inner) else labels) != IGNORED
     if selects_logits(inner):
-        inputs["logits_to_keep"] = (targets != IGNORED).any(dim=0).nonzero().flatten()
-        targets = targets[:, inputs["logits_to_keep"]]
+        inputs["logits_to_keep"] = kept
     hidden: list[Tensor] = []
     with inner.get_output_embeddings().register_forward_pre_hook(lambda _, given: hidden.append(given[0])):
         logits = model(**inputs, use_cache=False).logits
-    chosen = targets != IGNORED
-    log_probs = -cross_entropy(logits[chosen].float() / temperature, targets[chosen], reduction="none")
-    return log_probs, hidden[0][chosen]
+    return -cross_entropy(logits[chosen].float() / temperature, targets, reduction="none"), hidden[0][chosen]
