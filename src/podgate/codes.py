@@ -100,6 +100,7 @@ CODES = {
     "data.duplicates": Code("Rows have the same content", allowable=True),
     "data.empty_answer": Code("A row has nothing to train on", allowable=True),
     "data.imbalance": Code("One decision or reward is far more common than the others", allowable=True),
+    "data.in_pieces": Code("Documents that are longer than max_length are trained in pieces"),
     "data.inventory_changed": Code(
         "The tool inventory is not the one that the data were made with", allowable=True
     ),
@@ -222,6 +223,7 @@ CODES = {
     "model.changed": Code("A model's files are not as they were sealed"),
     "model.empty": Code("The result has no tensors"),
     "model.missing": Code("No pod or archive has the model whole"),
+    "model.is_reward": Code("A reward model scores answers, and cannot be used as a chat model"),
     "model.no_room": Code("The disk has no room for the model's weights"),
     "model.no_template": Code("The model has no chat template"),
     "model.unchecked": Code("The model could not be checked"),

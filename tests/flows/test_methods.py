@@ -3,12 +3,14 @@
 import json
 import math
 import uuid
+from pathlib import Path
 
 import pytest
 
+from podgate.training.approved import Training
 from support import tiny_model
 from support.promoting import write_track
-from support.runs import commit_script
+from support.runs import commit_script, read
 from support.workspace import chat
 
 GO = ("train", "recipe.yaml", "--confirm-experiment")
@@ -62,6 +64,57 @@ def test_a_reward_model_trains_and_the_labs_own_function_scores_the_sealed_rows(
     assert measured["verdict"] == "loses"
     commit_script(pod.workspace, SCORE.replace("?", "."), "asking.py")
     assert direct("eval", trained["run"], expect=1).errors["command.modified"].startswith("asking.py changed")
+
+
+@pytest.mark.slow
+def test_pretrain_sft_and_kto_chain_and_the_plan_counts_pieces(direct, model):
+    (direct.root / "corpus.txt").write_text("Owls hunt at night.\n" + "Moss grows on the wall. " * 20 + "\n")
+    rows = [{**chat(n), "label": n < 4} for n in range(8)]
+    (direct.root / "labelled.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    stages = [
+        {"method": "pretrain", "data": {"train": "corpus.txt"}, "adapter": "none"},
+        "sft",
+        {"method": "kto", "data": {"train": "labelled.jsonl"}},
+    ]
+    direct.recipe(model, stages=stages, train={"epochs": 1, "batch_size": 4, "max_length": 64})
+
+    trained = direct(*GO, "--no-rehearsal")
+
+    pretrain, _, kto = trained["stages"]
+    planned = Training.of_run(direct.lab().ledger, trained["run"]).stages["pretrain"]
+    assert "data.in_pieces" in trained.codes
+    assert planned.steps == len(pretrain["losses"]) == 3
+    assert kto["losses"][0] == pytest.approx(0.5, abs=1e-4)
+    assert [one["kind"] for one in direct("models")["models"]] == ["model", "adapter", "adapter"]
+
+
+@pytest.mark.slow
+def test_a_reward_stage_judges_a_later_one_and_is_never_taken_for_a_chat_model(direct, model):
+    write_pairs(direct)
+    judging = {"name": "judge", "method": "reward", "data": {"train": "pairs.jsonl"}}
+    train = {"learning_rate": 0.003, "max_steps": 2, "batch_size": 4, "max_length": 256, "max_new_tokens": 4}
+    direct.recipe(model, stages=["sft", judging, {"method": "grpo", "reward": "judge"}], train=train)
+
+    piped = direct(*GO)
+
+    sft, judge, grpo = piped["stages"]
+    launch = read(Path(grpo["dir"], "launch.json"))
+    assert [launch[key] for key in ("model", "adapter", "reward_model")] == [
+        None,
+        sft["output"],
+        judge["output"],
+    ]
+    for command, *flags in (["chat", "--prompt", "a"], ["export", "--as", "merged"], ["eval"], ["promote"]):
+        assert list(direct(command, judge["checkpoint"], *flags, expect=2).errors) == ["model.is_reward"]
+    direct.recipe(judge["checkpoint"])
+    assert list(direct(*GO, expect=2).errors) == ["model.is_reward"]
+    direct.recipe(model, method="ppo", reward={"model": sft["checkpoint"]}, train=train)
+    assert list(direct(*GO, expect=2).errors) == ["reward.model"]
+
+    later = direct(*GO, "--set", f"reward.model={piped['run']}")
+
+    assert read(Path(later["dir"], "launch.json"))["reward_model"] == judge["output"]
+    assert read(Path(later["dir"], "run_manifest.json"))["reward_model"]["name"] == judge["checkpoint"]
 
 
 @pytest.mark.slow

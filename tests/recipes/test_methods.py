@@ -37,6 +37,12 @@ def test_only_the_stages_that_sample_inherit_the_reward(tmp_path):
     )
 
 
+@pytest.mark.parametrize("named", ["Judge", "{model: judge}", "{model: 'stage:judge'}"])
+def test_a_stage_names_an_earlier_ones_reward_model(tmp_path, named):
+    *_, ppo = recipes(tmp_path, f"reward: {named}\nstages: [{{name: judge, method: reward}}, ppo]")
+    assert ppo.reward.model == "stage:judge"
+
+
 NEEDED = {"base_model": "lab/m", "data": {"train": "t"}, "reward": "tool_call", "command": {"script": "a.py"}}
 
 
@@ -60,6 +66,13 @@ def test_each_kind_of_stage_follows_any_other_and_names_what_it_lacks(load, refu
         ("method: grpo", "`reward` is missing"),
         ("reward: tool_call", "goes with ppo and grpo"),
         ("method: ppo\nreward: {model: a/b, builtin: tool_call}", "exactly one"),
+        ("stages: [sft, {method: ppo, reward: {model: sft}}]", "makes no reward model"),
+        ("stages: [{method: ppo, reward: {model: reward}}, reward]", "makes no reward model"),
+        (
+            "stages: [{method: reward, enabled: false}, {method: ppo, reward: reward}]",
+            "makes no reward model",
+        ),
+        ("stages: [sft, reward, export]", "cannot be exported"),
         ("resources: {gpus: 3}", "multiple of 3"),
         ("resources: {gpus: 2, nodes: 2}\ntrain: {micro_batch_size: 4}", "multiple of 16"),
         ("resources: {strategy: zero3}", "`gpus` must say"),

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from podgate.recipes.other_trainers import convert
 from podgate.recipes.pipeline import load_pipeline
 from support.data import jsonl, row
 
@@ -94,6 +95,42 @@ def test_llama_factory(workspace):
         "linear",
         {"beta": 0.2},
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "method", "columns", "settings"),
+    [
+        (
+            "rl: kto\nkto_desirable_weight: 2\ndatasets: [{path: a/b, field_label: ok}]",
+            "kto",
+            {"label": ["ok"]},
+            {"desirable_weight": 2},
+        ),
+        ("reward_model: true\ndatasets: [{path: a/b}]", "reward", {}, {}),
+        ("datasets: [{path: a/b, type: completion, field: body}]", "pretrain", {"text": ["body"]}, {}),
+        ("pretraining_dataset: [{path: a/b, text_column: body}]", "pretrain", {"text": ["body"]}, {}),
+        (
+            "stage: kto\nkto_rejected_weight: 2\ndataset: tagged",
+            "kto",
+            {"label": ["ok"]},
+            {"undesirable_weight": 2},
+        ),
+        ("stage: rm\ndataset: plain", "reward", {"prompt": ["body"]}, {}),
+        ("stage: pt\ndataset: plain", "pretrain", {"text": ["body"]}, {}),
+    ],
+)
+def test_kto_reward_models_and_pretraining(tmp_path, text, method, columns, settings):
+    sets = {"tagged": {"kto_tag": "ok"}, "plain": {"prompt": "body"}}
+    index = {name: {"hf_hub_url": "a/b", "columns": own} for name, own in sets.items()}
+    jsonl(tmp_path / "data/dataset_info.json", index)
+    (tmp_path / "theirs.yml").write_text(
+        f"{'model_name_or_path' if 'stage' in text else 'base_model'}: lab/m\n{text}"
+    )
+    made = convert(tmp_path / "theirs.yml", tmp_path)
+    (tmp_path / "ours.json").write_text(json.dumps(made.recipe))
+    recipe = load_pipeline(tmp_path / "ours.json").cells[0].stages[0].recipe
+    assert (recipe.method, recipe.data.columns, recipe.train.settings) == (method, columns, settings)
+    assert made.left == {}
 
 
 @pytest.mark.parametrize(("text", "trainer"), [(AXOLOTL, "Axolotl"), (FACTORY, "LLaMA-Factory")])

@@ -30,7 +30,7 @@ def row(number):
     asked = [{"role": "user", "content": f"go {number}"}]
     own, other = ([{"role": "assistant", "content": text}] for text in ("yes" + "!" * number, "no"))
     sides = {"prompt_messages": asked, "chosen": own, "rejected": other}
-    return {"messages": asked + own, "reward": number % 2, **sides}
+    return {"messages": asked + own, "reward": number % 2, "text": f"go {number}", **sides}
 
 
 ROWS = [row(number) for number in range(8)]

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 from transformers import PreTrainedConfig, PreTrainedModel, Trainer
-from trl import DPOTrainer, GRPOTrainer, SFTTrainer
+from trl import DPOTrainer, GRPOTrainer, KTOTrainer, RewardTrainer, SFTTrainer
 
 import podgate.trainer
 from podgate.trainer import upstream
@@ -23,6 +23,8 @@ from podgate.trainer import upstream
 OVERRIDDEN = {
     "DPOTrainer._prepare_dataset": (DPOTrainer, "112a2164977f"),
     "GRPOTrainer._tokenize_prompts": (GRPOTrainer, "ce7d47f0334a"),
+    "KTOTrainer._prepare_dataset": (KTOTrainer, "8822271c5095"),
+    "RewardTrainer._prepare_dataset": (RewardTrainer, "07d05167a311"),
 }
 # With a line of the class's source that shows it to be what it is taken for.
 READ = [
@@ -54,7 +56,9 @@ def test_what_is_read_is_still_there(owner, name, line):
 
 def test_nothing_else_is_overridden_or_read_and_nothing_elsewhere():
     """Also fails if an upgrade brings a name that one of our trainers has for something of its own."""
-    sources = "".join(map(inspect.getsource, (Trainer, SFTTrainer, DPOTrainer, GRPOTrainer)))
+    sources = "".join(
+        map(inspect.getsource, (Trainer, SFTTrainer, DPOTrainer, GRPOTrainer, KTOTrainer, RewardTrainer))
+    )
     theirs = KNOWN | set(re.findall(r"(?:self\.|def )(_[a-z]\w*)", sources))
     used = defaultdict(set)
     for found in pkgutil.walk_packages(podgate.trainer.__path__, "podgate.trainer."):

@@ -153,6 +153,7 @@ class Sample(TypedDict):
 
 class _ProbeReportOfARecipe(TypedDict, total=False):
     download_bytes: int
+    pieces: int  # What the train rows come to, where documents are cut.
 
 
 class ProbeReport(_ProbeReportOfARecipe):
@@ -230,7 +231,11 @@ class Manifest(_ManifestIfSet):
     git: Git | None
 
 
-class Launch(TypedDict):
+class _LaunchIfSet(TypedDict, total=False):
+    reward_model: str | None  # One that podgate trained.
+
+
+class Launch(_LaunchIfSet):
     """launch.json: the paths, which differ between pods."""
 
     format: int

@@ -15,6 +15,8 @@ class Rows:
 CHATS = Rows(("chat",), "chats with an answer")
 PREFERENCES = Rows(("preference",), "preferences, with `chosen` and `rejected`")
 REWARDED = Rows(("reward",), "rows with a logged `reward`, unless the recipe has a `reward` of its own")
+LABELLED = Rows(("reward",), "answers with a `label` of true or false")
+TEXTS = Rows(("text",), "plain text")
 # A recipe with a `reward`, and an evaluation, sample their own answers, and take the prompt of any row.
 PROMPTS = Rows(("prompt", "chat", "reward", "preference"), "prompts or chats")
 
@@ -26,6 +28,8 @@ class TrainingMethod:
     exports: tuple[Kind, ...] = ()
     # Whether a recipe gives it a `reward` to score its own answers with.
     reward: Literal["never", "may", "must"] = "never"
+    # Whether it makes a reward model, which no stage starts from and which cannot chat.
+    scores: bool = False
     # What other trainers call it: Axolotl under `rl`, and LLaMA-Factory under `stage`.
     axolotl: tuple[str, ...] = ()
     llama_factory: tuple[str, ...] = ()
@@ -37,9 +41,12 @@ class TrainingMethod:
 
 
 METHODS = {
-    "sft": TrainingMethod(CHATS, exports=("chat", "text"), llama_factory=("sft", "pt")),
+    "sft": TrainingMethod(CHATS, exports=("chat", "text"), llama_factory=("sft",)),
     "dpo": TrainingMethod(PREFERENCES, exports=("preference",), axolotl=("dpo",), llama_factory=("dpo",)),
     "ppo": TrainingMethod(REWARDED, exports=("reward", "prompt"), reward="may"),
     "grpo": TrainingMethod(PROMPTS, reward="must"),
+    "kto": TrainingMethod(LABELLED, axolotl=("kto",), llama_factory=("kto",)),
+    "reward": TrainingMethod(PREFERENCES, scores=True, llama_factory=("rm",)),
+    "pretrain": TrainingMethod(TEXTS, llama_factory=("pt",)),
 }
 EXPORTED = tuple(name for name, method in METHODS.items() if method.exports)

@@ -10,9 +10,9 @@ from podgate.evaluation.exam import Exam, read_exam
 from podgate.fleet.lab import Lab
 from podgate.ledger.checkpoints import Checkpoint
 from podgate.recipes.promotion import Promotion
-from podgate.recipes.recipe import Recipe, Resources
+from podgate.recipes.recipe import FROM_STAGE, Recipe, Resources
 from podgate.training.ancestry import ancestors, weights_of
-from podgate.training.checking import FROM_STAGE, check_recipe, sealed_split
+from podgate.training.checking import check_recipe, sealed_split
 from podgate.training.inputs import data_store
 from podgate.training.manifest import recipe_of
 from podgate.training.templates import Chat, chat_of
@@ -65,6 +65,7 @@ def sitting_for(lab: Lab, named: str, overrides: list[str]) -> Sitting:
 
 def sitting_of(lab: Lab, candidate: Checkpoint) -> Sitting:
     candidate.refuse_export()
+    candidate.refuse_reward_model()
     chain, recipe = list(ancestors(lab.ledger, candidate)), recipe_of(candidate.manifest)
     sealed = next((one.manifest["data"]["eval"] for one in chain if "eval" in one.manifest["data"]), None)
     if sealed is None:

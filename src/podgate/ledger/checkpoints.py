@@ -53,6 +53,16 @@ class Checkpoint(BaseModel):
             raise UsageError("model.unknown", f"{self.id} is an export of {self.parent}", "Name that model.")
 
     @property
+    def is_reward_model(self) -> bool:
+        return self.manifest.get("recipe", {}).get("method") == "reward"
+
+    def refuse_reward_model(self) -> None:
+        if self.is_reward_model:
+            message = f"{self.id} is a reward model: it scores answers, and writes none"
+            fix = f"Name a chat model. A ppo or grpo recipe takes this one as `reward: {{model: {self.id}}}`."
+            raise UsageError("model.is_reward", message, fix)
+
+    @property
     def status(self) -> str:
         if self.held("archive"):
             return "archived" if self.held("pod") else "retired"

@@ -15,6 +15,7 @@ ABOUT_DATA = """\
 Each asks for one of four decisions: `call`, `no_tool`, `clarify` or `unsupported`.
 The phrasings in `eval.jsonl` never occur in `train.jsonl`.
 `preferences.jsonl` has the training requests, each with its right answer and a wrong one.
+`labelled.jsonl` has each of those answers alone, labelled true or false. `documents.jsonl` has the training rows in prose.
 """
 
 
@@ -28,7 +29,8 @@ def starter_files() -> dict[str, str]:
         **{f"recipes/{path.name}": path.read_text() for path in sorted(PACKAGED.glob("recipes/*.yaml"))},
         "data/README.md": ABOUT_DATA,
     }
-    for split, rows in {**toolcalls.generate(), "preferences": toolcalls.preferences()}.items():
+    derived = (toolcalls.preferences, toolcalls.labelled, toolcalls.documents)
+    for split, rows in {**toolcalls.generate(), **{make.__name__: make() for make in derived}}.items():
         files[f"data/{split}.jsonl"] = "".join(json.dumps(row) + "\n" for row in rows)
     return files
 

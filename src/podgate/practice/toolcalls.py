@@ -237,6 +237,30 @@ def preferences() -> list[UserRow]:
     ]
 
 
+def labelled() -> list[UserRow]:
+    """Each side of the preferences as a row of its own, labelled good or bad."""
+    sides = {"chosen": True, "rejected": False}
+    return [
+        {
+            **{key: value for key, value in row.items() if key not in sides},
+            "example_id": f"{row['example_id']}-{side}",
+            "completion": row[side],
+            "label": label,
+        }
+        for row in preferences()
+        for side, label in sides.items()
+    ]
+
+
+def documents() -> list[UserRow]:
+    """Each training row in prose."""
+    turns = (row["messages"][1:] for row in generate()["train"])
+    return [
+        {"text": f'To the request "{asked["content"]}" the right reply is {answer["content"]}.'}
+        for asked, answer in turns
+    ]
+
+
 def _rows(split: str, templates: Templates) -> Iterator[UserRow]:
     for (decision, family), (fillers, phrasings) in templates.items():
         values = itertools.cycle(fillers)

@@ -20,6 +20,7 @@ NOT_OF_THE_RESULT = {"job_name", "output_dir", "telemetry_sink", "prune", "expor
 class StageKind:
     needs: tuple[str, ...] = ()  # The keys that its recipe must have.
     owns: tuple[str, ...] = ()  # Keys that other kinds refuse, and so do not inherit from the top level.
+    scores = False  # It makes a reward model, so the next stage starts where this one did.
 
     def check(self, recipe: Recipe) -> None:
         """Raise ValueError for settings that cannot work together."""
@@ -37,6 +38,7 @@ class Training(StageKind):
     """podgate's own trainer, with one of its methods."""
 
     def __init__(self, method: TrainingMethod) -> None:
+        self.scores = method.scores
         self.owns = ("reward",) if method.is_policy else ()
         self.needs = ("base_model", "data", *(self.owns if method.reward == "must" else ()))
 

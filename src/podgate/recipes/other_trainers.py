@@ -31,6 +31,9 @@ KEYS = {
         "lr_scheduler": "train.lr_scheduler",
         "rl_beta": "train.beta",
         "dpo_beta": "train.beta",
+        "kto_desirable_weight": "train.desirable_weight",
+        "kto_undesirable_weight": "train.undesirable_weight",
+        "center_rewards_coefficient": "train.center_rewards_coefficient",
         "lora_r": "adapter.rank",
         "lora_alpha": "adapter.alpha",
         "lora_dropout": "adapter.dropout",
@@ -47,6 +50,8 @@ KEYS = {
         "optim": "train.optimizer",
         "lr_scheduler_type": "train.lr_scheduler",
         "pref_beta": "train.beta",
+        "kto_chosen_weight": "train.desirable_weight",
+        "kto_rejected_weight": "train.undesirable_weight",
         "lora_rank": "adapter.rank",
         "lora_alpha": "adapter.alpha",
         "lora_dropout": "adapter.dropout",
@@ -83,7 +88,9 @@ FACTORY_SIGNS = {"stage", "finetuning_type", "template", "cutoff_len"}
 AXOLOTL_METHODS = {theirs: ours for ours, method in METHODS.items() for theirs in method.axolotl}
 FACTORY_METHODS = {theirs: ours for ours, method in METHODS.items() for theirs in method.llama_factory}
 AXOLOTL_COLUMNS = {f"field_{key}": key for key in ("messages", "prompt", "chosen", "rejected", "system")}
-FACTORY_COLUMNS = {"query": "prompt", "response": "completion"}
+AXOLOTL_COLUMNS |= {"field_label": "label", "field": "text", "text_column": "text"}
+AXOLOTL_TEXTS = ("completion", "pretrain")  # The types of a data set of plain text.
+FACTORY_COLUMNS = {"query": "prompt", "response": "completion", "kto_tag": "label"}
 FACTORY_COLUMNS |= {key: key for key in ("prompt", "messages", "chosen", "rejected", "system", "tools")}
 
 
@@ -97,7 +104,8 @@ class Converted:
 def trainer_of(written: Written) -> str | None:
     if "model_name_or_path" in written and written.keys() & FACTORY_SIGNS:
         return FACTORY
-    is_axolotl = "base_model" in written and "datasets" in written and "foundry_track" not in written
+    has_data = "datasets" in written or "pretraining_dataset" in written
+    is_axolotl = "base_model" in written and has_data and "foundry_track" not in written
     return AXOLOTL if is_axolotl else None
 
 
@@ -128,16 +136,25 @@ class _Converter:
     def axolotl(self) -> None:
         theirs = self._theirs
         adapter = self._one_of("adapter", {"lora": "lora", "qlora": "qlora"}, "none")
-        self._begin("base_model", self._one_of("rl", AXOLOTL_METHODS, "sft"), adapter)
+        listed = theirs.pop("datasets", None) or theirs.get("pretraining_dataset")
+        first, *others = listed if isinstance(listed, list) and listed else [None]
+        if not isinstance(first, dict) or not isinstance(first.get("path"), str):
+            raise invalid(self._path, "`datasets` has no entry with a `path`", "Add one.")
+        method = self._one_of("rl", AXOLOTL_METHODS, "sft")
+        if theirs.get("reward_model") is True:
+            method = "reward"
+            del theirs["reward_model"]
+        elif listed is theirs.get("pretraining_dataset") or first.get("type") in AXOLOTL_TEXTS:
+            method = "pretrain"
+            first.pop("type", None)
+            if listed is theirs.get("pretraining_dataset"):
+                del theirs["pretraining_dataset"]
+        self._begin("base_model", method, adapter)
         if theirs.get("load_in_4bit") is True or adapter == "qlora":
             self._carry("load_in_4bit", "quantization", "4bit")
         if theirs.pop("lora_target_linear", None):
             theirs.pop("lora_target_modules", None)
         self._batch("micro_batch_size", 1)
-        listed = theirs.pop("datasets")
-        first, *others = listed if isinstance(listed, list) and listed else [None]
-        if not isinstance(first, dict) or not isinstance(first.get("path"), str):
-            raise invalid(self._path, "`datasets` has no entry with a `path`", "Add one.")
         self._ours["data.train"] = self._place(first.pop("path"))
         for key, value in first.items():
             if key in AXOLOTL_COLUMNS and isinstance(value, str):
@@ -216,9 +233,12 @@ class _Converter:
             if key in entry:
                 self._ours[ours] = entry[key]
         columns = entry["columns"] if isinstance(entry.get("columns"), dict) else {}
+        known = {"prompt": "text"} if self._ours["method"] == "pretrain" else FACTORY_COLUMNS
         for key, column in sorted(columns.items()):
-            if key in FACTORY_COLUMNS:
-                self._ours.setdefault(f"data.columns.{FACTORY_COLUMNS[key]}", []).append(column)
+            if key == column == "kto_tag":  # Under its own name it may also be 0 or 1.
+                continue
+            if key in known:
+                self._ours.setdefault(f"data.columns.{known[key]}", []).append(column)
             else:
                 self._theirs[f"dataset.{name}.columns.{key}"] = column
 

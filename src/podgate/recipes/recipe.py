@@ -31,6 +31,7 @@ else:
     Method = Literal[*KINDS]
 # Keys that podgate hands on unread, for the method's library to check.
 PassedThrough = dict[str, Any]
+FROM_STAGE = "stage:"  # Before a stage's name, it stands for the model that the stage will make.
 SWITCH = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 Optimizer = Literal["adamw", "adamw_8bit", "paged_adamw_8bit", "adafactor", "sgd"]
 Scheduler = Literal[

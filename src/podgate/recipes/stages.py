@@ -10,7 +10,7 @@ from podgate.agent.findings import Finding
 from podgate.errors import UsageError
 from podgate.recipes.kinds import KINDS, owners
 from podgate.recipes.overrides import ELSEWHERE, Override
-from podgate.recipes.recipe import Recipe, Train
+from podgate.recipes.recipe import FROM_STAGE, Recipe, Train
 from podgate.recipes.settings import passed_through
 from podgate.recipes.source import Spelt, invalid, lowered, plain
 from podgate.workspace.documents import Section, Written, suggestion, validate
@@ -128,7 +128,10 @@ def resolve_stages(
             written["train"] = passed_through(written["train"], Train.model_fields, places[name])
         if resolved:
             _follow(resolved[-1], written, said[name], places[name])
+        _name_judge(written, list(merged), resolved, places[name])
         recipe = validate(Recipe, {**_typed(written), "prune": switches[name].prune}, places[name])
+        if name == on[-1] and recipe.export and recipe.kind.scores:
+            raise invalid(places[name], "a reward model cannot be exported", "Remove the export.")
         if name == on[-1] and recipe.prune:
             recipe = recipe.model_copy(update={"prune": False})
             if len(on) == 1 or said[name].get("prune"):
@@ -198,9 +201,26 @@ def _follow(previous: Stage, written: Written, said: Written, where: str) -> Non
         )
         raise invalid(where, problem, "Remove it, or move it to the top level.")
     kind = KINDS.get(_method(written))
-    stand_in = f"stage:{previous.name}" if kind and "base_model" in kind.needs else None
+    stand_in = FROM_STAGE + previous.name if kind and "base_model" in kind.needs else None
     written["base_model"] = previous.recipe.base_model or stand_in
     written["resume_from"] = said.get("resume_from")
+
+
+def _name_judge(written: Written, names: Sequence[str], earlier: Sequence[Stage], where: str) -> None:
+    """A `reward`, or its `model`, may be the name of a stage."""
+    given = written.get("reward")
+    word = str((given.get("model") if isinstance(given, dict) else given) or "").strip()
+    name = word.removeprefix(FROM_STAGE)
+    if not name or (name == word and name.lower() not in map(str.lower, names)):
+        return
+    judges = {stage.name.lower(): stage.name for stage in earlier if stage.recipe.kind.scores}
+    if name.lower() not in judges:
+        problem = f"`reward` names the stage {name}, which makes no reward model before this one"
+        raise invalid(where, problem, "Name an earlier stage that is on and has `method: reward`.")
+    written["reward"] = {
+        **(given if isinstance(given, dict) else {}),
+        "model": FROM_STAGE + judges[name.lower()],
+    }
 
 
 def _typed(written: Written) -> Written:

@@ -113,6 +113,7 @@ def evaluate(run: RunContext, training: Training) -> Outcome:
         model = training.result(keys[-1])
         if not (
             model
+            and not model.is_reward_model
             and any("eval" in training.stages[key].data for key in keys)
             and any(weights_of(run.ledger, model))
         ):

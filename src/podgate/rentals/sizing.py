@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from podgate.errors import Blocked, PodgateError
+from podgate.recipes.recipe import FROM_STAGE
 from podgate.rentals.offers import is_called
-from podgate.training.checking import FROM_STAGE, CheckedStage
+from podgate.training.checking import CheckedStage
 from podgate.workspace.folder import resolve
 
 # Dense 16-bit TFLOPS, by the makers' data sheets. A training reaches about USE of them.
@@ -73,9 +74,9 @@ def seconds_of(stage: CheckedStage, size: Size, gpu: str) -> float | None:
         return None
     split, train = stage.data.splits["train"], recipe.train
     rows = train.max_steps * train.batch_size if train.max_steps else train.epochs * split.scan.rows
-    tokens = rows * min(
-        2 * train.max_length, stage.frozen["train"].stat().st_size / split.scan.rows / BYTES_A_TOKEN
-    )
+    a_row = stage.frozen["train"].stat().st_size / split.scan.rows / BYTES_A_TOKEN
+    is_whole = "text" in split.scan.kinds and not train.max_steps  # A long document is trained in pieces.
+    tokens = rows * (a_row if is_whole else min(2 * train.max_length, a_row))
     speed = (
         next((tflops for name, tflops in TFLOPS.items() if is_called(gpu, name)), OTHER_TFLOPS) * 1e12 * USE
     )

@@ -14,6 +14,7 @@ from podgate.training.manifest import recipe_of
 def weights_for(ledger: Ledger, named: str) -> Checkpoint:
     """The adapter or the whole model that a name stands for. A script's report is passed over."""
     (found := ledger.model(named)).refuse_export()
+    found.refuse_reward_model()
     for weights in filter(None, reversed(weights_of(ledger, found))):
         return weights
     raise Blocked("model.unknown", f"{found.id} is files, and no model", "Name a model or an adapter.")

@@ -57,6 +57,11 @@ class Attempt:
         folder = self.launch[kind]
         return verified_result(folder, kind) if folder else None
 
+    def judge(self) -> Path | None:
+        """The reward model, if podgate has trained it."""
+        folder = self.launch.get("reward_model")
+        return verified_result(folder, "model") if folder else None
+
     def checkpoint(self) -> Path | None:
         """The checkpoint to resume from, if any."""
         folder = self.launch["resume"]

@@ -10,7 +10,7 @@ from typing import Any
 from podgate.agent.messages import ProbeReport, ProbeRequest, TokenCounts
 from podgate.trainer.encoding import Item, chat, longest, read_rows
 from podgate.trainer.encoding.encoder import Encoder
-from podgate.trainer.methods import METHODS, form_of
+from podgate.trainer.methods import METHODS, form_of, makes_scores
 from podgate.trainer.models import base_model, model_files
 from podgate.trainer.problems import Problem
 from podgate.trainer.scoring import marking, reward_model, rewards
@@ -47,7 +47,10 @@ def _try_model(name: str, request: ProbeRequest, report: ProbeReport) -> tuple[A
         report["sample"] = report["sample"] or encoder.sample(path, form)
         report["problems"] += [problem.as_json() for problem in problems]
     report["tokens"] = {split: _counts(own) for split, own in items.items()}
+    if "train" in encoder.cuts:
+        report["pieces"] = len(items["train"])
     warnings = [Problem("template.changes", *change) for change in sorted(encoder.changes)]
+    warnings += encoder.cuts.values()
     for key in chat.unused_kwargs(frozen):
         message = f"The chat template does not read chat_template_kwargs.{key}."
         warnings.append(Problem("template.unused", message, "Check its spelling, or remove it."))
@@ -57,7 +60,8 @@ def _try_model(name: str, request: ProbeRequest, report: ProbeReport) -> tuple[A
     if recipe and request["data"]:  # Asked again after the approval, the probe is sent no rows.
         from podgate.trainer.models import adapters
 
-        report["adapted"] = adapters.describe(base_model.load_weights(folder, "float32", "meta"), recipe)
+        empty = base_model.load_weights(folder, "float32", "meta", scores=makes_scores(recipe))
+        report["adapted"] = adapters.describe(empty, recipe)
     report["warnings"] = [warning.as_json() for warning in warnings]
     return tokenizer, items
 

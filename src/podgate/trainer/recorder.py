@@ -18,6 +18,7 @@ OVERFLOWS_IN_A_ROW = 20
 ZEROS_IN_A_ROW = 5
 # What Trainers log beside the loss, and the name under which it is kept.
 METRICS = {"reward": "reward", "kl": "kl", "rewards/margins": "margin", "rewards/accuracies": "accuracy"}
+METRICS |= {"margin": "margin", "accuracy": "accuracy"}  # As RewardTrainer names them.
 
 
 class Recorder(TrainerCallback):

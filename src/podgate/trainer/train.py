@@ -15,7 +15,7 @@ from podgate.trainer.distributed.strategies import Shards
 from podgate.trainer.encoding import SPLITS, chat
 from podgate.trainer.encoding.encoder import Encoder
 from podgate.trainer.history import History
-from podgate.trainer.methods import Loaded, form_of, method_of, settings
+from podgate.trainer.methods import Loaded, form_of, makes_scores, method_of, settings
 from podgate.trainer.models import merging, model_files, weights
 from podgate.trainer.progress import Progress
 from podgate.trainer.recorder import Recorder
@@ -48,7 +48,7 @@ def train(attempt: Attempt, progress: Progress) -> Summary | None:
         saved = output.save(source, base, attempt.folder, move=bool(present))
     chat.save(loaded.tokenizer, saved, base_folder)
     seal = output.seal(saved, fingerprint, best_step)
-    if attempt.recipe["merge"]:
+    if attempt.recipe["merge"] or (attempt.recipe["adapter"] and makes_scores(attempt.recipe)):
         saved = merging.merge(loaded, base_folder, saved)
         seal = output.seal(saved, fingerprint, best_step)
     return {
@@ -66,7 +66,10 @@ def train(attempt: Attempt, progress: Progress) -> Summary | None:
 
 def rehearse(attempt: Attempt, progress: Progress) -> Summary:
     recorder = Recorder(attempt.folder, progress, History())
-    loaded = _load(attempt, *_base(attempt, progress), None, progress)
+    base, base_folder = _base(attempt, progress)
+    loaded = _load(attempt, base, base_folder, None, progress)
+    if (judge := attempt.manifest["reward_model"]) and not (judge["revision"] or judge["digest"]):
+        loaded = dataclasses.replace(loaded, judge=base_folder)  # An earlier stage is yet to make it of this.
     rehearsal = Rehearsal(loaded, recorder)
     trial = dataclasses.replace(
         loaded, items={"train": rehearsal.items}, arguments=rehearsal.arguments, rehearsed=loaded.items
@@ -107,8 +110,10 @@ def _load(attempt: Attempt, base: Pin, folder: Path, resumed: Path | None, progr
     # Should memory run out from here on, the controller knows what to lower.
     progress.enter(status="loading_model", micro_batch_size=arguments["per_device_train_batch_size"])
     gc.set_threshold(700)  # The imports are done, and a tensor in a cycle holds memory.
-    script = attempt.launch["reward_script"]
-    return Loaded(manifest, model, lambda: load(None), tokenizer, items, arguments, script, resumed)
+    script, judge = attempt.launch["reward_script"], attempt.judge()
+    return Loaded(
+        manifest, model, lambda: load(None), tokenizer, items, arguments, script, resumed, judge=judge
+    )
 
 
 def _summary(loaded: Loaded, history: History) -> Summary:

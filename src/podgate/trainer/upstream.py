@@ -10,7 +10,7 @@ Mixin: Any = object
 
 
 class EncodedPairs(Mixin):  # type: ignore[misc]
-    """For DPOTrainer, which unlike SFTTrainer cannot be told that its rows are tokens already."""
+    """For the DPO, KTO and reward trainers, which unlike SFT's cannot be told that their rows are tokens already."""
 
     def _prepare_dataset(self, dataset: Any, *arguments: Any, **options: Any) -> Any:
         return dataset

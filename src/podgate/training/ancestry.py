@@ -1,10 +1,13 @@
 """What a registered model stands on, and where its files can be had."""
 
+import hashlib
+import json
 import posixpath
 from collections.abc import Iterator
 from functools import partial
 
 from podgate.agent import files, seals
+from podgate.agent.messages import Pin
 from podgate.errors import PodgateError, tolerated
 from podgate.fleet.lab import Lab
 from podgate.fleet.pods import HERE, Pod
@@ -23,9 +26,14 @@ def ancestors(ledger: Ledger, checkpoint: Checkpoint | None) -> Iterator[Checkpo
 
 
 def weights_of(ledger: Ledger, checkpoint: Checkpoint | None) -> tuple[Checkpoint | None, Checkpoint | None]:
-    """The whole model that takes the base's place, and the adapter on it. A script's report is passed over."""
+    """The whole model that takes the base's place, and the adapter on it.
+
+    A script's report is passed over, and so is a reward model.
+    """
     adapter = None
     for one in ancestors(ledger, checkpoint):
+        if one.is_reward_model:
+            continue
         if one.kind == "model":
             return one, adapter
         if one.kind == "adapter":
@@ -34,6 +42,11 @@ def weights_of(ledger: Ledger, checkpoint: Checkpoint | None) -> tuple[Checkpoin
             message = f"{one.id} has weights, but no config.json or adapter_config.json at its top"
             raise PodgateError("model.unknown", message, "Have the script save the model in {output} itself.")
     return None, adapter
+
+
+def pin_of(model: Checkpoint) -> Pin:
+    digest = hashlib.sha256(json.dumps(model.files, sort_keys=True).encode()).hexdigest()
+    return Pin(name=model.id, revision=None, digest=digest)
 
 
 def is_whole(lab: Lab, checkpoint: Checkpoint, place: Place) -> bool:

@@ -10,6 +10,7 @@ from podgate.ledger.attempts import Attempt
 from podgate.ledger.checkpoints import Checkpoint
 from podgate.ledger.gates import Operation
 from podgate.ledger.ledger import Ledger
+from podgate.recipes.recipe import FROM_STAGE
 from podgate.training.keeping import Destination, receipt_name
 from podgate.training.launching import Launch, pod_of, stage_folder
 from podgate.training.manifest import Context, Inputs, Setup, cost_of, manifest_of, setup_of
@@ -48,6 +49,13 @@ class Training:
         if key != keys[0]:
             return self.result(keys[keys.index(key) - 1])
         return self.ledger.checkpoints.find(self.stages[key].start or "")
+
+    def judge(self, key: str) -> Checkpoint | None:
+        """The stage's reward model, if an earlier stage or run has made it."""
+        stage = self.stages[key]
+        name = stage.reward_model["name"] if stage.reward_model else ""
+        made = (one for one in self.cells[stage.cell] if FROM_STAGE + self.stages[one].stage == name)
+        return self.ledger.checkpoints.find(next(map(self.checkpoint_id, made), name))
 
     def latest(self, key: str) -> Attempt | None:
         return next(reversed(self.ledger.attempts.of_stage(self.id, key)), None)

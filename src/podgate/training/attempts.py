@@ -13,10 +13,10 @@ from podgate.fleet.context import RunContext
 from podgate.fleet.jobs import look_at
 from podgate.fleet.pods import Pod
 from podgate.ledger.attempts import Attempt
+from podgate.recipes.recipe import FROM_STAGE
 from podgate.training import endings, keeping, nodes, results
 from podgate.training.ancestry import HASH_SECONDS, copy_sealed, weights_of
 from podgate.training.approved import Training
-from podgate.training.checking import FROM_STAGE
 from podgate.training.launching import Launch, Points, job_folder, pod_of
 from podgate.training.manifest import setup_of
 
@@ -106,12 +106,13 @@ def _starting_points(
         message = "The script before this stage left no whole model, and the recipe names no base_model"
         raise Blocked("model.unknown", message, "Have it save one in {output}, or name a base_model.")
     for pod in pods:
-        model, adapter = (keeping.bring(run, one, pod) if one else None for one in weights)
+        needed = (*weights, training.judge(attempt.stage))
+        model, adapter, judge = (keeping.bring(run, one, pod) if one else None for one in needed)
         own = resume
         if resume and pod is not pods[0]:
             own = pod.own("restored", training.receipt_name(attempt.stage), posixpath.basename(resume))
             copy_sealed(run, pods[0], resume, pod, own)
-        found[pod.name] = Points(model, adapter, own)
+        found[pod.name] = Points(model, adapter, own, judge=judge)
     return found
 
 

@@ -91,7 +91,10 @@ def _prune(run: RunContext, training: Training, key: str, following: str) -> Ite
     assert checkpoint and successor and to
     # A receipt with a source holds more than this stage's output.
     place = next((one for one in checkpoint.held("archive") if one.name == to.name and not one.source), None)
-    if (checkpoint.kind, successor.kind) == ("model", "adapter") or place is None:
+    is_base = (checkpoint.kind, successor.kind) == ("model", "adapter") and not checkpoint.is_reward_model
+    if successor.is_reward_model and not checkpoint.is_reward_model:
+        reasons = [f"{successor.id} is a reward model, which does not take its place"]
+    elif is_base or place is None:
         reasons = [f"{successor.id} is an adapter that needs it" if place else f"it is not in {to.name}"]
     else:
         try:

@@ -16,11 +16,10 @@ from podgate.recipes.placeholders import names_in
 from podgate.recipes.promotion import Promotion
 from podgate.recipes.recipe import Recipe
 from podgate.training.inputs import check_data
+from podgate.training.judges import registered_judge
 from podgate.training.metrics import needless
 from podgate.training.templates import Chat, asked_by
 from podgate.workspace.folder import resolve
-
-FROM_STAGE = "stage:"  # Stands for the base model where a script makes it.
 
 
 @dataclass(frozen=True)
@@ -62,6 +61,8 @@ def check_recipe(lab: Lab, path: Path, overrides: Sequence[str], cwd: Path) -> C
     stages, findings = {}, list(pipeline.findings)
     for cell in pipeline.cells:
         start = _registered(lab, cell.stages[0].recipe.base_model)
+        if start:
+            start.refuse_reward_model()
         for stage in cell.stages:
             recipe, base, report = stage.recipe, stage.recipe.base_model, None
             _refuse_unusable(lab, recipe, path, has_input=bool(base) or stage is not cell.stages[0])
@@ -101,6 +102,8 @@ def _registered(lab: Lab, name: str | None) -> Checkpoint | None:
 def _refuse_unusable(lab: Lab, recipe: Recipe, path: Path, has_input: bool) -> None:
     if recipe.archive:
         lab.fleet.archive(recipe.archive)
+    if recipe.reward and recipe.reward.model:
+        registered_judge(lab.ledger, recipe.reward.model)
     texts = recipe.command.texts() if recipe.command else ()
     if not has_input and not recipe.data and any("input" in names_in(text) for text in texts):
         message = f"{path}: the command uses {{input}}, and no stage comes before it"
@@ -112,7 +115,8 @@ def _wrong_rows(recipe: Recipe, report: Report) -> Iterator[Finding]:
         rows = PROMPTS if recipe.reward or name == "eval" else METHODS[recipe.method].rows
         if other := set(split.scan.kinds) - set(rows.kinds):
             found = " and ".join(sorted(other))
-            message = f"{split.source} has {found} rows, and {recipe.method.upper()} takes {rows.in_words}"
+            taker = "an evaluation" if name == "eval" else recipe.method.upper()
+            message = f"{split.source} has {found} rows, and {taker} takes {rows.in_words}"
             yield Finding("data.wrong_kind", "error", message, "Name other data.")
 
 
@@ -136,7 +140,12 @@ def _not_as_declared(recipe: Recipe, report: Report) -> Iterator[Finding]:
 
 def _promotion_warnings(lab: Lab, stages: Sequence[CheckedStage], path: Path) -> Iterator[Finding]:
     recipe, sealed = stages[-1].recipe, sealed_split(stages)
-    if recipe.command and not recipe.promotion:
+    if recipe.kind.scores and recipe.promotion:
+        message = "THIS MODEL CAN NEVER BE PROMOTED: it is a reward model"
+        yield Finding(
+            "promotion.impossible", "warning", message, "Remove `promotion`, or add a stage after it."
+        )
+    if recipe.kind.scores or (recipe.command and not recipe.promotion):
         return
     rules, report = recipe.promotion or Promotion(), recipe.gates.baseline_report
     if lacking := ["no eval data"] * (not sealed) + rules.lacking():

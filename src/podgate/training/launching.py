@@ -43,6 +43,7 @@ class Points:
     adapter: str | None = None
     resume: str | None = None
     input: str | None = None  # For a script.
+    judge: str | None = None  # A reward model that podgate trained.
 
 
 def pod_of(lab: Lab, setup: Setup) -> Pod:
@@ -90,6 +91,7 @@ def prepare(lab: Lab, launch: Launch, points: Points) -> Job:
             model=points.model,
             adapter=points.adapter,
             resume=points.resume,
+            reward_model=points.judge,
         )
         link.put_json(f"{launch.folder}/{run_folder.LAUNCH}", paths)
         # -I keeps the user's site-packages and the current folder off the import path.

@@ -73,7 +73,8 @@ def _stage(stage: StagePlan, survey: Survey) -> dict[str, object]:
     weights = "all weights"
     if adapter:
         weights = f"{'rs' * adapter.rslora}{'DoRA' if adapter.dora else 'LoRA'} rank {adapter.rank}, alpha {adapter.alpha:g}"
-        weights += " on a 4-bit base" * (recipe.quantization == "4bit") + ", then merged" * recipe.merge
+        weights += " on a 4-bit base" * (recipe.quantization == "4bit")
+        weights += ", then merged" * (recipe.merge or recipe.kind.scores)
     if peers := [peer.pod for peer in setup.peers_for(recipe)]:
         device += f" on each of {', '.join([setup.pod, *peers])}"
     if (processes := real["processes"] * real["nodes"]) > 1:
@@ -84,7 +85,7 @@ def _stage(stage: StagePlan, survey: Survey) -> dict[str, object]:
         "Model": " at ".join(
             filter(None, [model["name"], (model["revision"] or model["digest"] or "")[:10]])
         ),
-        "Template": stage.chat and str(stage.chat),
+        "Template": None if recipe.method == "pretrain" else stage.chat and str(stage.chat),
         "Starts from": stage.resume_from or stage.start,
         "Method": f"{recipe.method.upper()}, {weights}, seed {recipe.seed}",
         "Trains": answer.get("adapted"),
@@ -94,7 +95,7 @@ def _stage(stage: StagePlan, survey: Survey) -> dict[str, object]:
         else "as logged in the data: an off-policy update" * (recipe.method == "ppo") or None,
         "Settings": ", ".join(f"{key}={value}" for key, value in train.settings.items()) or None,
         "Steps": f"{stage.steps:,} ({stage.steps / stage.steps_a_pass:.1f} epochs), "
-        f"{count(train.batch_size, 'row')} each, learning rate {train.learning_rate:g}",
+        f"{count(train.batch_size, 'piece' if stage.pieces else 'row')} each, learning rate {train.learning_rate:g}",
         "Runs on": f"{device}, {real['dtype']}, in {real['python']['prefix']}"
         + ", which podgate built" * ("managed" in real),
         "Libraries": ", ".join(

@@ -134,10 +134,15 @@ def _within_means(lab: Lab, draft: Draft, expected: estimates.Estimate) -> list[
 def _inputs_of(lab: Lab, checked: Checked, surveys: Sequence[Survey], approved: Inputs | None) -> Inputs:
     stages: dict[str, StagePlan] = {}
     before: dict[str, StagePlan] = {}
+    policies: dict[str, StagePlan] = {}  # As `before`, but for the stages that make a reward model.
     for key, stage in checked.stages.items():
         earlier = before.get(stage.cell.name)
-        _refuse_other_adapter(lab, stage, earlier)
+        _refuse_other_adapter(lab, stage, policies.get(stage.cell.name))
         stages[key] = before[stage.cell.name] = _stage_plan(stage, surveys[0], earlier)
+        if not stage.recipe.kind.scores:
+            policies[stage.cell.name] = stages[key]
+        if approved and key in approved.stages:  # Asked again, the probe is sent no rows to count.
+            stages[key].pieces = approved.stages[key].pieces
     inputs = Inputs(
         track=checked.pipeline.name,
         recipe_sha256=checked.pipeline.sha256,
@@ -228,7 +233,8 @@ def _paths_used(lab: Lab, inputs: Inputs, run_id: str) -> dict[str, list[str]]:
                 used[name].add(setup.scripts[stage.recipe.script]["path"])
             if stage.recipe.command:
                 used[name].add(output_of(stage, setup, stage_folder(setup, run_id, key)))
-        for parent in filter(None, (stage.start, stage.sealed)):
+        judge = stage.reward_model and lab.ledger.checkpoints.find(stage.reward_model["name"])
+        for parent in filter(None, (stage.start, stage.sealed, judge.id if judge else None)):
             for place in lab.ledger.checkpoints.get(parent).held("pod"):
                 used.setdefault(place.name, set()).add(place.path)
     return {name: sorted(paths) for name, paths in used.items()}
@@ -262,6 +268,7 @@ def _stage_plan(stage: CheckedStage, survey: Survey, earlier: StagePlan | None) 
         base_model=model,
         reward_model=judge,
         chat=None if recipe.command else Chat(**frozen) if frozen else stage.chat,
+        pieces=None if recipe.command else survey.answers[shape_of(recipe)].get("pieces"),
         start=start,
         fingerprint=hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest(),
     )

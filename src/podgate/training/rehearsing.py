@@ -41,6 +41,7 @@ def rehearse(run: RunContext, key: str, inputs: Inputs, checked: checking.Checke
     ]
     setup = begun[0] if begun else placement.wait_for_room(run, setups, claim, "rehearsing")
     pod, model = pod_of(run, setup), weights_of(run.ledger, checked.stages[key].start)[0]
+    judge = stage.reward_model and run.ledger.checkpoints.find(stage.reward_model["name"])
     manifest = {"format": 1, "run": run.id, "track": inputs.track, "bundle": inputs.bundle, "git": None}
     manifest.update({**stage.model_dump(), **setup.environment(stage.recipe), "sharing": None})
     fitted: Fitted = {}
@@ -51,7 +52,10 @@ def rehearse(run: RunContext, key: str, inputs: Inputs, checked: checking.Checke
         )
         launch = Launch(stage, setup, tried, folder, 1, claim, rehearsal=True)
         points = {
-            on.name: Points(bring(run, model, on) if model else None) for on in nodes.pods_of(run, launch)
+            on.name: Points(
+                bring(run, model, on) if model else None, judge=bring(run, judge, on) if judge else None
+            )
+            for on in nodes.pods_of(run, launch)
         }
         nodes.start_in_turn(run, launch, points, "rehearsing")
         run.lanes.pop("rehearsing", None)

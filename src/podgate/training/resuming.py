@@ -12,10 +12,11 @@ from podgate.fleet.managed import trainer_venv
 from podgate.ledger.attempts import Attempt, Ending
 from podgate.ledger.plan import differences
 from podgate.ledger.runs import CLOSED, Run
+from podgate.recipes.recipe import FROM_STAGE
 from podgate.training import endings, placement
 from podgate.training.ancestry import HASH_SECONDS
 from podgate.training.approved import Training
-from podgate.training.checking import FROM_STAGE, check_recipe, for_stage
+from podgate.training.checking import check_recipe, for_stage
 from podgate.training.keeping import archived_checkpoints
 from podgate.training.launching import job_folder, pod_of
 from podgate.training.manifest import Setup, setup_of

@@ -1,8 +1,6 @@
 """Find out what a pod would really run a recipe with: interpreter, libraries, model and scripts."""
 
 import dataclasses
-import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,11 +18,12 @@ from podgate.fleet.lab import Lab
 from podgate.fleet.managed import trainer_venv
 from podgate.fleet.pods import Pod
 from podgate.ledger.checkpoints import Checkpoint
-from podgate.recipes.recipe import Recipe
+from podgate.recipes.recipe import FROM_STAGE, Recipe
 from podgate.report.outcome import contained
 from podgate.training import placement
-from podgate.training.ancestry import weights_of
-from podgate.training.checking import FROM_STAGE, Checked, CheckedStage
+from podgate.training.ancestry import pin_of, weights_of
+from podgate.training.checking import Checked, CheckedStage
+from podgate.training.judges import registered_judge
 from podgate.training.keeping import bring
 from podgate.training.manifest import Setup, Venv, shape_of
 from podgate.training.probe import extras_for, probe
@@ -126,6 +125,7 @@ def _probe(lab: RunContext, found: Survey, stage: CheckedStage, path: Path, rows
     elif stage.start:
         base, pin = _registered_base(lab, stage.start, pod)
     reward, is_sound = recipe.reward, not faults(found.findings)
+    judge, judge_pin = _judge(lab, reward.model, path, pod) if reward and reward.model else (None, None)
     request = {
         "base_model": base,
         "revision": pin and pin["revision"],
@@ -133,7 +133,7 @@ def _probe(lab: RunContext, found: Survey, stage: CheckedStage, path: Path, rows
         "recipe": recipe.model_dump(),
         "chat": stage.chat.model_dump(),
         "processes": recipe.resources.nodes * recipe.resources.processes_a_pod,
-        "reward_model": model_name(reward.model, path, pod) if reward and reward.model else None,
+        "reward_model": judge,
         # A file that has failed its checks is not imported.
         "reward_script": found.setup.scripts[recipe.script] if recipe.script and is_sound else None,
     }
@@ -145,7 +145,7 @@ def _probe(lab: RunContext, found: Survey, stage: CheckedStage, path: Path, rows
         for f in note_probe(found.setup, answer, recipe, found.managed)
     ]
     if reward and reward.model:
-        found.models[reward.model] = answer["reward_model"]
+        found.models[reward.model] = judge_pin or answer["reward_model"]
     found.models[stage.base_model] = pin or answer["model"]
     if pod.trainer_venv and any(
         files.within(pod.trainer_venv, f) for f in found.health.site["policy"]["stale"]
@@ -158,13 +158,21 @@ def _registered_base(run: RunContext, start: Checkpoint, pod: Pod) -> tuple[str,
     """What to probe, and its pin."""
     model, adapter = weights_of(run.ledger, start)
     if model:
-        digest = hashlib.sha256(json.dumps(model.files, sort_keys=True).encode()).hexdigest()
-        return bring(run, model, pod), Pin(name=model.id, revision=None, digest=digest)
+        return bring(run, model, pod), pin_of(model)
     pin = adapter.manifest["base_model"] if adapter else None
     if pin is None:
         message = f"{start.id} is neither a whole model nor an adapter with a known base"
         raise UsageError("model.unknown", message, "Name another base_model.")
     return pin["name"], pin
+
+
+def _judge(run: RunContext, name: str, path: Path, pod: Pod) -> tuple[str | None, Pin | None]:
+    """The reward model to probe, if it exists yet, and its pin, if that is not the probe's to give."""
+    if name.startswith(FROM_STAGE):
+        return None, Pin(name=name, revision=None, digest=None)
+    if registered := registered_judge(run.ledger, name):
+        return bring(run, registered, pod), pin_of(registered)
+    return model_name(name, path, pod), None
 
 
 def model_name(name: str, recipe_file: Path, pod: Pod) -> str:

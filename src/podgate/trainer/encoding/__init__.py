@@ -37,6 +37,23 @@ class Example:
 
 
 @dataclass(frozen=True)
+class Document:
+    """Plain text through its end token, of any length."""
+
+    input_ids: list[int]
+
+    @property
+    def sequences(self) -> list[Example]:
+        return self.pieces(len(self.input_ids))
+
+    def pieces(self, max_length: int) -> list[Example]:
+        """Each begins with the last token of the one before, so every token but the first is trained once."""
+        starts = range(0, len(self.input_ids) - 1, max_length - 1)
+        cut = (self.input_ids[at : at + max_length] for at in starts)
+        return [Example(tokens, [IGNORED, *tokens[1:]]) for tokens in cut]
+
+
+@dataclass(frozen=True)
 class Pair:
     """Each side is the prompt and its own turns. Answers within the prompt have no labels."""
 

@@ -16,6 +16,7 @@ from podgate.agent.files import read_json, write_json
 from podgate.agent.messages import Chat, Recipe
 from podgate.trainer.encoding.encoder import Encoder
 from podgate.trainer.encoding.template import ASKED, DATE, MARK, Template, Unencodable
+from podgate.trainer.methods import form_of
 from podgate.trainer.models import base_model
 from podgate.trainer.problems import Problem
 
@@ -48,13 +49,22 @@ def load_tokenizer(
     if chat["sha256"]:
         tokenizer.chat_template = _with_settings(chat["text"], chat)
         return tokenizer, chat
+    form = form_of(recipe) if recipe else None
+    if form is Encoder.document and not (chat["text"] or chat["name"] or tokenizer.chat_template):
+        return tokenizer, chat
     changes = list(_choose(name, tokenizer, chat))
     text = tokenizer.chat_template
     tokenizer.chat_template, closing = _with_settings(text, chat), None
     own = own_stops(folder) or [tokenizer.eos_token_id]
     # peft generates with the base's settings, so an adapter has to end on a token that stops the base.
     is_adapter = recipe and recipe["adapter"] and not recipe["merge"]
-    if is_adapter and own[0] is not None and set(Encoder(tokenizer).end_tokens()[:1]) - set(own):
+    ends_answers = form not in (Encoder.document, Encoder.ranked)
+    if (
+        is_adapter
+        and ends_answers
+        and own[0] is not None
+        and set(Encoder(tokenizer).end_tokens()[:1]) - set(own)
+    ):
         closing = own[0]
         changes.append(f"rows end with {tokenizer.decode([closing])}, on which the base model stops")
     sha256 = hashlib.sha256(json.dumps(text).encode()).hexdigest()

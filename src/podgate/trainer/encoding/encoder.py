@@ -9,6 +9,7 @@ from typing import Any
 from podgate.agent.messages import Sample
 from podgate.trainer.encoding import (
     IGNORED,
+    Document,
     Example,
     Item,
     Pair,
@@ -32,10 +33,15 @@ class Encoder:
         self.tokenizer, self._closing = tokenizer, [] if closing is None else [closing]
         self._template = Template(tokenizer)
         self.changes: set[Change] = set()  # In the rows so far.
+        self.cuts: dict[str, Problem] = {}  # By split, a warning that documents were cut into pieces.
 
-    def example(self, row: Row, given: int = 0) -> Example:
-        """The row through its last answer, with labels on the assistant's turns after the first `given` messages."""
+    def example(self, row: Row, given: int = 0, *, whole: bool = False) -> Example:
+        """The row through its last answer, with labels on the assistant's turns after the first `given` messages.
+
+        With `whole`, it also has what the template writes after that answer's end token.
+        """
         conversation = Conversation(self._template, row)
+        rendered = conversation.text  # Finding the answers may add the next turn's first token.
         answers = [turn for turn in row["messages"][given:] if turn["role"] == "assistant"]
         spans = [
             span
@@ -44,9 +50,8 @@ class Encoder:
         ]
         self.changes |= conversation.changes
         # The template has already written any start token.
-        tokens = self.tokenizer(
-            conversation.text[: spans[-1][1]], add_special_tokens=False, return_offsets_mapping=True
-        )
+        text = rendered if whole else conversation.text[: spans[-1][1]]
+        tokens = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
         if "offset_mapping" not in tokens:
             raise Unencodable("the tokenizer cannot say where its tokens lie in the text")
         start = self.tokenizer.bos_token_id
@@ -63,10 +68,10 @@ class Encoder:
         ]
         return Example(tokens["input_ids"] + self._closing, labels + self._closing)
 
-    def pair(self, row: Row) -> Pair:
+    def pair(self, row: Row, *, whole: bool = False) -> Pair:
         prompt = row["prompt_messages"]
         chosen, rejected = (
-            self.example({**row, "messages": prompt + row[side]}, len(prompt))
+            self.example({**row, "messages": prompt + row[side]}, len(prompt), whole=whole)
             for side in ("chosen", "rejected")
         )
         if chosen == rejected:
@@ -75,6 +80,32 @@ class Encoder:
 
     def scored(self, row: Row) -> Scored:
         return Scored(self.example(row), row["reward"])
+
+    def ranked(self, row: Row) -> Pair:
+        """A reward model scores the last token, and whoever uses it gives it the template's whole text."""
+        return self.pair(row, whole=True)
+
+    def labelled(self, row: Row) -> Scored:
+        """The label is about all that the assistant does after the user's last turn."""
+        if row["reward"] not in (0, 1):
+            fix = "Give each row a `label` of true or false. `method: ppo` takes graded rewards."
+            raise Unencodable("the reward is neither 0 nor 1, so it is no label", fix=fix)
+        turns = row["messages"]
+        given = max((at for at, turn in enumerate(turns, 1) if turn["role"] == "user"), default=0)
+        if all(turn["role"] != "assistant" or turn.get("weight") == 0 for turn in turns[given:]):
+            fix = "Give each row the answer that its label is about."
+            raise Unencodable("no answer to train follows the user's last turn", fix=fix)
+        return Scored(self.example(row, given), row["reward"])
+
+    def document(self, row: Row) -> Document:
+        """With any start token that the tokenizer adds. Text that spells a special token stays text."""
+        if (end := self.tokenizer.eos_token_id) is None:
+            fix = "Name a model whose tokenizer has an eos_token."
+            raise Unencodable("the tokenizer has no end token", "data.no_end_token", fix)
+        tokens = self.tokenizer(row["text"], split_special_tokens=True, verbose=False)["input_ids"]
+        if len(tokens := tokens + [end] * (tokens[-1:] != [end])) < 2:
+            raise Unencodable("the tokenizer makes nothing of the text", fix="Remove those rows.")
+        return Document(tokens)
 
     def prompt(self, row: Row) -> Prompt:
         messages = list(map(normalised, row.get("prompt") or row["messages"]))
@@ -122,7 +153,8 @@ class Encoder:
 
     def split(self, name: str, path: str, max_length: int, form: "Form") -> tuple[list[Any], list[Problem]]:
         """A file's items, never truncated, and the problems that forbid training on it."""
-        items = []
+        items: list[Item] = []
+        cut: dict[int, int] = {}  # How many pieces, by line.
         too_long: dict[str, list[int]] = defaultdict(list)
         refused = defaultdict(list)
         for row in read_rows(path):
@@ -130,6 +162,10 @@ class Encoder:
                 item = form(self, row)
             except Unencodable as reason:
                 refused[str(reason), reason.code, reason.fix].append(row["line"])
+                continue
+            if isinstance(item, Document):
+                items += (pieces := item.pieces(max_length))
+                cut |= {row["line"]: len(pieces)} if pieces[1:] else {}
                 continue
             items.append(item)
             if longest([item]) > max_length:
@@ -139,6 +175,12 @@ class Encoder:
             message = f"max_length {max_length} {effect} in {_rows(name, lines)}."
             fix = f"Raise train.max_length to {longest(items)}, or shorten those rows."
             problems.append(Problem("data.cut_off", message, fix))
+        if cut:
+            message = (
+                f"max_length {max_length} cuts {_rows(name, list(cut))} into {sum(cut.values())} pieces. "
+                "Every token is trained, but a piece does not see the one before it."
+            )
+            self.cuts[name] = Problem("data.in_pieces", message, "Raise train.max_length, to cut fewer.")
         return items, problems
 
 

@@ -25,6 +25,8 @@ class Loaded:
     reward_script: Script | None = None
     resumed: Path | None = None  # The checkpoint.
     rehearsed: dict[str, list[Any]] | None = None  # In a rehearsal, all the items of the run to come.
+    # A reward model that podgate trained. In a rehearsal before it exists, the base model stands in.
+    judge: Path | None = None
 
     @property
     def recipe(self) -> Recipe:
@@ -49,6 +51,7 @@ class Entry:
 
     form: Form  # Where the recipe has a reward, rows are prompts instead.
     defaults_always_work: bool = False  # Then a recipe with no settings is not put to `configure`.
+    scores: bool = False  # It makes a reward model, which has a score head and is saved whole.
 
 
 METHODS = {
@@ -56,11 +59,18 @@ METHODS = {
     "dpo": Entry(Encoder.pair, defaults_always_work=True),
     "ppo": Entry(Encoder.scored),
     "grpo": Entry(Encoder.prompt),
+    "kto": Entry(Encoder.labelled),
+    "reward": Entry(Encoder.ranked, scores=True),
+    "pretrain": Entry(Encoder.document, defaults_always_work=True),
 }
 
 
 def method_of(recipe: Recipe) -> Method:
     return cast(Method, importlib.import_module(f"{__name__}.{recipe['method']}"))
+
+
+def makes_scores(recipe: Recipe) -> bool:
+    return METHODS[recipe["method"]].scores
 
 
 def form_of(recipe: Recipe) -> Form:

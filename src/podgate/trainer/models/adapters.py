@@ -10,6 +10,7 @@ from typing import Any
 from peft import LoraConfig, PeftConfig, get_peft_model
 
 from podgate.agent.messages import Adapter, Pin, Recipe
+from podgate.trainer.models import score_head
 from podgate.trainer.problems import Problem, one_line
 
 # Names by which recipes ask for a feed-forward block, which in a mixture of experts is one tensor for them all.
@@ -21,7 +22,7 @@ def other_parts(model: Any) -> list[str]:
     if model.config.get_text_config() is model.config:
         return []
     names = {module: name for name, module in model.named_modules()}
-    used = [names[module] for module in (model.get_decoder(), model.get_output_embeddings())]
+    used = [names[module] for module in (model.get_decoder(), _head(model))]
 
     def beside(parent: Any) -> list[str]:
         found = []
@@ -70,6 +71,8 @@ def attach(model: Any, adapter: Adapter, earlier: Any = None) -> Any:
     )
     config.lora_dropout = 0.0 if experts else adapter["dropout"]  # peft cannot drop out an expert's input.
     config.inference_mode = False
+    if score_head.is_on(model):
+        config.task_type = "SEQ_CLS"  # peft then trains and saves the head whole.
     try:
         model = get_peft_model(model, config)
     except ValueError as error:
@@ -89,7 +92,7 @@ def describe(model: Any, recipe: Recipe) -> str:
     frozen = frozen and f"; frozen: {frozen}"
     if not adapter:
         return f"all weights{frozen}"
-    kept = adapter.get("modules_to_save", [])
+    kept = [*adapter.get("modules_to_save", []), *["score"] * score_head.is_on(model)]
     if recipe["resources"]["strategy"] == "fsdp" and _ties_what_is_kept(model, kept):
         message = "FSDP cannot shard tied embeddings that adapter.modules_to_save names."
         raise Problem("config.invalid", message, "Use the strategy zero3 or ddp.")
@@ -138,6 +141,10 @@ def mismatch(folder: Path, difference: str) -> Problem:
     )
 
 
+def _head(model: Any) -> Any:
+    return model.score if score_head.is_on(model) else model.get_output_embeddings()
+
+
 def _experts(model: Any) -> list[str]:
     stacked = (
         name
@@ -149,7 +156,7 @@ def _experts(model: Any) -> list[str]:
 
 def _ties_what_is_kept(model: Any, kept: list[str]) -> bool:
     """Trained apart, tied embeddings could be neither merged nor loaded as one."""
-    ends = (model.get_input_embeddings(), model.get_output_embeddings())
+    ends = (model.get_input_embeddings(), _head(model))
     is_kept = any(name.endswith(tuple(kept)) for name, module in model.named_modules() if module in ends)
     return is_kept and ends[0].weight is ends[1].weight
 

@@ -13,6 +13,7 @@ from transformers.utils.quantization_config import BitsAndBytesConfig, Mxfp4Conf
 
 from podgate.agent.messages import Settings
 from podgate.trainer.encoding import IGNORED, Example
+from podgate.trainer.models import score_head
 from podgate.trainer.models.model_files import unknown
 from podgate.trainer.problems import one_line
 
@@ -27,10 +28,30 @@ def load_tokenizer(name: str, folder: Path) -> Any:
 
 
 def load_weights(
-    folder: Path, dtype: str, device: str | None, config: Any = None, *, quantized: bool = False
+    folder: Path,
+    dtype: str,
+    device: str | None,
+    config: Any = None,
+    *,
+    quantized: bool = False,
+    scores: bool = False,
 ) -> Any:
-    """On the device "meta", only the shapes are made, and the folder needs no weights."""
+    """On the device "meta", only the shapes are made, and the folder needs no weights. `scores` is for a reward model."""
     own = config or AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    more: Settings = {}
+    if (getattr(own, "quantization_config", None) or {}).get("quant_method") == "mxfp4":
+        more["quantization_config"] = Mxfp4Config(dequantize=True)  # gpt-oss's kernels have no backward.
+    if quantized:
+        more["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_use_double_quant=True,
+            bnb_4bit_compute_dtype=dtype,
+        )
+    if scores:
+        return _trainable(score_head.load(folder, own, dtype, device, **more))
+    if score_head.is_saved_in(own):
+        raise unknown(f"{folder} is a reward model or a classifier, which writes no text.")
     is_causal = type(own) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
     kind: Any = transformers.AutoModelForCausalLM if is_causal else transformers.AutoModelForImageTextToText
     if not is_causal and type(own) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
@@ -42,19 +63,13 @@ def load_weights(
         if (folder / "generation_config.json").exists():
             empty.generation_config = transformers.GenerationConfig.from_pretrained(folder)
         return empty
-    more: Settings = {}
-    if (getattr(own, "quantization_config", None) or {}).get("quant_method") == "mxfp4":
-        more["quantization_config"] = Mxfp4Config(dequantize=True)  # gpt-oss's kernels have no backward.
-    if quantized:
-        more["quantization_config"] = BitsAndBytesConfig(
-            load_in_4bit=True,
-            bnb_4bit_quant_type="nf4",
-            bnb_4bit_use_double_quant=True,
-            bnb_4bit_compute_dtype=dtype,
-        )
-    model: Any = kind.from_pretrained(
+    model = kind.from_pretrained(
         folder, config=config, dtype=dtype, device_map=device, trust_remote_code=False, **more
     )
+    return _trainable(model)
+
+
+def _trainable(model: Any) -> Any:
     for module in model.modules():
         # On some CPUs, bitsandbytes would repack a layer for good, for inference, when it first runs in eval mode.
         if hasattr(module, "support_avx512bf16_for_cpu"):

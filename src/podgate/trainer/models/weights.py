@@ -1,16 +1,18 @@
 """The model that a run trains: a base or an earlier stage's result, with or without an adapter."""
 
 import contextlib
+import functools
 from pathlib import Path
 from typing import Any
 
 import torch
-from peft import get_peft_model
+from peft import get_peft_model, get_peft_model_state_dict, load_peft_weights, set_peft_model_state_dict
 from peft.tuners.tuners_utils import BaseTunerLayer
 from transformers import AutoConfig, set_seed
 
 from podgate.agent.messages import Manifest, Pin, Settings
 from podgate.trainer.distributed import strategies
+from podgate.trainer.methods import makes_scores
 from podgate.trainer.models import adapters, base_model
 
 
@@ -25,24 +27,27 @@ def load(
     """`folder` holds the base's weights, and `earlier` an adapter to start from."""
     adapter, quantized = manifest["recipe"]["adapter"], manifest["recipe"]["quantization"] == "4bit"
     config = adapters.earlier_config(earlier, adapter, base) if earlier else None
+    scores = makes_scores(manifest["recipe"])
+    read, restore = functools.partial(base_model.load_weights, scores=scores), _layers if scores else _restore
     with strategies.loading(manifest, settings) as device:
         set_seed(manifest["recipe"]["seed"])
         # A process that has only the shapes is sent the first one's weights later, an earlier adapter's among them.
         earlier = None if device == "meta" else earlier
         if adapter:
-            model = base_model.load_weights(folder, manifest["dtype"], device, quantized=quantized)
+            model = read(folder, manifest["dtype"], device, quantized=quantized)
             model = adapters.attach(model, adapter, config)
             _train_in_float32(model)
-            return _restore(model, earlier) if earlier else model
+            return restore(model, earlier) if earlier else model
         if resumed:
             # Trainer's own loading passes over weights that are saved under other names, as experts' are.
             # The checkpoint's config has gained a padding token, whose embedding would stop training.
             original = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-            return adapters.unfreeze(base_model.load_weights(resumed, "float32", device, original))
-        model = base_model.load_weights(folder, "float32", device)
+            return adapters.unfreeze(read(resumed, "float32", device, original))
+        model = read(folder, "float32", device)
         if config and earlier:
             config.inference_mode = False
-            model = _merged(_restore(get_peft_model(model, config), earlier))
+            config.task_type = None if scores else config.task_type
+            model = _merged(restore(get_peft_model(model, config), earlier))
         return adapters.unfreeze(model)
 
 
@@ -51,6 +56,16 @@ def _restore(model: Any, folder: Any) -> Any:
         loaded = model.load_adapter(str(folder), model.active_adapter, is_trainable=True, torch_device="cpu")
     if strays := [*loaded.missing_keys, *loaded.unexpected_keys]:
         raise adapters.mismatch(folder, f"does not fit the base model, at {strays[0]}")
+    return model
+
+
+def _layers(model: Any, folder: Any) -> Any:
+    """A chat model's adapter, onto a reward model. That has a score head in place of lm_head."""
+    saved = {k: v for k, v in load_peft_weights(str(folder), "cpu").items() if ".lm_head." not in k}
+    own = get_peft_model_state_dict(model, save_embedding_layers=False)
+    if strays := sorted(name for name in saved.keys() ^ own.keys() if ".score." not in name):
+        raise adapters.mismatch(folder, f"does not fit the base model, at {strays[0]}")
+    set_peft_model_state_dict(model, own | saved)
     return model
 
 

@@ -13,7 +13,7 @@ from podgate.trainer import devices
 from podgate.trainer.encoding import Prompt, in_parts
 from podgate.trainer.encoding.template import Template, Unencodable
 from podgate.trainer.models import model_files
-from podgate.trainer.models.base_model import padded
+from podgate.trainer.models.base_model import load_weights, padded
 from podgate.trainer.problems import Problem, one_line
 from podgate.trainer.scoring import Samples
 
@@ -33,20 +33,26 @@ def pin(name: str) -> Pin:
 
 
 class ModelReward:
-    def __init__(self, manifest: Manifest, policy_tokenizer: Any, batch_size: int) -> None:
-        assert manifest["reward_model"]
-        self._name, folder = manifest["reward_model"]["name"], model_files.fetch(manifest["reward_model"])
-        self._tokenizer, self._policy_tokenizer = _checked_tokenizer(self._name, folder), policy_tokenizer
+    def __init__(
+        self,
+        manifest: Manifest,
+        policy_tokenizer: Any,
+        batch_size: int,
+        own: Path | None = None,
+        is_rehearsal: bool = False,
+    ) -> None:
+        """`own` holds a model that podgate trained, or in a rehearsal, the base of one that it will train."""
+        pinned, dtype, device = manifest["reward_model"], manifest["dtype"], devices.own(manifest["device"])
+        assert pinned
+        self._name, folder = pinned["name"], own or model_files.fetch(pinned)
+        self._policy_tokenizer, self._is_own = policy_tokenizer, bool(own)
+        if is_rehearsal and not (pinned["revision"] or pinned["digest"]):
+            self._tokenizer, self._model = policy_tokenizer, load_weights(folder, dtype, device, scores=True)
+            self._model.config.get_text_config().pad_token_id = policy_tokenizer.eos_token_id
+        else:
+            self._tokenizer = _checked_tokenizer(self._name, folder)
+            self._model = _trained(self._name, folder, dtype, device)
         self._template = Template(self._tokenizer)
-        self._model, loading = transformers.AutoModelForSequenceClassification.from_pretrained(
-            folder,
-            dtype=manifest["dtype"],
-            device_map=devices.own(manifest["device"]),
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
-        if missing := sorted(loading["missing_keys"]):
-            raise _unfit(self._name, f"has no weights for {missing[0]}, so its scores would be random")
         config = self._model.config.get_text_config()
         self._limit = getattr(config, "max_position_embeddings", None) or math.inf
         # It finds a row's last token by its own padding token. Without one, it can take only single rows.
@@ -67,8 +73,9 @@ class ModelReward:
         answer, line = self._policy_tokenizer.decode(ids, skip_special_tokens=True), prompt.row["line"]
         if self._tokenizer.chat_template:
             chat = [*prompt.messages, {"role": "assistant", "content": answer}]
-            try:
-                text = self._template.render(chat, prompt.row.get("tools") or None)
+            template, tools = self._template, prompt.row.get("tools") or None
+            try:  # One of podgate's reads the chat in the form that it was trained on.
+                text = template.fitted(chat, tools)[1] if self._is_own else template.render(chat, tools)
             except Unencodable as reason:
                 raise _unfit(self._name, f"cannot read the row at line {line}: {reason}") from reason
             tokens = self._tokenizer(text, add_special_tokens=False)
@@ -92,6 +99,15 @@ class ModelReward:
         with torch.no_grad():
             scores: list[float] = self._model(**inputs).logits[:, 0].float().tolist()
         return scores
+
+
+def _trained(name: str, folder: Path, dtype: str, device: str) -> Any:
+    model, loading = transformers.AutoModelForSequenceClassification.from_pretrained(
+        folder, dtype=dtype, device_map=device, trust_remote_code=False, output_loading_info=True
+    )
+    if missing := sorted(loading["missing_keys"]):
+        raise _unfit(name, f"has no weights for {missing[0]}, so its scores would be random")
+    return model
 
 
 def _checked_tokenizer(name: str, folder: Path) -> Any:

@@ -19,7 +19,8 @@ def load(loaded: Loaded) -> Reward:
         assert loaded.reward_script
         return FunctionReward(function, loaded.reward_script, loaded.tokenizer, items)
     if reward.get("model"):
-        return ModelReward(loaded.manifest, loaded.tokenizer, loaded.arguments["per_device_eval_batch_size"])
+        micro = loaded.arguments["per_device_eval_batch_size"]
+        return ModelReward(loaded.manifest, loaded.tokenizer, micro, loaded.judge, bool(loaded.rehearsed))
     return ToolCallReward(loaded.tokenizer, items)
 
 
