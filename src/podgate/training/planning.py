@@ -329,7 +329,10 @@ def _refuse_other_adapter(lab: Lab, stage: CheckedStage, earlier: StagePlan | No
 
 
 def _can_be_had(lab: Lab, checkpoint: Checkpoint) -> bool:
-    return bool(checkpoint.held("archive") or next(whole_places(lab, checkpoint), None))
+    """The stage after a reward model also needs the weights that that one started from."""
+    below = weights_of(lab.ledger, checkpoint) if checkpoint.is_reward_model else ()
+    needed = filter(None, (checkpoint, *below))
+    return all(one.held("archive") or next(whole_places(lab, one), None) for one in needed)
 
 
 def _other_code(key: str, sealed: Checkpoint, inputs: Inputs) -> Iterator[Finding]:

@@ -62,8 +62,8 @@ class Trainer(Batched, KTOTrainer):
 
 def configure(recipe: Recipe, arguments: Settings) -> KTOConfig:
     # TRL's default is sequential, on rows that it has shuffled once.
-    settings = {"train_sampling_strategy": "random", **arguments, **recipe["train"]["settings"]}
-    config = KTOConfig(**{**settings, "max_length": None})
+    usual: Settings = {"train_sampling_strategy": "random", "max_length": None}
+    config = KTOConfig(**{**usual, **arguments, **recipe["train"]["settings"]})
     require_batchable(recipe, config)
     if config.loss_type not in LOSS_TYPES:
         raise ValueError(f"loss_type must be one of {', '.join(LOSS_TYPES)}, not {config.loss_type!r}")
