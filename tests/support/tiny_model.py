@@ -17,9 +17,17 @@ TEMPLATE = (
 
 # For TRL's own trainers: four steps of two micro-batches, as a test's bench would take them.
 AS_THE_BENCH = {
-    "max_steps": 4, "per_device_train_batch_size": 2, "gradient_accumulation_steps": 2,
-    "learning_rate": 1e-3, "lr_scheduler_type": "constant", "use_cpu": True, "bf16": False,
-    "logging_steps": 1, "save_strategy": "no", "report_to": [], "disable_tqdm": True,
+    "max_steps": 4,
+    "per_device_train_batch_size": 2,
+    "gradient_accumulation_steps": 2,
+    "learning_rate": 1e-3,
+    "lr_scheduler_type": "constant",
+    "use_cpu": True,
+    "bf16": False,
+    "logging_steps": 1,
+    "save_strategy": "no",
+    "report_to": [],
+    "disable_tqdm": True,
 }
 
 
