@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ from podgate.practice.demo_lab import fingerprints
 from support import s3
 from support.direct import Direct
 from support.hub import TOKEN
+from support.promoting import write_track
 from support.trees import awkward, with_uploader, write
 from support.workspace import chat, flow_run_of, until
 
@@ -195,3 +197,14 @@ def test_backups_share_their_files_mend_them_and_thin_out(tmp_path, monkeypatch)
     assert (tmp_path / "back/same").read_text() == "always"
     save(5, "two")
     assert list(backups.latest(spec)) == ["one/20300104T000000Z", "two/20300105T000000Z"]
+
+
+@pytest.mark.slow
+def test_a_trainings_checkpoints_and_result_go_to_a_bucket_and_come_back(lab, bucket, model):
+    write_track(lab, model, archive="bucket", train={"max_steps": 40, "save_steps": 2, "batch_size": 4})
+    done = lab("train", "recipe.yaml", "--confirm-experiment", "--no-rehearsal")
+    assert any(".checkpoint-" in one["run"] for one in lab("archive", "ls", "bucket")["runs"])
+    weights = Path(done["output"], "adapter_model.safetensors").read_bytes()
+    shutil.rmtree(done["output"])
+    assert Path(lab("pull", done["run"], "back")["dir"], "adapter_model.safetensors").read_bytes() == weights
+    lab("recheck")

@@ -65,6 +65,7 @@ def test_each_kind_of_stage_follows_any_other_and_names_what_it_lacks(load, refu
     [
         ("method: grpo", "`reward` is missing"),
         ("reward: tool_call", "goes with ppo and grpo"),
+        ("method: kto\ntrain: {group_by_prefix: true}", "goes with sft, dpo and pretrain"),
         ("method: ppo\nreward: {model: a/b, builtin: tool_call}", "exactly one"),
         ("stages: [sft, {method: ppo, reward: {model: sft}}]", "makes no reward model"),
         ("stages: [{method: ppo, reward: {model: reward}}, reward]", "makes no reward model"),

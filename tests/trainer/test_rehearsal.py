@@ -101,3 +101,18 @@ def test_packed_and_sharded_weights_count_whole():
     shard.ds_numel = 100
     assert packed.numel() < strategies.count(packed) == 64 * 64
     assert rehearsal._bytes([shard]) == 400
+
+
+def test_a_run_that_groups_its_rows_is_rehearsed_and_resumes_in_the_same_order(bench):
+    data = {
+        "train": bench.data(
+            [[{"role": "system", "content": letter * 60}, *chat(n)] for n in range(4) for letter in "ab"]
+        )
+    }
+    plan = {"train": {"group_by_prefix": True, "max_steps": 4, "save_steps": 2}, "data": data}
+    assert bench.train("trial", command="rehearse", **plan)["sharing"]["saved"] > 0.4
+    whole = bench.train("whole", **plan)
+    resumed = bench.train(
+        "resumed", launch={"resume": bench.folder / "whole/checkpoints/checkpoint-2"}, **plan
+    )
+    assert resumed["losses"] == pytest.approx(whole["losses"], rel=1e-5)

@@ -344,6 +344,10 @@ class Recipe(Section):
         for key in self.kind.needs:
             if getattr(self, key) is None:
                 raise ValueError(f"`{key}` is missing, and the method {self.method} needs it")
+        if self.train.group_by_prefix and self.method not in ("sft", "dpo", "pretrain"):
+            raise ValueError(
+                f"`train.group_by_prefix` goes with sft, dpo and pretrain, and the method is {self.method}"
+            )
         if self.prune and not self.archive:
             raise ValueError("`prune` needs `archive`, since an output is deleted only once it is archived")
         if self.resources.rent and not self.archive:

@@ -46,7 +46,7 @@ def settings_for_trl(recipe: Recipe) -> Settings:
 
 
 def require_plannable(config: Any, recipe: Recipe) -> None:
-    if recipe["train"].get("group_by_prefix") and config.train_sampling_strategy != "random":
+    if recipe["train"].get("group_by_prefix") and "train_sampling_strategy" in recipe["train"]["settings"]:
         raise ValueError("group_by_prefix and train_sampling_strategy each set the order; leave one out")
     if config.train_sampling_strategy not in order.STRATEGIES:
         raise ValueError(f"train_sampling_strategy must be one of {', '.join(order.STRATEGIES)}")
