@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import tempfile
 import uuid
 from pathlib import Path
@@ -24,6 +25,9 @@ def pytest_configure():
     for name in list(os.environ):
         if name.startswith(("PREFECT", "PODGATE_", "PREFLIGHT_", "AWS_")) or name in OWN:
             del os.environ[name]
+    signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # A shell starts a background job deaf to Ctrl-C.
     # An activated venv would rightly be reported as foreign on a local pod that has another.
     folders = os.environ["PATH"].split(os.pathsep)
     os.environ["PATH"] = os.pathsep.join(

@@ -61,7 +61,7 @@ class HubStore(Store):
         self._spec, self._repo = spec, spec["repo"]
         self._api = HfApi(endpoint=spec.get("endpoint"), token=spec.get("token"))
         self._turn = threading.Lock()  # A job's own commits need not race, and its revision only moves on.
-        set_timeout(SILENCE_SECONDS)
+        limit_waiting()
 
     def about(self) -> About:
         info = self._info()
@@ -201,15 +201,16 @@ class HubStore(Store):
                 waiting.after(error)
 
 
-@functools.lru_cache(1)
-def set_timeout(seconds: float) -> None:
+@functools.cache
+def limit_waiting() -> None:
     """The client's own requests wait for ever, and some of them ask for that outright."""
 
     def limit(request: httpx2.Request) -> None:
-        request.extensions["timeout"] = httpx2.Timeout(seconds).as_dict()
+        asked = request.extensions["timeout"]
+        request.extensions["timeout"] = {phase: asked[phase] or SILENCE_SECONDS for phase in asked}
 
     hooks: dict[str, list[Callable[..., Any]]] = {"request": [*get_session().event_hooks["request"], limit]}
-    set_client_factory(lambda: httpx2.Client(event_hooks=hooks, follow_redirects=True))
+    set_client_factory(lambda: httpx2.Client(event_hooks=hooks, follow_redirects=True, timeout=None))
 
 
 def may_create(account: dict[str, Any], owner: str) -> bool:
