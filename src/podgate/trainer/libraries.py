@@ -7,6 +7,7 @@ import importlib.metadata
 import platform
 import re
 import sys
+from unittest import mock
 
 from podgate.agent.managed import needed_by
 from podgate.agent.messages import Recipe
@@ -92,7 +93,9 @@ def require_importable() -> None:
 def optimizers() -> list[str]:
     """Those that can run here on CUDA."""
     try:
-        importlib.import_module("bitsandbytes")
+        # On some CPUs it would ask the Hub for a kernel that podgate has no use for, and wait for ever.
+        with mock.patch("huggingface_hub.constants.HF_HUB_OFFLINE", True):
+            importlib.import_module("bitsandbytes")
     except Exception:  # A build for another CUDA raises more than ImportError.
         return [name for name in OPTIMIZERS if not name.endswith("8bit")]
     return list(OPTIMIZERS)
