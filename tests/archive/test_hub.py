@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
@@ -88,3 +89,14 @@ def test_one_packed_file_is_read_from_its_own_offset(on_hub, hub):
     Path(on_hub.folder, "receipt.json").write_bytes(b"".join(records.dump(part.head, part)))
     assert (on_hub.restore()["files"], os.listdir(old)) == (1, ["z\n"])
     assert hub.served < 2000
+
+
+def test_patience_counts_from_the_first_failure_and_not_from_the_start_of_a_long_upload(monkeypatch):
+    clock = [1.0]
+    monkeypatch.setattr(hub_store, "time", SimpleNamespace(monotonic=lambda: clock[0], sleep=lambda _: None))
+    waiting = hub_store.Waiting("lab/archive")
+    clock[0] += 3600
+    waiting.after(ConnectionError("xet"))
+    clock[0] += 121
+    with pytest.raises(AgentError, match="xet"):
+        waiting.after(ConnectionError("xet"))

@@ -230,10 +230,13 @@ class Waiting:
     """The client itself retries only some of its requests, and commits are not among them."""
 
     def __init__(self, repo: str) -> None:
-        self._repo, self._began, self._pause = repo, time.monotonic(), 0.5
+        self._repo, self._began, self._pause = repo, 0.0, 0.5
 
     def after(self, error: BaseException) -> None:
         """Wait before the next try, or raise if there should be none."""
+        self._began = (
+            self._began or time.monotonic()
+        )  # From the first failure, however long the call had run.
         # A failed upload comes wrapped.
         cause = error.__cause__ if isinstance(error, RuntimeError) and error.__cause__ else error
         status = cause.response.status_code if isinstance(cause, HfHubHTTPError) else None
