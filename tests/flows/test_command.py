@@ -1,3 +1,4 @@
+import re
 import json
 import sys
 import uuid
@@ -160,7 +161,8 @@ def test_two_runs_race_for_one_slot_and_the_second_is_checked_again_at_launch(la
         (other,) = set(racers) - {holder}
         runs = lab.lab().ledger.runs
         queued = until(lambda: (told := runs.get(other).progress) and "taken by" in told.doing and told.doing)
-        assert (queued, len(started(lab.root))) == (f"queued: the CPU slot is taken by {holder}", 1)
+        assert re.fullmatch(rf"queued: local-\w+: the CPU slot is taken by {holder}", queued)
+        assert len(started(lab.root)) == 1
         commit_script(lab.root, SCRIPT + "# later\n")
     finally:
         (lab.root / "go").touch()

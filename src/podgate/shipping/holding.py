@@ -143,7 +143,7 @@ def holding(run: RunContext, pod: Pod, request: talking.Request) -> Iterator[Hel
     run.add_job(pod, job.folder)
     try:
         while (status := patiently(start, link, job))["state"] == "queued":
-            run.report(f"queued: {status['detail']}")
+            run.report(f"queued: {pod.name}: {status['detail']}")
             time.sleep(1)
         held.renew()
         with _Beating(held.renew):

@@ -48,7 +48,7 @@ def answer_of(run: RunContext, pod: Pod, job: Job, answer: str, what: str, steps
     """Wait for the job's turn and its end, and read the file `answer`. A failure is reported as one of `what`."""
     run.add_job(pod, job.folder)
     while (status := patiently(start, run.link(pod), job))["state"] == "queued":
-        run.report(f"queued: {status['detail']}")
+        run.report(f"queued: {pod.name}: {status['detail']}")
         time.sleep(1)
     for status in run.follow(pod, job.folder, endings.READ, job.claim):
         progress = endings.progress_of(status)

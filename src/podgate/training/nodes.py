@@ -75,7 +75,7 @@ def _start_if_free(run: RunContext, parts: Sequence[Part]) -> str | None:
     if look_at(first.link, first.job.folder)["state"] != "absent":
         return None
     asked = [(part, part.link.remote(claims.obstacle)(part.link.site, part.launch.claim)) for part in parts]
-    if obstacles := [why if part is first else f"{part.link.pod.name}: {why}" for part, why in asked if why]:
+    if obstacles := [f"{part.link.pod.name}: {why}" for part, why in asked if why]:
         return "; ".join(obstacles)
     try:
         for part in parts:
