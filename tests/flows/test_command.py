@@ -1,5 +1,5 @@
-import re
 import json
+import re
 import sys
 import uuid
 from pathlib import Path

@@ -4,7 +4,8 @@ tests/trainer/test_upstream.py names whichever of them changes, and any that is 
 """
 
 import contextlib
-from collections.abc import Iterator
+import types
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -38,6 +39,11 @@ def samples_in_order() -> Iterator[None]:
         permute_sequence_dict=lambda batch, _: batch,
     ):
         yield
+
+
+def output_layer(scores: Callable[..., Any]) -> contextlib.AbstractContextManager[Any]:
+    """Meanwhile, TRL's fused head calls that in place of its own kernel."""
+    return mock.patch("trl.trainer.utils._ChunkedLogProbFunction", types.SimpleNamespace(apply=scores))
 
 
 def allow_recompiling() -> None:

@@ -21,6 +21,7 @@ from podgate.trainer.distributed import ranks
 from podgate.trainer.encoding import IGNORED, Item, in_parts, longest
 from podgate.trainer.methods import Loaded, order
 from podgate.trainer.methods.base import Base
+from podgate.trainer.prefix_sharing import cpu_head
 from podgate.trainer.prefix_sharing.choice import Choice
 from podgate.trainer.prefix_sharing.cpu_kernels import fuse_adapters, use_onednn
 from podgate.trainer.prefix_sharing.forward import Forests, accept_trees
@@ -117,7 +118,7 @@ class Stepping(Base):
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        with _without_gathering(self.accelerator):
+        with _without_gathering(self.accelerator), upstream.output_layer(cpu_head.scores):
             loss = super().compute_loss(model, inputs)
         share, metrics = self._share, upstream.unlogged_metrics(self)
         for name, values in metrics.items():

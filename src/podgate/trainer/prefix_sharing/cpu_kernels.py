@@ -30,14 +30,17 @@ def fuse_adapters(model: torch.nn.Module) -> None:
 def _adapted(layer: Any, rows: torch.Tensor, *more: Any, **named: Any) -> Any:
     name, *others = layer.active_adapters or [None]
     is_plain = name in layer.lora_A and not (others or layer.lora_variant or layer.lora_bias[name])
-    is_single = rows.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if more or named or layer.disable_adapters or layer.merged or not (is_plain and is_single):
+    if more or named or layer.disable_adapters or layer.merged or not (is_plain and is_single(rows)):
         return LoraLinear.forward(layer, rows, *more, **named)
     base, narrow = layer.base_layer(rows), layer.lora_A[name](layer.lora_dropout[name](rows))
     wide = layer.lora_B[name].weight.t()
     return torch.addmm(base.flatten(0, -2), narrow.flatten(0, -2) * layer.scaling[name], wide).view(
         base.shape
     )
+
+
+def is_single(*tensors: torch.Tensor) -> bool:
+    return all(one.dtype == torch.float32 for one in tensors) and not torch.is_autocast_enabled("cpu")
 
 
 def has_onednn() -> bool:
@@ -49,21 +52,22 @@ class _FrozenProduct(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, rows: torch.Tensor, weight: torch.Tensor) -> Any:
         context.save_for_backward(weight)
-        return _product(rows, weight)
+        return product(rows, weight)
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> Any:
-        return _product(gradient, context.saved_tensors[0].t()), None
+        return product(gradient, context.saved_tensors[0].t()), None
 
 
-def _product(rows: torch.Tensor, weight: torch.Tensor) -> Any:
+def product(rows: torch.Tensor, weight: torch.Tensor) -> Any:
+    if weight.numel() < LEAST_WEIGHTS or not has_onednn():
+        return linear(rows, weight)
     return torch.ops.mkldnn._linear_pointwise(rows.contiguous(), weight, None, "none", [], "")
 
 
 def _linear(layer: torch.nn.Linear, rows: torch.Tensor) -> Any:
-    single = rows.dtype == layer.weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if layer.weight.requires_grad or not single or not rows.numel():
+    if layer.weight.requires_grad or not is_single(rows, layer.weight) or not rows.numel():
         return linear(rows, layer.weight, layer.bias)
     apply: Any = _FrozenProduct.apply
-    product = apply(rows, layer.weight)
-    return product if layer.bias is None else product + layer.bias
+    found = apply(rows, layer.weight)
+    return found if layer.bias is None else found + layer.bias

@@ -11,7 +11,7 @@ from typing import Self
 from podgate.trainer.encoding import Item, in_parts, longest
 
 SAMPLED_STEPS = 16
-CPU_CROWDING = 16384
+CPU_CROWDING = 4096
 
 
 class Layout(enum.Enum):

@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers import Trainer
+from trl.trainer.utils import add_fused_lm_head
 
 from podgate.trainer.encoding import Example
 from podgate.trainer.methods import Loaded, sampling
 from podgate.trainer.methods.base import Base
 from podgate.trainer.methods.ppo import policy
+from podgate.trainer.models.base_model import language_model
 from podgate.trainer.prefix_sharing import checks
 from podgate.trainer.prefix_sharing.choice import Choice
 from podgate.trainer.prefix_sharing.forward import Forests
@@ -23,14 +25,15 @@ class ClippedTrainer(Base, Trainer):
     def __init__(self, loaded: Loaded, args: Any, callbacks: list[Any]) -> None:
         super().__init__(loaded, args=args, train_dataset=loaded.items["train"], callbacks=callbacks)
         sampling.disable_dropout(loaded.model)
-        self.reference = policy.Reference(loaded)
+        self.reference = policy.Reference(loaded, args.temperature)
+        add_fused_lm_head(language_model(loaded.model), args.temperature)
         self.step_metrics: dict[str, float] = {}
         self.forests = Forests(on_a_cpu=args.use_cpu)
         Choice(self, self.forests, self._scores)
 
     def _scores(self, examples: Sequence[Example]) -> Tensor:
         with checks.evaluating(self.model):
-            return policy.forward(self.model, list(examples), 1.0, self.forests)[0]
+            return policy.forward(self.model, list(examples), self.args.temperature, self.forests)[0]
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         super().log({**self.step_metrics, **logs} if "loss" in logs else logs, start_time)
