@@ -50,8 +50,8 @@ KEYS = (
     "num_key_value_heads",
 )
 SHAPES = {"cuda": ("qwen2", (151936, 1536, 8960, 28, 12, 2)), "cpu": ("llama", (49152, 576, 1536, 30, 9, 3))}
-# Steps that are not timed, and steps that are. A CPU's steps are long enough to need no warming up.
-WARM, TIMED = (6, 12) if DEVICE == "cuda" else (0, 1)
+# Steps that are not timed, and steps that are. On a CPU, the first also pays for each page that it touches first.
+WARM, TIMED = (6, 12) if DEVICE == "cuda" else (int("--cold" not in sys.argv), 1)
 # The rows of a step, and the targets on a GPU and on a CPU.
 CASES = {
     "shared": (64, 8, 8),
@@ -234,6 +234,7 @@ def main() -> None:
     parser.add_argument(
         "--lengths", type=Path, help="for alpaca, a JSON list of real rows' [prompt, answer] lengths"
     )
+    parser.add_argument("--cold", action="store_true", help="on a CPU, time the first step, in half the time")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--one", help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)

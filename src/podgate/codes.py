@@ -365,6 +365,7 @@ CODES = {
     "uv.missing": Code("uv could not be put on the pod"),
     "venv.build_failed": Code("The trainer's venv could not be built", passing=True),
     "venv.in_use": Code("A process is using the venv that would change"),
+    "venv.incomplete": Code("The venv lacks packages that uv.lock asks for", allowable=True),
     "venv.missing": Code("The canonical interpreter is absent, or does not start", allowable=True),
     "venv.not_active": Code("A job would start another venv's programs", allowable=True),
     "venv.stale": Code("A stale folder has a venv", allowable=True),
@@ -377,6 +378,7 @@ CODES = {
     "volume.unknown": Code(
         "A pod that may share the volume cannot be asked what it is using", allowable=True
     ),
+    "workspace.missing": Code("The pod has no folder at its `workspace`. `sync` makes it", allowable=True),
     "write.failed": Code("The workspace takes no write", allowable=True),
     "write.unknown": Code("A write to the workspace could not be tried", allowable=True),
 }
