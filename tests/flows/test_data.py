@@ -93,9 +93,8 @@ def test_rows_from_a_pod_and_the_hub_with_the_tokenizer(workspace, ssh_pod, mode
         "data", "check", "pod1:pairs", "--eval", sealed, "--model", model, "--max-length", "60", expect=1
     )
 
-    assert reply.codes == ["leakage.exact", "data.cut_off", "data.cut_off"]
-    assert "cuts off the answer in 1 train row (line 2)" in reply["findings"][1]["message"]
-    assert "leaves nothing of the answer" in reply["findings"][2]["message"]
+    assert reply.codes == ["leakage.exact", "data.cut_off"]
+    assert "2 train rows (lines 2, 3 of pod1:pairs)" in reply["findings"][1]["message"]
     assert [text[:27] for text, trained in reply["sample"]["parts"] if trained] == ["Yes" * 9]
     by_branch = workspace("data", "check", "pod1:pairs", "--eval", sealed.replace(hub.head, "main"), expect=1)
     assert (by_branch.codes, by_branch["splits"]["eval"]["source"]) == (["leakage.exact"], sealed)

@@ -46,7 +46,7 @@ def test_a_cut_answer_is_a_problem_even_if_only_its_end_token_is_lost(bench):
     result = ask(bench, [chat("ok"), chat("ok!"), chat("x" * 50)], max_length=24)
     text = only_problem(result, "data.cut_off")
     assert "2 train rows (lines 2, 3)" in text
-    assert "max_length to 72" in text
+    assert "train.max_length: 72" in text
 
 
 def test_dropped_tool_calls_are_a_problem(bench):

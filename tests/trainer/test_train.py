@@ -112,7 +112,7 @@ def test_a_changed_model_fails_the_run(bench):
 
 
 def test_rows_are_never_truncated(bench):
-    assert "cuts off the answer in 8 train rows" in failure(bench, bench.plan(train={"max_length": 30}))
+    assert "too short for 8 train rows" in failure(bench, bench.plan(train={"max_length": 30}))
 
 
 def test_a_loss_that_is_not_finite_fails_the_run(bench):

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 # Handed on unread, to a library or to a chat template.
 Settings = Dict[str, Any]
 Device = Literal["cpu", "cuda"]
+TooLong = Literal["refuse", "drop", "truncate"]
 
 
 class Pin(TypedDict):
@@ -100,7 +101,15 @@ class Promotion(TypedDict):
     function: str | None
 
 
-class Recipe(TypedDict):
+class Data(TypedDict, total=False):
+    too_long: TooLong
+
+
+class _RecipeIfSet(TypedDict, total=False):
+    data: Data | None
+
+
+class Recipe(_RecipeIfSet):
     name: str
     job_name: str | None
     method: str
@@ -124,6 +133,7 @@ class _ProbeRequestOfARecipe(TypedDict, total=False):
     chat: Chat | None
     reward_model: str | None
     reward_script: Script | None
+    samples: int  # Only encode the rows, and show so many of them.
 
 
 class ProbeRequest(_ProbeRequestOfARecipe):
@@ -150,7 +160,20 @@ class TokenCounts(TypedDict):
     longest: int
 
 
-class Sample(TypedDict):
+class RowCounts(TypedDict):
+    kept: int  # Those that are cut count too.
+    dropped: int
+    cut: int
+    lengths: list[tuple[int, int]]  # So many tokens before any cut, and the number of such rows.
+
+
+class _SampleIfKnown(TypedDict, total=False):
+    tokens: int
+    whole: int  # Its tokens before any cut.
+    rejected: list[tuple[str, bool]]  # A preference's other side.
+
+
+class Sample(_SampleIfKnown):
     line: int
     parts: list[tuple[str, bool]]  # Stretches of text, and whether each is trained. JSON makes lists of them.
 
@@ -158,6 +181,8 @@ class Sample(TypedDict):
 class _ProbeReportOfARecipe(TypedDict, total=False):
     download_bytes: int
     pieces: int  # What the train rows come to, where documents are cut.
+    rows: dict[str, RowCounts]  # By split.
+    samples: list[Sample]
 
 
 class ProbeReport(_ProbeReportOfARecipe):
@@ -395,6 +420,7 @@ class _MarkedRowIfMeasured(TypedDict, total=False):
     tokens: int  # Of the row's own answer.
     answer: str  # The start of the model's.
     cut: bool
+    too_long: bool  # For the model's context, so it has no scores.
     expected: str  # The row's decision, and the model's.
     decided: str | None
 

@@ -21,6 +21,7 @@ class Origin:
     files: list[Path]
     columns: Columns = field(default_factory=dict)
     takes: Callable[[int], bool] | None = None  # Which lines, where the files are split.
+    exported_from: list[tuple[str, int]] | None = None  # For each line of a dataset, a file and its line.
     _starts: list[int] = field(default_factory=list)
 
     @property
@@ -37,17 +38,33 @@ class Origin:
                 if not self.takes or self.takes(number):
                     yield number, raw
 
+    def place(self, number: int) -> tuple[str, int]:
+        """The user's own file, and the line in it."""
+        if self.exported_from:
+            return self.exported_from[number - 1]
+        if len(self.files) == 1:
+            return self.name, number
+        which = max(0, bisect.bisect_left(self._starts, number) - 1)
+        return self.files[which].name, number - self._starts[which]
+
+    def in_words(self, numbers: list[int], has_more: bool = False) -> str:
+        """As in: lines 2, 7 of a.jsonl; line 3 of b.jsonl."""
+        by_file: dict[str, list[str]] = {}
+        for file, line in sorted(map(self.place, numbers)):
+            by_file.setdefault(file, []).append(str(line))
+        told = (f"line{'s' * bool(own[1:])} {', '.join(own)} of {file}" for file, own in by_file.items())
+        return "; ".join(told) + ", and more" * has_more
+
     def at_files(self, text: str) -> str:
         """With each of its lines that the text names as a line of its own file."""
 
-        def place(number: str) -> str:
-            which = max(0, bisect.bisect_left(self._starts, int(number)) - 1)
-            return f"{self.files[which].name}:{int(number) - self._starts[which]}"
+        def places(at: re.Match[str]) -> str:
+            found = (self.place(int(number)) for number in at.groups() if number)
+            return " and ".join(f"{file}:{line}" for file, line in found)
 
-        pattern = rf"{re.escape(self.name)}:(\d+)(?: and line (\d+))?"
-        if len(self.files) == 1:
+        if len(self.files) == 1 and not self.exported_from:
             return text
-        return re.sub(pattern, lambda at: " and ".join(map(place, filter(None, at.groups()))), text)
+        return re.sub(rf"{re.escape(self.name)}:(\d+)(?: and line (\d+))?", places, text)
 
 
 def divide(whole: Origin, shares: dict[Side, float], similarity: float) -> dict[Side, Origin]:

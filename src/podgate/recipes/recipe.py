@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from podgate.agent import exports
+from podgate.agent.messages import TooLong
 from podgate.data.columns import TARGETS
 from podgate.data.settings import DataChecks
 from podgate.errors import UsageError
@@ -86,6 +87,7 @@ class Data(Section):
     columns: dict[str, Words] = added({})
     config: Text | None = added(None)
     split: Text | None = added(None)
+    too_long: Annotated[TooLong, Lower] = added("refuse")
     meta: Text | None = None
     dataset: Text | None = None
     content_digest: Annotated[Text, Lower] | None = None

@@ -14,9 +14,10 @@ from podgate.trainer.distributed import ranks
 from podgate.trainer.distributed.strategies import Shards
 from podgate.trainer.encoding import SPLITS, chat
 from podgate.trainer.encoding.encoder import Encoder
+from podgate.trainer.encoding.splits import Splitter, rule_of
 from podgate.trainer.history import History
 from podgate.trainer.methods import Loaded, form_of, makes_scores, method_of, settings
-from podgate.trainer.models import merging, model_files, weights
+from podgate.trainer.models import base_model, merging, model_files, weights
 from podgate.trainer.progress import Progress
 from podgate.trainer.recorder import Recorder
 from podgate.trainer.rehearsal import Rehearsal
@@ -95,14 +96,15 @@ def _base(attempt: Attempt, progress: Progress) -> tuple[Pin, Path]:
 
 
 def _load(attempt: Attempt, base: Pin, folder: Path, resumed: Path | None, progress: Progress) -> Loaded:
-    manifest, recipe, items = attempt.manifest, attempt.recipe, {}
+    manifest, recipe = attempt.manifest, attempt.recipe
     progress.note(status="loading_model")
     tokenizer, frozen = chat.load_tokenizer(base["name"], folder, manifest.get("chat"), recipe)
-    encoder, max_length = Encoder(tokenizer, frozen["closing"]), recipe["train"]["max_length"]
-    for split in filter(manifest["data"].get, SPLITS):
-        items[split], problems = encoder.split(split, attempt.data(split), max_length, form_of(recipe))
-        if problems:
-            raise problems[0]
+    encoder = Encoder(tokenizer, frozen["closing"])
+    splitter = Splitter(encoder, form_of(recipe), recipe["train"]["max_length"], rule_of(recipe))
+    splits = {name: splitter.read(name, attempt.data(name)) for name in filter(manifest["data"].get, SPLITS)}
+    for problem in splitter.problems(splits, base_model.context_at(folder)):
+        raise problem
+    items = {name: split.items for name, split in splits.items()}
     arguments = settings.training_arguments(manifest, attempt.folder, settings.tokens_a_row(recipe, items))
     earlier = attempt.earlier_result("adapter")
     load = functools.partial(weights.load, manifest, arguments, base, folder, earlier)

@@ -74,6 +74,7 @@ class StagePlan(BaseModel):
     reward_model: StoredPin | None = None
     chat: Chat | None = added(None)
     pieces: int | None = added(None)  # What the train rows come to, where documents are cut.
+    kept: int | None = added(None)  # How many train rows are left, where some are dropped as too long.
     start: str | None  # The registered model that a cell's first stage starts from.
     fingerprint: str  # Of all that decides the result, the earlier stages included.
     sealed: str | None = None  # An earlier run's result, for which this stage is skipped.
@@ -91,7 +92,7 @@ class StagePlan(BaseModel):
 
     @property
     def steps_a_pass(self) -> int:
-        return math.ceil((self.pieces or self.data["train"].rows) / self.recipe.train.batch_size)
+        return math.ceil((self.pieces or self.kept or self.data["train"].rows) / self.recipe.train.batch_size)
 
 
 class Setup(BaseModel):

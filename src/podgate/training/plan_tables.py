@@ -15,7 +15,7 @@ from podgate.training.checking import Checked
 from podgate.training.estimates import Estimate
 from podgate.training.manifest import Inputs, StagePlan, shape_of
 from podgate.training.surveying import Survey
-from podgate.training.tokens import sample_section
+from podgate.training.tokens import sample_section, too_long_in_words
 
 MOST_LINES = 12
 
@@ -28,7 +28,7 @@ def plan_sections(
         facts(f"Stage {stage.stage}" if stage.stage else "", _stage(stage, surveys[0]))
         for stage in (inputs.stages[key] for key in first)
     ]
-    samples = [answer["sample"] for answer in surveys[0].answers.values()]
+    shown = next((stage for stage in checked.stages.values() if not stage.recipe.command), None)
     return [
         *described,
         *_cells(inputs),
@@ -36,7 +36,7 @@ def plan_sections(
         *_rehearsal(inputs, expected),
         *_data(checked, surveys[0]),
         _since_last(ledger, inputs),
-        *sample_section(next(iter(samples), None)),
+        *(sample_section(surveys[0].answers[shape_of(shown.recipe)]["sample"], shown.data) if shown else ()),
     ]
 
 
@@ -171,11 +171,14 @@ def _rehearsal(inputs: Inputs, expected: Estimate | None) -> list[Section]:
 def _data(checked: Checked, survey: Survey) -> list[Section]:
     rows = {}
     for stage in checked.stages.values():
-        tokens = {} if stage.recipe.command else survey.answers[shape_of(stage.recipe)]["tokens"] or {}
+        answer = None if stage.recipe.command else survey.answers[shape_of(stage.recipe)]
+        tokens, counts = (answer["tokens"] or {}, answer.get("rows", {})) if answer else ({}, {})
         for name, split in stage.data.splits.items() if stage.data else ():
             trained = "sealed" if name == "eval" else f"{tokens[name]['trained']:,}" if name in tokens else ""
-            source = (stage.data and stage.data.dataset) or split.label
-            rows[name, split.sha256] = [name, source, f"{split.scan.rows:,}", trained]
+            source, used = (stage.data and stage.data.dataset) or split.label, f"{split.scan.rows:,}"
+            if name in counts and (changed := too_long_in_words(counts[name])):
+                used = f"{counts[name]['kept']:,} of {used} ({changed})"
+            rows[name, split.sha256, used] = [name, source, used, trained]
     return (
         [Section(columns=["Data", "From", "Rows", "Answer tokens"], rows=list(rows.values()))] if rows else []
     )

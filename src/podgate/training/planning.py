@@ -142,7 +142,7 @@ def _inputs_of(lab: Lab, checked: Checked, surveys: Sequence[Survey], approved: 
         if not stage.recipe.kind.scores:
             policies[stage.cell.name] = stages[key]
         if approved and key in approved.stages:  # Asked again, the probe is sent no rows to count.
-            stages[key].pieces = approved.stages[key].pieces
+            stages[key].pieces, stages[key].kept = approved.stages[key].pieces, approved.stages[key].kept
     inputs = Inputs(
         track=checked.pipeline.name,
         recipe_sha256=checked.pipeline.sha256,
@@ -255,8 +255,10 @@ def _stage_plan(stage: CheckedStage, survey: Survey, earlier: StagePlan | None) 
         recipe.script and [command.code_of(survey.setup.scripts[recipe.script]), _values_used(stage)],
         earlier.fingerprint if earlier else start,
         *([stage.chat.model_dump(exclude={"name"})] if stage.chat != Chat() else []),
+        *(recipe.data.model_dump(include={"too_long"}).values() if recipe.data else []),
     ]
-    frozen = None if recipe.command else survey.answers[shape_of(recipe)]["chat"]
+    answer = None if recipe.command else survey.answers[shape_of(recipe)]
+    frozen, rows = (answer["chat"], answer.get("rows", {}).get("train")) if answer else (None, None)
     return StagePlan(
         cell=stage.cell.name,
         stage=stage.name,
@@ -268,7 +270,8 @@ def _stage_plan(stage: CheckedStage, survey: Survey, earlier: StagePlan | None) 
         base_model=model,
         reward_model=judge,
         chat=None if recipe.command else Chat(**frozen) if frozen else stage.chat,
-        pieces=None if recipe.command else survey.answers[shape_of(recipe)].get("pieces"),
+        pieces=answer.get("pieces") if answer else None,
+        kept=rows["kept"] if rows and rows["dropped"] else None,
         start=start,
         fingerprint=hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest(),
     )

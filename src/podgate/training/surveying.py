@@ -1,14 +1,14 @@
 """Find out what a pod would really run a recipe with: interpreter, libraries, model and scripts."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
 from podgate.agent import files
 from podgate.agent.environment import interpreter
-from podgate.agent.findings import Finding, faults
+from podgate.agent.findings import Finding, demote, faults
 from podgate.agent.managed import Managed
 from podgate.agent.messages import Pin, ProbeReport
 from podgate.errors import Blocked, UsageError
@@ -19,6 +19,7 @@ from podgate.fleet.managed import trainer_venv
 from podgate.fleet.pods import Pod
 from podgate.ledger.checkpoints import Checkpoint
 from podgate.recipes.recipe import FROM_STAGE, Recipe
+from podgate.report.document import count
 from podgate.report.outcome import contained
 from podgate.training import placement
 from podgate.training.ancestry import pin_of, weights_of
@@ -28,7 +29,7 @@ from podgate.training.keeping import bring
 from podgate.training.manifest import Setup, Venv, shape_of
 from podgate.training.probe import extras_for, probe
 from podgate.training.scripts import inspect_script
-from podgate.training.tokens import problems_of
+from podgate.training.tokens import for_the_user, problems_of
 from podgate.workspace.folder import resolve
 
 
@@ -142,8 +143,9 @@ def _probe(lab: RunContext, found: Survey, stage: CheckedStage, path: Path, rows
         dataclasses.replace(f, message=f"{path}{f', stage {stage.name}' if stage.name else ''}: {f.message}")
         if f.code.startswith("config.")
         else f
-        for f in note_probe(found.setup, answer, recipe, found.managed)
+        for f in for_the_user(lab, note_probe(found.setup, answer, recipe, found.managed), stage.data)
     ]
+    found.findings += demote(_too_few_left(answer, recipe), lab.fleet.policy.allow)
     if reward and reward.model:
         found.models[reward.model] = judge_pin or answer["reward_model"]
     found.models[stage.base_model] = pin or answer["model"]
@@ -152,6 +154,13 @@ def _probe(lab: RunContext, found: Survey, stage: CheckedStage, path: Path, rows
     ):
         message = f"trainer_venv, {pod.trainer_venv}, is in a stale folder"
         found.findings.append(Finding("venv.stale", "error", message, "Name another.", pod.name))
+
+
+def _too_few_left(answer: ProbeReport, recipe: Recipe) -> Iterator[Finding]:
+    rows, least = answer.get("rows", {}).get("train"), recipe.gates.min_train
+    if rows and rows["dropped"] and 0 < rows["kept"] < least:
+        message = f"Without those that are too long, the train data has {count(rows['kept'], 'row')}, and needs {least:,}"
+        yield Finding("data.too_few", "error", message, "Raise train.max_length, or lower gates.min_train.")
 
 
 def _registered_base(run: RunContext, start: Checkpoint, pod: Pod) -> tuple[str, Pin]:

@@ -1,25 +1,10 @@
 """Rows to tokens and labels. The probe, training and evaluation all encode here."""
 
 import contextlib
-import itertools
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from podgate.agent.messages import Sample
-from podgate.trainer.encoding import (
-    IGNORED,
-    Document,
-    Example,
-    Item,
-    Pair,
-    Prompt,
-    Question,
-    Row,
-    Scored,
-    longest,
-    read_rows,
-)
+from podgate.trainer.encoding import IGNORED, Document, Example, Item, Pair, Prompt, Question, Row, Scored
 from podgate.trainer.encoding.template import ASKED, Change, Template, Unencodable, normalised
 from podgate.trainer.encoding.turns import Conversation
 from podgate.trainer.problems import Problem
@@ -33,7 +18,6 @@ class Encoder:
         self.tokenizer, self._closing = tokenizer, [] if closing is None else [closing]
         self._template = Template(tokenizer)
         self.changes: set[Change] = set()  # In the rows so far.
-        self.cuts: dict[str, Problem] = {}  # By split, a warning that documents were cut into pieces.
 
     def example(self, row: Row, given: int = 0, *, whole: bool = False) -> Example:
         """The row through its last answer, with labels on the assistant's turns after the first `given` messages.
@@ -137,52 +121,6 @@ class Encoder:
                 found.append(self.question({"messages": [ASKED, {"role": "assistant", **answer}]}).answer[-1])
         return found
 
-    def sample(self, path: str, form: "Form") -> Sample | None:
-        """The first row that can be encoded, as stretches of text that are trained or not."""
-        for row in read_rows(path):
-            with contextlib.suppress(Unencodable):
-                example = form(self, row).sequences[0]
-                runs = itertools.groupby(
-                    zip(example.input_ids, example.labels, strict=True), lambda pair: pair[1] != IGNORED
-                )
-                parts = [
-                    (self.tokenizer.decode([token for token, _ in run]), trained) for trained, run in runs
-                ]
-                return {"line": row["line"], "parts": parts}
-        return None
-
-    def split(self, name: str, path: str, max_length: int, form: "Form") -> tuple[list[Any], list[Problem]]:
-        """A file's items, never truncated, and the problems that forbid training on it."""
-        items: list[Item] = []
-        cut: dict[int, int] = {}  # How many pieces, by line.
-        too_long: dict[str, list[int]] = defaultdict(list)
-        refused = defaultdict(list)
-        for row in read_rows(path):
-            try:
-                item = form(self, row)
-            except Unencodable as reason:
-                refused[str(reason), reason.code, reason.fix].append(row["line"])
-                continue
-            if isinstance(item, Document):
-                items += (pieces := item.pieces(max_length))
-                cut |= {row["line"]: len(pieces)} if pieces[1:] else {}
-                continue
-            items.append(item)
-            if longest([item]) > max_length:
-                too_long[_effect_of_cutting(item, max_length)].append(row["line"])
-        problems = [unencodable(name, lines, Unencodable(*reason)) for reason, lines in refused.items()]
-        for effect, lines in too_long.items():
-            message = f"max_length {max_length} {effect} in {_rows(name, lines)}."
-            fix = f"Raise train.max_length to {longest(items)}, or shorten those rows."
-            problems.append(Problem("data.cut_off", message, fix))
-        if cut:
-            message = (
-                f"max_length {max_length} cuts {_rows(name, list(cut))} into {sum(cut.values())} pieces. "
-                "Every token is trained, but a piece does not see the one before it."
-            )
-            self.cuts[name] = Problem("data.in_pieces", message, "Raise train.max_length, to cut fewer.")
-        return items, problems
-
 
 # The method of `Encoder` that makes a run's items.
 Form = Callable[[Encoder, Row], Item]
@@ -190,17 +128,11 @@ Form = Callable[[Encoder, Row], Item]
 
 def unencodable(split: str, lines: list[int], reason: Unencodable) -> Problem:
     fix = reason.fix or "Change those rows, or name a chat_template that can express them."
-    return Problem(reason.code, f"{_rows(split, lines)} cannot be encoded: {reason}.", fix)
+    return Problem(reason.code, f"{named_rows(split, lines)} cannot be encoded: {reason}.", fix)
 
 
-def _rows(split: str, lines: list[int]) -> str:
+def named_rows(split: str, lines: list[int]) -> str:
+    """The controller knows this form, and adds the names of the user's files."""
     shown = ", ".join(map(str, lines[:LINES_SHOWN])) + (", ..." if len(lines) > LINES_SHOWN else "")
     plural = "" if len(lines) == 1 else "s"
     return f"{len(lines)} {split} row{plural} (line{plural} {shown})"
-
-
-def _effect_of_cutting(item: Item, max_length: int) -> str:
-    if isinstance(item, Prompt):
-        return "cuts off the prompt"
-    trains = all(any(label != IGNORED for label in one.labels[:max_length]) for one in item.sequences)
-    return "cuts off the answer" if trains else "leaves nothing of the answer"

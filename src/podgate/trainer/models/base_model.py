@@ -1,6 +1,7 @@
 """Load a model's tokenizer and weights, and give it its inputs."""
 
 import inspect
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,15 @@ def load_tokenizer(name: str, folder: Path) -> Any:
     except Exception as error:
         raise unknown(f"transformers cannot read {name} ({one_line(error)}).") from error
     return tokenizer
+
+
+def context_of(config: Any) -> float:
+    """The most tokens that the model reads."""
+    return getattr(config.get_text_config(), "max_position_embeddings", None) or math.inf
+
+
+def context_at(folder: Path) -> float:
+    return context_of(AutoConfig.from_pretrained(folder, trust_remote_code=False))
 
 
 def load_weights(

@@ -1,6 +1,5 @@
 """A model's answers to prompts."""
 
-import math
 from typing import Any
 
 import torch
@@ -8,7 +7,7 @@ from transformers import GenerationConfig
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from podgate.trainer.encoding import in_parts
-from podgate.trainer.models.base_model import language_model, selects_logits
+from podgate.trainer.models.base_model import context_of, language_model, selects_logits
 from podgate.trainer.prefix_sharing.passes import common_start
 
 BATCH_TOKENS = 8192
@@ -18,13 +17,15 @@ def greedy(model: Any, prompts: list[list[int]], limits: list[int], stops: list[
     """Each answer through its end token, or else its first `limit` tokens, or as many as the context holds."""
     if not prompts:
         return []
-    context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or math.inf
-    limits = [int(max(1, min(limit, context - max(map(len, prompts))))) for limit in limits]
-    order = sorted(range(len(prompts)), key=lambda row: (limits[row], prompts[row]))
-    size = max(1, BATCH_TOKENS // (max(map(len, prompts)) + max(limits)))
+    context, most = context_of(model.config), max(limits)
+    limits = [int(max(1, min(limit, context - len(own)))) for own, limit in zip(prompts, limits, strict=True)]
+    # A batch runs to its highest limit, so a prompt that leaves no room for that goes alone.
+    alone = {row for row, own in enumerate(prompts) if len(own) + most > context}
+    order = sorted(set(range(len(prompts))) - alone, key=lambda row: (limits[row], prompts[row], row))
+    size = max(1, BATCH_TOKENS // (max((len(prompts[row]) for row in order), default=0) + most))
     language_model(model).generation_config = GenerationConfig()  # Its own may set a penalty.
     answers: dict[int, list[int]] = {}
-    for rows in in_parts(order, size):
+    for rows in [*in_parts(order, size), *([row] for row in alone)]:
         batch = [prompts[row] for row in rows]
         generated = generate(model, batch, limits[rows[-1]], stops, _shared_start(model, batch))
         answers.update(zip(rows, generated, strict=True))

@@ -14,7 +14,7 @@ from peft import PeftModel
 from podgate.agent.messages import EvaluationReport, EvaluationRequest, MarkedRow, MeasuredSubject, Subject
 from podgate.trainer import devices
 from podgate.trainer.attempt import verified_result
-from podgate.trainer.encoding import Prompt, chat, in_parts, read_rows
+from podgate.trainer.encoding import Prompt, chat, in_parts, longest, read_rows
 from podgate.trainer.encoding.encoder import Encoder
 from podgate.trainer.models import base_model, model_files
 from podgate.trainer.prefix_sharing.sharing import log_probabilities
@@ -55,11 +55,20 @@ def measure(request: EvaluationRequest, progress: Progress) -> EvaluationReport:
 def measure_one(
     name: str, model: Any, tokenizer: Any, items: list[SealedRow], request: EvaluationRequest
 ) -> MeasuredSubject:
-    results = [one for part in in_parts(items, SCORED_AT_ONCE) for one in _likelihoods(model, part)]
-    asked = [pair for pair in zip(items, results, strict=True) if pair[0].is_asked]
+    """max_length has no say here: a sealed row is measured whole, or if the model cannot read it, not at all."""
+    context = base_model.context_of(model.config)
+    read = [item for item in items if longest([item.prompt, *item.sides]) <= context]
+    if not read:
+        message = f"Every sealed row is longer than the {context} tokens that {name} reads."
+        raise Problem("eval.no_measure", message, "Seal shorter rows, or name a model with a longer context.")
+    results = [one for part in in_parts(read, SCORED_AT_ONCE) for one in _likelihoods(model, part)]
+    asked = [pair for pair in zip(read, results, strict=True) if pair[0].is_asked]
     answerer, stops = functools.partial(_greedy, model), model.generation_config.eos_token_id
     latency = ask(answerer, stops, tokenizer, asked, request) if asked else None
-    return MeasuredSubject(name=name, rows=results, latency=latency)
+    marked = {result["line"]: result for result in results}
+    lines = [item.row["line"] for item in items]
+    rows = [marked.get(line) or MarkedRow(line=line, scores={}, too_long=True) for line in lines]
+    return MeasuredSubject(name=name, rows=rows, latency=latency)
 
 
 def weights_of(subject: Subject, progress: Progress) -> Path:
