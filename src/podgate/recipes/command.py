@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from podgate.agent import credentials
 from podgate.recipes.placeholders import expand
@@ -19,10 +19,12 @@ KEY_VALUE = re.compile(r"(?=.*\d)\w[\w+/=.-]{15,}")
 
 
 class Command(Section):
-    script: Text
-    args: list[str] = []
-    env: dict[str, str] = {}
-    output: Text | None = None
+    script: Text = Field(description="The script to run, from the recipe's folder. It must be committed to git.")
+    args: list[str] = Field([], description="Its arguments, one for each item. Placeholders such as `{input}`, `{output}` and "
+"`{seed}` are filled in.")
+    env: dict[str, str] = Field({}, description="Environment variables for it, with placeholders as in `args`. A credential is "
+"refused.")
+    output: Text | None = Field(None, description="Where the script writes its result, if not in the run's own folder.")
 
     def texts(self) -> list[str]:
         """Everything in which placeholders expand."""
