@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 from podgate.data import checking, exporting, reviewing, versions
+from podgate.data.selecting import Selection
 from podgate.data.settings import DataChecks
 from podgate.data.sources import Sources
 from podgate.errors import PodgateError
@@ -13,11 +14,17 @@ from podgate.ledger.ledger import Ledger
 from support.data import branch, capture, jsonl, row, words
 
 
-def export(root, *paths, method="sft", allow=(), **options):
+def export(root, *paths, method="sft", allow=(), selection=None, **options):
     root.mkdir(exist_ok=True)
     sources = Sources(list(paths), method, **options)
     made = exporting.export(
-        root, Ledger(f"sqlite:///{root}/ledger.db"), "k", sources, DataChecks(), 0.2, allow
+        root,
+        Ledger(f"sqlite:///{root}/ledger.db"),
+        "k",
+        sources,
+        DataChecks(),
+        selection or Selection(),
+        allow,
     )
     assert made.account["rows_in"] == made.account["rows_out"] + sum(made.account["set_aside"].values())
     return made
@@ -245,3 +252,46 @@ def test_tools_keep_their_key_order_through_export_and_the_training_copy(tmp_pat
     version = export(tmp_path / "lab", jsonl(tmp_path / "rows", row("Q", tools=json.loads(written)))).version
     frozen = checking.check(version.files(), DataChecks(), store=tmp_path / "store").splits["train"].frozen
     assert written in frozen.read_text()
+
+
+def questions(made, side):
+    return {
+        json.loads(line)["messages"][0]["content"]
+        for line in made.version.file(side).read_text().splitlines()
+    }
+
+
+def test_dedupe_limit_shares_and_seed(tmp_path):
+    rows = [row(words(n)) for n in range(60)]
+    rows += [{**one, "id": "again"} for one in rows[:5]]
+    forwards, backwards = jsonl(tmp_path / "a", *rows), jsonl(tmp_path / "b", *reversed(rows))
+
+    def made(name, path, seed):
+        return export(tmp_path / name, path, selection=Selection(0.1, 0.25, seed, dedupe=True, limit=40))
+
+    first, same, other = made("1", forwards, 1), made("2", backwards, 1), made("3", forwards, 2)
+    assert first.account["set_aside"] == {"repeated": 5, "over the limit": 20}
+    assert [len(questions(first, side)) for side in ("train", "dev", "eval")] == [26, 10, 4]
+    assert first.version.id == same.version.id
+    assert questions(first, "eval") != questions(other, "eval")
+    assert (first.inherited, made("1", forwards, 1).inherited) == (0, 40)
+
+
+def test_a_repeat_that_is_left_out_still_joins_its_groups(tmp_path):
+    rows = [row(words(n), group_id=group) for n, group in [(0, "a"), (1, "a"), (1, "b"), (2, "b")]]
+    made = export(
+        tmp_path,
+        jsonl(tmp_path / "a", {**rows[0], "split": "eval"}, *rows[1:], row(words(3))),
+        selection=Selection(dedupe=True),
+    )
+    assert made.account["set_aside"] == {"repeated": 1}
+    assert questions(made, "eval") == {words(0), words(1), words(2)}
+
+
+def test_a_warning_names_its_split(tmp_path):
+    rows = [row(words(n), "Ask ada@lab.org.", split=side) for n, side in enumerate(["train", "eval", "eval"])]
+    made = export(tmp_path, jsonl(tmp_path / "a", *rows))
+    assert [finding.message.splitlines()[0] for finding in made.findings] == [
+        "There is personal data in 1 train row",
+        "There is personal data in 2 eval rows",
+    ]

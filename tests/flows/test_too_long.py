@@ -6,12 +6,12 @@ from support.promoting import RULES
 
 def test_long_rows_are_dropped_and_the_model_is_judged(direct, model):
     """One row in four is longer than max_length. The last is sealed, and longer than the model's context."""
-    rows = [row(words(n, 2), "Yes." * (1 if n % 4 else 20)) for n in range(1, 41)]
-    jsonl(direct.root / "rows.jsonl", "# Forty rows.", *rows, row(words(0, 400), split="eval"))
+    rows = [row(words(n, 2), "Yes." * (1 if n % 4 else 20)) for n in range(1, 49)]
+    jsonl(direct.root / "rows.jsonl", "# A comment.", *rows, row(words(0, 400), split="eval"))
     promotion = {**RULES, "metric": "loss", "margin": -99, "floors": {}, "max_family_drop": 99}
     direct.recipe(
         model,
-        data={"train": "rows.jsonl", "dev": 0.2, "eval": 0.4},
+        data={"train": "rows.jsonl", "dev": 0.15, "eval": 0.5},
         train={"max_length": 64, "epochs": 1, "batch_size": 1, "max_new_tokens": 4},
         promotion=promotion,
     )
@@ -35,5 +35,5 @@ def test_long_rows_are_dropped_and_the_model_is_judged(direct, model):
     assert len(direct("show", trained["run"])["losses"]) == stage["kept"]
     assert direct("eval", trained["run"])["verdict"] == "wins"
     (evaluation,) = direct.lab().ledger.evaluations.of(1)
-    assert [one.line for one in evaluation.subjects["candidate"].rows if not one.scores] == [42]
+    assert [one.line for one in evaluation.subjects["candidate"].rows if not one.scores] == [50]
     direct("promote", trained["run"], expect=3)

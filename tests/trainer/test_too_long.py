@@ -35,13 +35,22 @@ def test_a_refusal_has_one_fix_for_all_splits(bench, splitter):
     (problem,) = refusing.problems(splits, 2048)
     assert "1 train row (line 2) and 1 dev row (line 1)" in problem.message
     assert all(way in problem.fix for way in ("too_long: drop", "too_long: truncate", "max_length: 62"))
-    assert list(splitter("refuse", most=62).problems({"dev": read(bench, splitter("refuse", most=62), NO_ANSWER_LEFT)}, 99)) == []
+    assert (
+        list(
+            splitter("refuse", most=62).problems(
+                {"dev": read(bench, splitter("refuse", most=62), NO_ANSWER_LEFT)}, 99
+            )
+        )
+        == []
+    )
     assert "max_length" not in next(refusing.problems(splits, 61)).fix
 
 
 def test_a_cut_answer_has_no_end_token(bench, splitter):
     cutting = splitter("truncate")
-    split = read(bench, cutting, FITS, CUT, NO_ANSWER_LEFT, turns("hi", "123456789"), turns("hi", "a", "b", "c"))
+    split = read(
+        bench, cutting, FITS, CUT, NO_ANSWER_LEFT, turns("hi", "123456789"), turns("hi", "a", "b", "c")
+    )
     assert [trained(cutting, item) for item in split.items] == [
         "ok<|im_end|>",
         "abcdefghi",

@@ -8,11 +8,11 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter, validators
 
 from podgate.cli import context
-from podgate.cli.app import DATA, NAMES, Allow, By, ToArchive, app
+from podgate.cli.app import DATA, NAMES, Allow, By, Overrides, ToArchive, app
 from podgate.errors import UsageError
 from podgate.report.outcome import Outcome
 
-data_app = app.command(App(name="data", help="Check, review, export and list training data.", group=DATA))
+data_app = app.command(App(name="data", help="Show, check, review and export training data.", group=DATA))
 
 # It is read as text, which keeps hf:// whole, and completed as a path.
 Place = str | Path
@@ -22,6 +22,7 @@ Columns = Annotated[
 ]
 Benchmarks = Annotated[list[Place] | None, Parameter(help="a file of questions that must not be in training")]
 Dataset = Annotated[str, Parameter(help="NAME or NAME@VERSION")]
+Share = Annotated[float, Parameter(validator=validators.Number(gte=0, lte=0.5))]
 Ids = Annotated[list[str] | None, NAMES]
 
 
@@ -94,7 +95,11 @@ def export(
     system_template: Path | None = None,
     attested: bool = False,
     redact: bool = False,
-    eval_share: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=0.5))] = 0.2,
+    dedupe: bool = False,
+    limit: Annotated[int | None, Parameter(validator=validators.Number(gte=1))] = None,
+    eval_share: Share = 0.2,
+    dev_share: Share = 0.05,
+    seed: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 0,
     job_manifest: bool = False,
     base_model: str = "Qwen/Qwen2.5-1.5B-Instruct",
     column: Columns = None,
@@ -111,33 +116,43 @@ def export(
         system_template: the system prompt for captures
         attested: count a verified branch of a rollout only if a verifier signed it
         redact: remove credentials and personal data
+        dedupe: keep one of each row that comes several times
+        limit: keep at most this many rows, drawn by the seed
         eval_share: the share of rows to seal
+        dev_share: the share of rows that give a loss during training
+        seed: another one gives another split, and draws other rows
         job_manifest: also write a job manifest in jobs/
         base_model: for that manifest
         similarity: prompts this alike are one group
     """
+    from podgate.cli.gated import outcome_of
+    from podgate.data.selecting import Selection
+    from podgate.data.settings import DataChecks
+    from podgate.data.sources import Sources
+    from podgate.recipes.recipe import columns_of
+    from podgate.report.outcome import contained
+    from podgate.training import datasets, inputs
     from podgate.workspace.config import NAME
 
     if not re.fullmatch(NAME, name):
         raise UsageError(
             "call.invalid", f"`{name}` is no name", "Use letters, digits, dots, hyphens and underscores."
         )
-    return context.run_flow(
-        "export",
-        sources=list(map(_whole, sources)),
-        method=method,
-        name=name,
-        tools=tools and _whole(tools),
-        system_template=system_template and _whole(system_template),
-        attested=attested,
-        redact=redact,
-        eval_share=eval_share,
-        similarity=similarity,
-        benchmarks=list(map(_whole, benchmark or [])),
-        job_base_model=base_model if job_manifest else None,
-        allow=context.allowed(allow),
-        columns=column,
-    )
+    places, held_out = list(map(_whole, sources)), list(map(_whole, benchmark or []))
+    inventory, template = (path and Path(_whole(path)) for path in (tools, system_template))
+    columns, selection = columns_of(column or []), Selection(eval_share, dev_share, seed, dedupe, limit)
+    with context.lab(allow) as lab:
+        gathered = Sources(
+            inputs.local_files(lab, places), method, inventory, template, attested, redact, columns
+        )
+        rules = DataChecks(
+            similarity=similarity, benchmarks=list(map(str, inputs.local_files(lab, held_out)))
+        )
+        made = contained(datasets.export)(lab, name, gathered, rules, selection, base_model * job_manifest)
+        outcome = outcome_of(lab.ledger, datasets.on_the_record(lab, name, made))
+    if dataset := made.data.get("dataset"):
+        outcome.closing = [f"In a recipe: data: {{dataset: {dataset}}}"]
+    return outcome
 
 
 @data_app.command
@@ -177,11 +192,32 @@ def list_datasets() -> Outcome:
 
 
 @data_app.command
-def show(dataset: Dataset, /) -> Outcome:
-    """Show a version, and check its hashes."""
-    from podgate.training import datasets
+def show(
+    dataset: Place,
+    /,
+    *,
+    rows: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 3,
+    model: str | None = None,
+    max_length: Annotated[int | None, Parameter(validator=validators.Number(gte=2))] = None,
+    pod: str | None = None,
+    stage: str | None = None,
+    overrides: Overrides = None,
+    column: Columns = None,
+) -> Outcome:
+    """Show train rows as the model will see them, and their lengths.
 
-    return datasets.shown(datasets.verified(context.fleet(), context.ledger(), dataset))
+    Args:
+        dataset: a data file, a recipe, or an exported NAME[@VERSION], whose hashes are checked too
+        rows: how many to print
+        model: read the rows with this model's tokenizer and chat template
+        max_length: in tokens (default: the recipe's, or 1024)
+        pod: where the tokenizer runs (default: here if it can, else the first pod)
+        stage: of a recipe (default: the first)
+    """
+    from podgate.cli import data_show
+
+    asked = data_show.Asked(rows, model, pod, max_length, column or [], stage, overrides or [])
+    return data_show.show(str(dataset), asked)
 
 
 @data_app.command
@@ -197,10 +233,10 @@ def upload(dataset: Dataset, /, *, to: ToArchive) -> Outcome:
 
 
 def _whole(path: Path | str) -> str:
-    from podgate.workspace.text import unreadable
+    from podgate.training.inputs import missing
 
     if str(path).startswith("s3://"):
         return str(path)
     if not os.path.exists(path):
-        raise unreadable(Path(path), "file or folder", FileNotFoundError())
+        raise missing(str(path), Path.cwd() / "here")
     return os.path.abspath(path)

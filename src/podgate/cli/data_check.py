@@ -33,6 +33,12 @@ def check_captures(source: Path, tools: Path | None) -> Outcome:
     )
 
 
+def needs_a_workspace(data: Data, rules: DataChecks, here: Path) -> bool:
+    named = [one for one in (data.train, data.eval, *rules.benchmarks) if isinstance(one, str)]
+    has_archives = any(one.startswith("s3://") for one in named) and context.in_a_workspace()
+    return bool(data.dataset or has_archives or any(inputs.is_on_a_pod(one, here) for one in named))
+
+
 def check_rows(
     data: Data,
     rules: DataChecks,
@@ -41,10 +47,8 @@ def check_rows(
     max_length: int,
     allow: list[str] | None,
 ) -> Outcome:
-    here, places = Path.cwd() / "here", [data.train, data.eval, *rules.benchmarks]
-    named = [one for one in places if isinstance(one, str)]
-    has_archives = any(one.startswith("s3://") for one in named) and context.in_a_workspace()
-    if not (model or data.dataset or has_archives or any(inputs.is_on_a_pod(one, here) for one in named)):
+    here = Path.cwd() / "here"
+    if not (model or needs_a_workspace(data, rules, here)):
         rules = rules.model_copy(update={"benchmarks": inputs.benchmark_files(rules, here)})
         return inputs.report_of(
             checking.check(inputs.origins_of(data, rules, here), rules, context.allowed(allow))

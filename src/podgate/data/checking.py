@@ -140,10 +140,11 @@ def _of_files(splits: Mapping[str, Split]) -> Iterator[Finding]:
         if split.origin.takes:
             of_shares.merge(split.scan.problems)
     yield from judging.row_findings(of_shares)
-    for split in splits.values():
+    for name, split in splits.items():
+        noun = f"{name} row" if len(splits) > 1 else "row"
         if not split.origin.takes:
-            yield from judging.row_findings(split.scan.problems)
-        yield from judging.file_findings(split.origin.name, split.scan)
+            yield from judging.row_findings(split.scan.problems, noun)
+        yield from judging.file_findings(split.origin.name, split.scan, noun)
 
 
 def _add_leaks(report: Report, name: str, index: HeldOut, hits: dict[Hit, str], rules: DataChecks) -> None:

@@ -11,7 +11,8 @@ from filelock import FileLock
 
 from podgate.agent import files
 from podgate.agent.findings import Finding, demote, examples, faults
-from podgate.data import checking, judging, splitting, versions
+from podgate.data import checking, judging, places, splitting, versions
+from podgate.data.selecting import Selection
 from podgate.data.settings import DataChecks
 from podgate.data.sides import SIDES, Row
 from podgate.data.sources import Gathered, Sources
@@ -31,6 +32,7 @@ class Export:
     version: Version | None
     account: ExportSummary
     findings: list[Finding]
+    inherited: int = 0  # The rows that keep the side which the last version gave them.
 
 
 def export(
@@ -39,7 +41,7 @@ def export(
     name: str,
     sources: Sources,
     rules: DataChecks,
-    eval_share: float,
+    selection: Selection,
     allow: Sequence[str],
 ) -> Export:
     gathered = sources.gather()
@@ -49,15 +51,24 @@ def export(
         findings.append(Finding("data.too_few", "error", "No row is left to export", fix))
     if faults(findings):
         return Export(None, _summary(gathered), findings)
+    selection.before_the_split(gathered)
     # One at a time for each name, since each inherits from the one before.
     with versions.staging(root, name) as draft, FileLock(versions.folder_of(root, name) / ".lock"):
         known = any(entry.name == name for entry in ledger.datasets.all())
         earlier = versions.find_version(root, ledger, name).rows() if known else []
         try:
-            findings += splitting.split(gathered.rows, earlier, eval_share, rules.similarity)
+            findings += splitting.split(
+                gathered.rows,
+                earlier,
+                selection.eval_share,
+                rules.similarity,
+                selection.dev_share,
+                selection.seed,
+            )
         except Blocked as conflict:
             return Export(None, _summary(gathered), findings + conflict.findings)
         findings += _set_bridges_aside(gathered)
+        selection.after_the_split(gathered)
         by_side = _write_sides(draft, gathered.rows)
         paths = {str(side): draft.file(side) for side in SIDES if by_side[side] or side == "train"}
         report = checking.check(paths, rules, allow, names={side: f"<{side}>" for side in paths})
@@ -65,6 +76,7 @@ def export(
         if faults(findings):
             return Export(None, _summary(gathered), findings)
         version = versions.publish(draft, _contents(draft, sources.method, gathered, report, findings))
+        places.remember(version, by_side)
         tools = str(sources.tools) if sources.tools else None
         ledger.datasets.add(name, version.id, tools, list(map(str, sources.paths)))
     summary = _summary(gathered)
@@ -72,7 +84,7 @@ def export(
     for side, split in summary["splits"].items():
         split["file"] = str(version.file(side))
         del split["problems"]  # Those of the draft, which the findings give at their sources.
-    return Export(version, summary, findings)
+    return Export(version, summary, findings, sum(bool(row.inherited) for row in gathered.rows))
 
 
 def _set_bridges_aside(gathered: Gathered) -> list[Finding]:

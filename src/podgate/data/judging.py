@@ -68,10 +68,11 @@ IMBALANCE = 5
 KEYS_NAMED = 100
 
 
-def row_findings(problems: Tally) -> Iterator[Finding]:
+def row_findings(problems: Tally, noun: str = "row") -> Iterator[Finding]:
+    """Where there are several splits, `noun` says which, as in "dev row"."""
     for code, number in problems.counts.items():
         severity, heading, fix = ROW_PROBLEMS[code]
-        heading, examples = heading.format(rows=count(number, "row")), problems.examples[code][:EXAMPLES]
+        heading, examples = heading.format(rows=count(number, noun)), problems.examples[code][:EXAMPLES]
         if code == UNUSED and problems.keys:  # The examples could all show the same one.
             names = ", ".join(list(problems.keys)[:KEYS_NAMED])
             heading += f": {names}{' and more' * (len(problems.keys) > KEYS_NAMED)}"
@@ -88,7 +89,7 @@ def distinct(scan: Scan) -> int:
     return len(np.unique(_hashes(scan)[:, 0]))
 
 
-def file_findings(name: str, scan: Scan) -> Iterator[Finding]:
+def file_findings(name: str, scan: Scan, noun: str = "row") -> Iterator[Finding]:
     """What shows only when its rows are compared with one another."""
     if len(scan.kinds) > 1:
         kinds = ", ".join(f"{number:,} {kind}" for kind, number in scan.kinds.items())
@@ -98,11 +99,18 @@ def file_findings(name: str, scan: Scan) -> Iterator[Finding]:
         if len(later):
             pairs = zip(later[:EXAMPLES], first, strict=False)
             examples = [f"{name}:{scan.lines[a]} and line {scan.lines[b]}" for a, b in pairs]
-            message = listed(heading.format(rows=count(len(later), "row")), examples, len(later))
-            yield Finding(code, "warning", message, "Keep the ones that you mean.")
+            message = listed(heading.format(rows=count(len(later), noun)), examples, len(later))
+            fix = (
+                "Remove the repeats, or export with --dedupe."
+                if code == "data.duplicates"
+                else "Keep the ones that you mean."
+            )
+            yield Finding(code, "warning", message, fix)
     labels = scan.labels
     if labels and max(labels.values()) > IMBALANCE * (min(labels.values()) if len(labels) > 1 else 2):
-        message = f"{name} is lopsided: " + ", ".join(f"{n:,} {label}" for label, n in labels.most_common(8))
+        message = f"The {noun}s of {name} are lopsided: " + ", ".join(
+            f"{n:,} {label}" for label, n in labels.most_common(8)
+        )
         yield Finding("data.imbalance", "warning", message, "Add rows of the rarer classes.")
 
 

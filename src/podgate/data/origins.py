@@ -40,7 +40,7 @@ class Origin:
 
     def place(self, number: int) -> tuple[str, int]:
         """The user's own file, and the line in it."""
-        if self.exported_from:
+        if self.exported_from and number <= len(self.exported_from):
             return self.exported_from[number - 1]
         if len(self.files) == 1:
             return self.name, number

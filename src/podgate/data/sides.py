@@ -23,3 +23,7 @@ class Row:
     def __post_init__(self) -> None:
         self.prompt: Prompt = prompt_of(self.record)
         self.identity = hashlib.sha256(canonical([self.record.content(), self.record.group])).digest()
+
+    def lot(self, seed: int) -> bytes:
+        """Its place in a random order that depends only on its content and the seed."""
+        return hashlib.sha256(b"%d " % seed + self.identity).digest() if seed else self.identity

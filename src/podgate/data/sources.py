@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from podgate.data import captures, keys, rollouts, sensitive, shapes, tools
+from podgate.data.checking import shown
 from podgate.data.columns import Columns, names_in
 from podgate.data.methods import METHODS
 from podgate.data.reading import rows_of
@@ -60,8 +61,9 @@ class Sources:
 
     def _read(self, path: Path) -> Iterator[Item]:
         by_rollout: dict[str, dict[int, tuple[str, rollouts.Branch]]] = {}
+        name = shown(path)
         for line, raw in rows_of(path, names_in(self.columns)):
-            place = f"{path}:{line}"
+            place = f"{name}:{line}"
             try:
                 row = shapes.decode(raw)
                 if not rollouts.is_rollout(row):

@@ -13,7 +13,7 @@ from podgate.data.sides import Row, Side
 from podgate.data.similarity import Index
 from podgate.errors import Blocked
 
-DEV_SHARE = 0.05
+EVAL_SHARE, DEV_SHARE = 0.2, 0.05
 LARGE_SHARE = 0.2
 
 
@@ -65,7 +65,12 @@ class Groups:
 
 
 def split(
-    rows: list[Row], earlier: list[Row], eval_share: float, threshold: float, dev_share: float = DEV_SHARE
+    rows: list[Row],
+    earlier: list[Row],
+    eval_share: float,
+    threshold: float,
+    dev_share: float = DEV_SHARE,
+    seed: int = 0,
 ) -> list[Finding]:
     """Give each row its `side`. `earlier` are the last version's rows, each with `inherited`."""
     before = {row.identity: row.inherited for row in earlier}
@@ -95,7 +100,7 @@ def split(
             groups.join(row, touched, next(iter(sides), None))
 
     whole = [group for group in dict.fromkeys(groups.of.values()) if group.rows]
-    _fill(whole, {"eval": eval_share, "dev": dev_share})
+    _fill(whole, {"eval": eval_share, "dev": dev_share}, seed)
     for group in whole:
         for row in group.rows:
             row.side = group.side
@@ -127,11 +132,11 @@ def _id(row: Row) -> str:
     return f"({row.record.extra['example_id']})" if "example_id" in row.record.extra else ""
 
 
-def _fill(groups: list[Group], shares: dict[Side, float]) -> None:
+def _fill(groups: list[Group], shares: dict[Side, float], seed: int) -> None:
     """Free groups go, in the order of their hashes, wherever they bring a split nearer to its share."""
     total = sum(len(group.rows) for group in groups)
     free = [group for group in groups if group.side is None]
-    free.sort(key=lambda group: min(row.identity for row in group.rows))
+    free.sort(key=lambda group: min(row.lot(seed) for row in group.rows))
     for side, share in shares.items():
         lacking = share * total - sum(len(group.rows) for group in groups if group.side == side)
         for group in free:

@@ -19,12 +19,21 @@ KEY_VALUE = re.compile(r"(?=.*\d)\w[\w+/=.-]{15,}")
 
 
 class Command(Section):
-    script: Text = Field(description="The script to run, from the recipe's folder. It must be committed to git.")
-    args: list[str] = Field([], description="Its arguments, one for each item. Placeholders such as `{input}`, `{output}` and "
-"`{seed}` are filled in.")
-    env: dict[str, str] = Field({}, description="Environment variables for it, with placeholders as in `args`. A credential is "
-"refused.")
-    output: Text | None = Field(None, description="Where the script writes its result, if not in the run's own folder.")
+    script: Text = Field(
+        description="The script to run, from the recipe's folder. It must be committed to git."
+    )
+    args: list[str] = Field(
+        [],
+        description="Its arguments, one for each item. Placeholders such as `{input}`, `{output}` and "
+        "`{seed}` are filled in.",
+    )
+    env: dict[str, str] = Field(
+        {},
+        description="Environment variables for it, with placeholders as in `args`. A credential is refused.",
+    )
+    output: Text | None = Field(
+        None, description="Where the script writes its result, if not in the run's own folder."
+    )
 
     def texts(self) -> list[str]:
         """Everything in which placeholders expand."""

@@ -39,14 +39,28 @@ Metric = Annotated[Text, AfterValidator(_ours)]
 
 
 class Promotion(Section):
-    metric: Metric | None = Field(None, description="What a candidate must be better at, such as `loss` or `decision_accuracy`.")
-    margin: float | None = Field(None, description="The 95% lower bound of the candidate's gain must exceed this.")
-    target: float | None = Field(None, description="If the base model already reaches this value of `metric`, podgate says that no "
-"training is needed.")
-    floors: dict[Metric, float] | None = Field(None, description="The least value for each metric named, or the most where lower is better. Write `{}` "
-"for none.")
-    max_family_drop: float | None = Field(None, ge=0, description="How much worse in `metric` the rows of any one `family` may get.")
-    function: Function | None = Field(None, description="A Python function that gives each answer a `score`, as `FILE.py:NAME`.")
+    metric: Metric | None = Field(
+        None, description="What a candidate must be better at, such as `loss` or `decision_accuracy`."
+    )
+    margin: float | None = Field(
+        None, description="The 95% lower bound of the candidate's gain must exceed this."
+    )
+    target: float | None = Field(
+        None,
+        description="If the base model already reaches this value of `metric`, podgate says that no "
+        "training is needed.",
+    )
+    floors: dict[Metric, float] | None = Field(
+        None,
+        description="The least value for each metric named, or the most where lower is better. Write `{}` "
+        "for none.",
+    )
+    max_family_drop: float | None = Field(
+        None, ge=0, description="How much worse in `metric` the rows of any one `family` may get."
+    )
+    function: Function | None = Field(
+        None, description="A Python function that gives each answer a `score`, as `FILE.py:NAME`."
+    )
 
     @field_validator("floors", mode="before")
     @classmethod

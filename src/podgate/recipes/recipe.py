@@ -81,23 +81,49 @@ Steps = Annotated[float, AfterValidator(_steps_or_share), PlainSerializer(lambda
 
 
 class Data(Section):
-    train: Text | None = Field(None, description="The rows to train on: a file, a folder, a glob, a Hub data set, `s3://BUCKET/PATH` "
-"or `POD:PATH`.")
-    dev: Share | Text | None = Field(None, description="Rows that give a loss during training: a place like `train`'s, or a share of its "
-"rows such as 0.05.")
-    eval: Share | Text | None = Field(None, description="The sealed rows, which only an evaluation reads: a place like `train`'s, or a share "
-"such as 0.1.")
-    columns: dict[str, Words] = added({}, description="Which columns fill which of podgate's keys, as in `{prompt: question, completion: "
-"answer}`.")
+    train: Text | None = Field(
+        None,
+        description="The rows to train on: a file, a folder, a glob, a Hub data set, `s3://BUCKET/PATH` "
+        "or `POD:PATH`.",
+    )
+    dev: Share | Text | None = Field(
+        None,
+        description="Rows that give a loss during training: a place like `train`'s, or a share of its "
+        "rows such as 0.05.",
+    )
+    eval: Share | Text | None = Field(
+        None,
+        description="The sealed rows, which only an evaluation reads: a place like `train`'s, or a share "
+        "such as 0.1.",
+    )
+    columns: dict[str, Words] = added(
+        {},
+        description="Which columns fill which of podgate's keys, as in `{prompt: question, completion: "
+        "answer}`.",
+    )
     config: Text | None = added(None, description="The config, or subset, of a Hub data set.")
-    split: Text | None = added(None, description="The split of a Hub data set, a folder or a bucket to take the train rows from.")
-    too_long: Annotated[TooLong, Lower] = added("refuse", description="What becomes of a train or dev row that is longer than `train.max_length`: it blocks "
-"the run, is left out, or is cut.")
-    meta: Text | None = Field(None, description="The sidecar file. By default it is `KEY.meta.json` beside `train_KEY.jsonl`.")
-    dataset: Text | None = Field(None, description="An exported dataset, in place of `train`, `dev` and `eval`: `NAME@VERSION`, or "
-"`NAME` for the latest.")
-    content_digest: Annotated[Text, Lower] | None = Field(None, description="The digest that the train rows must have.")
-    record_count: int | None = Field(None, ge=0, description="The number of rows that the train data must have.")
+    split: Text | None = added(
+        None, description="The split of a Hub data set, a folder or a bucket to take the train rows from."
+    )
+    too_long: Annotated[TooLong, Lower] = added(
+        "refuse",
+        description="What becomes of a train or dev row that is longer than `train.max_length`: it blocks "
+        "the run, is left out, or is cut.",
+    )
+    meta: Text | None = Field(
+        None, description="The sidecar file. By default it is `KEY.meta.json` beside `train_KEY.jsonl`."
+    )
+    dataset: Text | None = Field(
+        None,
+        description="An exported dataset, in place of `train`, `dev` and `eval`: `NAME@VERSION`, or "
+        "`NAME` for the latest.",
+    )
+    content_digest: Annotated[Text, Lower] | None = Field(
+        None, description="The digest that the train rows must have."
+    )
+    record_count: int | None = Field(
+        None, ge=0, description="The number of rows that the train data must have."
+    )
 
     @field_validator("dev", "eval", mode="before")
     @classmethod
@@ -146,14 +172,26 @@ def columns_of(flags: Sequence[str]) -> dict[str, list[str]]:
 
 
 class Adapter(Section):
-    rank: int = Field(16, ge=1, description="LoRA's rank. A higher one can learn more, and takes more memory.")
-    alpha: float = Field(32, gt=0, description="How strongly the adapter counts: its update is scaled by `alpha` over `rank`.")
-    dropout: float = Field(0.05, ge=0, lt=1, description="The share of the adapter's inputs that is zeroed in training.")
-    bias: Annotated[Literal["none", "all", "lora_only"], Lower] = Field("none", description="Which of the model's biases are trained too.")
-    target_modules: Words | None = Field(None, description="The layers that get an adapter, such as `q_proj`. By default all linear layers.")
+    rank: int = Field(
+        16, ge=1, description="LoRA's rank. A higher one can learn more, and takes more memory."
+    )
+    alpha: float = Field(
+        32, gt=0, description="How strongly the adapter counts: its update is scaled by `alpha` over `rank`."
+    )
+    dropout: float = Field(
+        0.05, ge=0, lt=1, description="The share of the adapter's inputs that is zeroed in training."
+    )
+    bias: Annotated[Literal["none", "all", "lora_only"], Lower] = Field(
+        "none", description="Which of the model's biases are trained too."
+    )
+    target_modules: Words | None = Field(
+        None, description="The layers that get an adapter, such as `q_proj`. By default all linear layers."
+    )
     rslora: bool = Field(False, description="Scale the update by `alpha` over the square root of `rank`.")
     dora: bool = added(False, description="Use DoRA, which also trains each weight's magnitude.")
-    modules_to_save: Words = added([], description="Modules that are trained whole beside the adapter, such as `lm_head`.")
+    modules_to_save: Words = added(
+        [], description="Modules that are trained whole beside the adapter, such as `lm_head`."
+    )
 
     @field_validator("target_modules")
     @classmethod
@@ -162,31 +200,73 @@ class Adapter(Section):
 
 
 class Train(Section):
-    learning_rate: float = Field(1e-4, gt=0, description="The highest learning rate, which is reached after the warm-up.")
+    learning_rate: float = Field(
+        1e-4, gt=0, description="The highest learning rate, which is reached after the warm-up."
+    )
     epochs: float = Field(3, gt=0, description="How many times the run goes through the train rows.")
-    max_steps: int | None = Field(None, ge=1, description="Train for this many steps, whatever `epochs` says. -1 is the same as none.")
-    batch_size: int = Field(8, ge=1, description="The rows of one optimizer step, over all GPUs and pods together.")
-    micro_batch_size: int | None = Field(None, ge=1, description="The rows of one forward pass. It must divide `batch_size`. By default podgate "
-"chooses.")
-    max_length: int = Field(1024, ge=2, description="The most tokens in a train or dev row. `data.too_long` says what becomes of a longer "
-"one.")
-    save_steps: Steps | None = Field(None, gt=0, description="Steps between checkpoints, or below 1 a share of all steps. By default one is saved "
-"every 15 minutes.")
+    max_steps: int | None = Field(
+        None, ge=1, description="Train for this many steps, whatever `epochs` says. -1 is the same as none."
+    )
+    batch_size: int = Field(
+        8, ge=1, description="The rows of one optimizer step, over all GPUs and pods together."
+    )
+    micro_batch_size: int | None = Field(
+        None,
+        ge=1,
+        description="The rows of one forward pass. It must divide `batch_size`. By default podgate chooses.",
+    )
+    max_length: int = Field(
+        1024,
+        ge=2,
+        description="The most tokens in a train or dev row. `data.too_long` says what becomes of a longer "
+        "one.",
+    )
+    save_steps: Steps | None = Field(
+        None,
+        gt=0,
+        description="Steps between checkpoints, or below 1 a share of all steps. By default one is saved "
+        "every 15 minutes.",
+    )
     save_total_limit: int = Field(2, ge=1, description="How many of the newest checkpoints are kept.")
-    eval_steps: Steps | None = Field(None, gt=0, description="Steps between losses on the dev rows, or below 1 a share of all steps.")
-    warmup_steps: Steps = Field(0, ge=0, description="Steps over which the learning rate rises from 0, or below 1 a share of all steps.")
+    eval_steps: Steps | None = Field(
+        None, gt=0, description="Steps between losses on the dev rows, or below 1 a share of all steps."
+    )
+    warmup_steps: Steps = Field(
+        0,
+        ge=0,
+        description="Steps over which the learning rate rises from 0, or below 1 a share of all steps.",
+    )
     weight_decay: float = Field(0, ge=0, description="How strongly the optimizer pulls weights towards 0.")
-    optimizer: Annotated[Optimizer, OPTIMIZERS] = Field("adamw", description="The optimizer. The 8-bit ones need a GPU and bitsandbytes; without those, `adamw` is "
-"used.")
-    lr_scheduler: Annotated[Scheduler, Lower] = Field("cosine", description="How the learning rate changes after the warm-up.")
-    gradient_checkpointing: bool = Field(False, description="Save memory by computing activations again in the backward pass. It is slower.")
-    max_new_tokens: int = Field(128, ge=1, description="The longest answer that PPO and GRPO sample, and the room for an answer in an "
-"evaluation.")
-    share_prefixes: bool = Field(True, description="Compute a start that rows have in common, such as a system prompt, only once.")
-    group_by_prefix: bool = added(False, description="Draw each step from rows that start alike, so that more is shared. For `sft`, `dpo` "
-"and `pretrain`.")
-    settings: PassedThrough = Field({}, description="Settings for the method's TRL trainer, such as `beta`. They can also stand directly "
-"under `train`.")
+    optimizer: Annotated[Optimizer, OPTIMIZERS] = Field(
+        "adamw",
+        description="The optimizer. The 8-bit ones need a GPU and bitsandbytes; without those, `adamw` is "
+        "used.",
+    )
+    lr_scheduler: Annotated[Scheduler, Lower] = Field(
+        "cosine", description="How the learning rate changes after the warm-up."
+    )
+    gradient_checkpointing: bool = Field(
+        False, description="Save memory by computing activations again in the backward pass. It is slower."
+    )
+    max_new_tokens: int = Field(
+        128,
+        ge=1,
+        description="The longest answer that PPO and GRPO sample, and the room for an answer in an "
+        "evaluation.",
+    )
+    share_prefixes: bool = Field(
+        True, description="Compute a start that rows have in common, such as a system prompt, only once."
+    )
+    group_by_prefix: bool = added(
+        False,
+        description="Draw each step from rows that start alike, so that more is shared. For `sft`, `dpo` "
+        "and `pretrain`.",
+    )
+    settings: PassedThrough = Field(
+        {},
+        description="Settings for the method's TRL trainer, such as `beta`. They can also stand directly "
+        "under `train`.",
+    )
 
     @field_validator("max_steps", mode="before")
     @classmethod
@@ -205,12 +285,21 @@ class Rent(Wish):
 
 
 class Resources(Section):
-    gpus: int | None = Field(None, ge=0, description="GPUs on each pod. By default 1 where the pod has any, and else 0.")
+    gpus: int | None = Field(
+        None, ge=0, description="GPUs on each pod. By default 1 where the pod has any, and else 0."
+    )
     nodes: int = Field(1, ge=1, description="How many pods train the model together.")
-    processes: int | None = Field(None, ge=1, description="Processes on each pod, with `gpus: 0`. On GPUs there is one for each.")
-    strategy: Annotated[Literal["ddp", "fsdp", "zero2", "zero3"], Lower] = Field("ddp", description="How several processes share the work. `ddp` gives each a whole model, and the others "
-"shard it.")
-    rent: Rent | None = added(None, description="Rent pods for the run, and give them back after it. It needs `archive`.")
+    processes: int | None = Field(
+        None, ge=1, description="Processes on each pod, with `gpus: 0`. On GPUs there is one for each."
+    )
+    strategy: Annotated[Literal["ddp", "fsdp", "zero2", "zero3"], Lower] = Field(
+        "ddp",
+        description="How several processes share the work. `ddp` gives each a whole model, and the others "
+        "shard it.",
+    )
+    rent: Rent | None = added(
+        None, description="Rent pods for the run, and give them back after it. It needs `archive`."
+    )
 
     @property
     def processes_a_pod(self) -> int:
@@ -228,10 +317,17 @@ class Resources(Section):
 
 
 class Reward(Section):
-    function: Function | None = Field(None, description="A Python function that scores answers, as `FILE.py:NAME`.")
-    model: Text | None = Field(None, description="A reward model: a Hub name, a folder, a registered model, or the name of an earlier "
-"stage.")
-    builtin: Annotated[Literal["tool_call"] | None, SCORERS] = Field(None, description="The built-in scorer, which compares a tool call with the row's own.")
+    function: Function | None = Field(
+        None, description="A Python function that scores answers, as `FILE.py:NAME`."
+    )
+    model: Text | None = Field(
+        None,
+        description="A reward model: a Hub name, a folder, a registered model, or the name of an earlier "
+        "stage.",
+    )
+    builtin: Annotated[Literal["tool_call"] | None, SCORERS] = Field(
+        None, description="The built-in scorer, which compares a tool call with the row's own."
+    )
 
     @property
     def script(self) -> str | None:
@@ -246,16 +342,29 @@ class Reward(Section):
 
 
 class Limits(Section):
-    hours: float | None = Field(None, gt=0, description="Stop after this many hours. Each cell of a sweep has that many.")
-    cost: float | None = Field(None, gt=0, description="Stop when the run has cost this much, by its pods' price for an hour.")
-    stall_minutes: float = Field(30, gt=0, description="Stop a trainer that has been silent for this many minutes.")
-    min_free_gb: float | None = Field(None, gt=0, description="Stop when the pod's disk has less free than this. By default 1, or the policy's if "
-"that is lower.")
+    hours: float | None = Field(
+        None, gt=0, description="Stop after this many hours. Each cell of a sweep has that many."
+    )
+    cost: float | None = Field(
+        None, gt=0, description="Stop when the run has cost this much, by its pods' price for an hour."
+    )
+    stall_minutes: float = Field(
+        30, gt=0, description="Stop a trainer that has been silent for this many minutes."
+    )
+    min_free_gb: float | None = Field(
+        None,
+        gt=0,
+        description="Stop when the pod's disk has less free than this. By default 1, or the policy's if "
+        "that is lower.",
+    )
 
 
 class Export(Section):
-    format: Annotated[exports.Format, Lower] = Field("gguf", description="What to make: a merged transformers model, a GGUF file, or a GGUF file with a "
-"Modelfile for Ollama.")
+    format: Annotated[exports.Format, Lower] = Field(
+        "gguf",
+        description="What to make: a merged transformers model, a GGUF file, or a GGUF file with a "
+        "Modelfile for Ollama.",
+    )
     quant: Text | None = Field(None, description="How a GGUF file is quantized, such as `Q4_K_M`.")
 
     @model_validator(mode="before")
@@ -279,44 +388,94 @@ class Export(Section):
 
 
 class Recipe(Section):
-    name: Name = Field(description="The track. Its models are registered under this name, and compete to be its "
-"champion.")
-    status: Annotated[Literal["active", "template"], Lower] = Field("active", description="A `template` refuses to train, until the file says `active`.")
-    blocked_reason: Text | None = Field(None, description="What a template still lacks. It is printed when the template refuses.")
+    name: Name = Field(
+        description="The track. Its models are registered under this name, and compete to be its champion."
+    )
+    status: Annotated[Literal["active", "template"], Lower] = Field(
+        "active", description="A `template` refuses to train, until the file says `active`."
+    )
+    blocked_reason: Text | None = Field(
+        None, description="What a template still lacks. It is printed when the template refuses."
+    )
     captures: Words = Field([], description="The track's folders of captures, which the board counts.")
     job_name: Text | None = Field(None, description="The run's name in its summary. By default it is `name`.")
-    base_model: Text | None = Field(None, description="The model to start from: a Hub name, a folder on the pod, or a registered model.")
-    chat_template: Text | None = added(None, description="Another chat template than the model's own: `chatml`, the name of one of TRL's, or a "
-"`.jinja` file.")
-    chat_template_kwargs: dict[str, JsonValue] = added({}, description="Variables for the chat template, as in `{enable_thinking: false}`.")
-    fold_system: bool = added(False, description="Put the system text into the first user turn, for a template that takes no system "
-"turn.")
-    dtype: Annotated[Literal["float32", "bfloat16", "float16"] | None, DTYPES] = Field(None, description="The precision on a GPU. By default `bfloat16` where the GPU has it. A CPU always "
-"uses `float32`.")
-    quantization: Annotated[Literal["none", "4bit"], QUANTIZATIONS] = Field("none", description="`4bit` loads the base model in four bits, for QLoRA. It needs an adapter.")
-    method: Annotated[Method, Lower] = Field("sft", description="How to train. `sft` imitates the rows' answers, and `command` runs a script of your "
-"own.")
-    seed: int = Field(42, ge=0, lt=2**32, description="Fixes the order of the rows, the adapter's first weights and the sampling.")
+    base_model: Text | None = Field(
+        None, description="The model to start from: a Hub name, a folder on the pod, or a registered model."
+    )
+    chat_template: Text | None = added(
+        None,
+        description="Another chat template than the model's own: `chatml`, the name of one of TRL's, or a "
+        "`.jinja` file.",
+    )
+    chat_template_kwargs: dict[str, JsonValue] = added(
+        {}, description="Variables for the chat template, as in `{enable_thinking: false}`."
+    )
+    fold_system: bool = added(
+        False,
+        description="Put the system text into the first user turn, for a template that takes no system turn.",
+    )
+    dtype: Annotated[Literal["float32", "bfloat16", "float16"] | None, DTYPES] = Field(
+        None,
+        description="The precision on a GPU. By default `bfloat16` where the GPU has it. A CPU always "
+        "uses `float32`.",
+    )
+    quantization: Annotated[Literal["none", "4bit"], QUANTIZATIONS] = Field(
+        "none", description="`4bit` loads the base model in four bits, for QLoRA. It needs an adapter."
+    )
+    method: Annotated[Method, Lower] = Field(
+        "sft",
+        description="How to train. `sft` imitates the rows' answers, and `command` runs a script of your "
+        "own.",
+    )
+    seed: int = Field(
+        42,
+        ge=0,
+        lt=2**32,
+        description="Fixes the order of the rows, the adapter's first weights and the sampling.",
+    )
     data: Data | None = Field(None, description="The rows. Every method but `command` needs them.")
-    adapter: Adapter | None = Field(Adapter(), description="The LoRA adapter to train. `none` trains all of the model's weights.")
-    merge: bool = Field(False, description="Merge the adapter into the base, so that the result is a whole model.")
+    adapter: Adapter | None = Field(
+        Adapter(), description="The LoRA adapter to train. `none` trains all of the model's weights."
+    )
+    merge: bool = Field(
+        False, description="Merge the adapter into the base, so that the result is a whole model."
+    )
     reward: Reward | None = Field(None, description="What scores the sampled answers of `ppo` and `grpo`.")
     train: Train = Field(Train(), description="The settings of the training.")
     gates: DataChecks = Field(DataChecks(), description="What the data must pass before a plan is made.")
     resources: Resources = Field(Resources(), description="The GPUs and pods that the run takes.")
-    promotion: Promotion | None = Field(None, description="What the model must achieve to become its track's champion.")
+    promotion: Promotion | None = Field(
+        None, description="What the model must achieve to become its track's champion."
+    )
     command: Command | None = Field(None, description="Your own script, for `method: command`.")
     limits: Limits = Field(Limits(), description="When the run is stopped before its end.")
-    report_to: list[Annotated[Literal["wandb", "tensorboard"], Lower]] = Field([], description="Where else the losses are sent.")
-    archive: Name | None = Field(None, description="The archive of podgate.yaml that takes the checkpoints and the result.")
-    export: Export | None = added(None, description="Export the result after the last stage: `merged`, `gguf` or `ollama`, or `format` "
-"with `quant`.")
-    prune: bool = Field(False, description="Delete a stage's output from the pod, once it is archived and the next stage is "
-"sealed. It needs `archive`.")
-    resume_from: Text | None = Field(None, description="An earlier run, or a checkpoint's folder on the pod, to go on from under a new "
-"approval.")
-    output_dir: Text | None = Field(None, description="A folder that `progress.json` and the summary are mirrored to.")
-    telemetry_sink: Text | None = Field(None, description="A file that gets the run's losses and health as JSON.")
+    report_to: list[Annotated[Literal["wandb", "tensorboard"], Lower]] = Field(
+        [], description="Where else the losses are sent."
+    )
+    archive: Name | None = Field(
+        None, description="The archive of podgate.yaml that takes the checkpoints and the result."
+    )
+    export: Export | None = added(
+        None,
+        description="Export the result after the last stage: `merged`, `gguf` or `ollama`, or `format` "
+        "with `quant`.",
+    )
+    prune: bool = Field(
+        False,
+        description="Delete a stage's output from the pod, once it is archived and the next stage is "
+        "sealed. It needs `archive`.",
+    )
+    resume_from: Text | None = Field(
+        None,
+        description="An earlier run, or a checkpoint's folder on the pod, to go on from under a new "
+        "approval.",
+    )
+    output_dir: Text | None = Field(
+        None, description="A folder that `progress.json` and the summary are mirrored to."
+    )
+    telemetry_sink: Text | None = Field(
+        None, description="A file that gets the run's losses and health as JSON."
+    )
 
     @field_validator("report_to", mode="before")
     @classmethod

@@ -15,7 +15,7 @@ from podgate.recipes.pipeline import Cell, Pipeline, load_pipeline
 from podgate.recipes.placeholders import names_in
 from podgate.recipes.promotion import Promotion
 from podgate.recipes.recipe import Recipe
-from podgate.training.inputs import check_data
+from podgate.training.inputs import check_data, require_files
 from podgate.training.judges import registered_judge
 from podgate.training.metrics import needless
 from podgate.training.templates import Chat, asked_by
@@ -57,10 +57,11 @@ class Checked:
 def check_recipe(lab: Lab, path: Path, overrides: Sequence[str], cwd: Path) -> Checked:
     lab.report("checking the recipe and its data")
     pipeline = load_pipeline(path, overrides, cwd)
+    require_files(pipeline)
     reports: dict[str, Report] = {}
     stages, findings = {}, list(pipeline.findings)
     for cell in pipeline.cells:
-        start = _registered(lab, cell.stages[0].recipe.base_model)
+        start = registered(lab, cell.stages[0].recipe.base_model)
         if start:
             start.refuse_reward_model()
         for stage in cell.stages:
@@ -92,7 +93,7 @@ def for_stage(key: str, findings: Sequence[Finding]) -> list[Finding]:
     return [dataclasses.replace(f, message=f"{key}: {f.message}") if key else f for f in findings]
 
 
-def _registered(lab: Lab, name: str | None) -> Checkpoint | None:
+def registered(lab: Lab, name: str | None) -> Checkpoint | None:
     if name and lab.ledger.runs.find(name):
         (found := lab.ledger.checkpoints.get(name)).refuse_export()
         return found

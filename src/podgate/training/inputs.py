@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import difflib
 import glob
 import hashlib
 import os
@@ -24,6 +26,9 @@ from podgate.workspace.folder import resolve, state_folder
 if TYPE_CHECKING:  # Each worker of `data check` imports this module, and has no use for SSH or the ledger.
     from podgate.fleet.lab import Lab
     from podgate.fleet.pods import Fleet
+    from podgate.recipes.pipeline import Pipeline
+
+GLOB = re.compile(r"[*?\[]")
 
 
 def data_store(fleet: Fleet) -> Path:
@@ -36,12 +41,13 @@ def check_data(lab: Lab, data: Data, rules: DataChecks, beside: Path, freeze: bo
     paths: dict[str, Path | Origin] = {**origins_of(data, rules, beside, lab)} if data.train else {}
     sidecar, unknown = resolve(data.meta, beside) if data.meta else None, []
     if data.dataset:
-        from podgate.data import versions
+        from podgate.data import places, versions
 
         version = versions.find_version(lab.fleet.root, lab.ledger, data.dataset)
-        sidecar = version.sidecar
+        sidecar, sources = version.sidecar, places.recall(version)
         paths = {
-            side: Origin(checking.shown(file), [file], data.columns) for side, file in version.files().items()
+            side: Origin(checking.shown(file), [file], data.columns, exported_from=sources.get(side))
+            for side, file in version.files().items()
         }
         exported = next(
             e for e in lab.ledger.datasets.all() if (e.name, e.version) == (version.name, version.id)
@@ -64,6 +70,32 @@ def check_data(lab: Lab, data: Data, rules: DataChecks, beside: Path, freeze: bo
     report.findings += demote(unknown, lab.fleet.policy.allow)
     report.dataset = str(version) if data.dataset else None
     return report
+
+
+def require_files(pipeline: Pipeline) -> None:
+    """Those that should be on this machine. It reads none, so a command can ask before it starts a server."""
+    for recipe in (stage.recipe for cell in pipeline.cells for stage in cell.stages if stage.recipe.data):
+        assert recipe.data
+        named = [(f"data.{side}", getattr(recipe.data, side)) for side in SIDES]
+        for key, place in [*named, *(("gates.benchmarks", one) for one in recipe.gates.benchmarks)]:
+            if isinstance(place, str) and _is_absent(place, pipeline.path):
+                raise missing(place, pipeline.path, key)
+
+
+def missing(place: str, beside: Path, key: str = "") -> UsageError:
+    """For a path in a command, or with `key`, in the recipe `beside`. It names the file that may be meant."""
+    path, meant = resolve(place, beside), [Path(place)] * os.path.exists(place)
+    with contextlib.suppress(OSError):
+        meant += [
+            path.parent / name
+            for name in difflib.get_close_matches(path.name, os.listdir(path.parent), 1, 0.7)
+        ]
+    written = meant and (meant[0] if os.path.isabs(place) else os.path.relpath(meant[0], beside.parent))
+    fix = f"Did you mean {written}?" if written else "Correct the path."
+    if not key:
+        return UsageError("file.missing", f"{checking.shown(path)} does not exist", fix)
+    message = f"{checking.shown(beside)}: `{key}` is {place}, and {path} does not exist"
+    return UsageError("file.missing", message, f"{fix} A relative path starts at the recipe's folder.")
 
 
 def report_of(report: checking.Report) -> Outcome:
@@ -126,18 +158,27 @@ def _files(place: str, side: str, data: Data, beside: Path, lab: Lab | None) -> 
         )
     elif not path.exists() and (place.startswith("hf:") or _is_hub_name(place, path)):
         name, found = hub_sets.fetch(place, side, data.config, data.split if side == "train" else None)
-    elif not path.exists() and re.search(r"[*?\[]", place):
+    elif not path.exists() and GLOB.search(place):
         matches = glob.glob(os.path.expanduser(place), root_dir=beside.parent, recursive=True)
         name, found = (
             place,
             sorted(file for file in (beside.parent / one for one in matches) if file.is_file()),
         )
+    elif _is_absent(place, beside):
+        raise missing(place, beside)
     else:
         return checking.shown(path), [path]
     if not found:
         fix = "Name the files, as in data/train-*.parquet. Of files named after splits, only its own count."
         raise UsageError("file.missing", f"{place} has no file of {side} rows", fix)
     return checking.shown(found[0]) if len(found) == 1 and not name.startswith("hf:") else name, found
+
+
+def _is_absent(place: str, beside: Path) -> bool:
+    """It can only mean a file or folder of this machine, and there is none."""
+    path = resolve(place, beside)
+    is_elsewhere = re.match(r"[^/:]+:", place) or _is_hub_name(place, path)
+    return not (os.path.lexists(path) or is_elsewhere or GLOB.search(place))
 
 
 def _is_hub_name(place: str, path: Path) -> bool:

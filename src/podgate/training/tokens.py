@@ -17,26 +17,34 @@ from podgate.training.probe import probe
 SHOWN_CHARACTERS = 1500
 CUT_OFF = "data.cut_off"
 # As the trainer names rows.
-ROWS = re.compile(r"(?P<start>\d (?P<split>train|dev) rows? \()lines? (?P<lines>\d+(?:, \d+)*)(?P<more>, \.\.\.)?")
+ROWS = re.compile(
+    r"(?P<start>\d (?P<split>train|dev) rows? \()lines? (?P<lines>\d+(?:, \d+)*)(?P<more>, \.\.\.)?"
+)
 
 
 @contained
 def check_tokens(lab: Lab, pod: Pod, report: Report, model: str, max_length: int) -> Outcome:
-    """The eval split is sealed, so it does not travel. Nor does a credential."""
-    sent = {name: split for name, split in report.splits.items() if name != "eval"}
-    if any(finding.code == "data.credential" and finding.severity == "error" for finding in report.findings):
-        message = "Rows with a credential are not sent to a pod"
-        return Outcome(findings=[Finding("data.untokenized", "unknown", message, "Remove it first.")])
-    if any("text" in split.scan.kinds for split in sent.values()):
-        message = "Plain text has no turns, so it cannot be checked with a chat template"
-        return Outcome(findings=[Finding("data.untokenized", "unknown", message, "Leave --model out.")])
+    """The eval split is sealed, so it does not travel."""
+    if reason := unsendable(report, has_recipe=False):
+        return Outcome(findings=[reason])
     lab.report("checking the tokens")
-    frozen = {name: split.frozen for name, split in sent.items() if split.frozen}
+    frozen = {name: split.frozen for name, split in report.splits.items() if name != "eval" and split.frozen}
     request = {"base_model": model, "max_length": max_length}
     answer = probe(lab, lab.link(pod), trainer_venv(lab, pod)[0], request, frozen)
     data = {"tokens": answer["tokens"], "sample": answer["sample"]}
     findings = for_the_user(lab, problems_of(answer, pod.name), report)
     return Outcome(data, sample_section(answer["sample"], report), findings)
+
+
+def unsendable(report: Report, has_recipe: bool) -> Finding | None:
+    if any(finding.code == "data.credential" and finding.severity == "error" for finding in report.findings):
+        message = "Rows with a credential are not sent to a pod"
+        return Finding("data.untokenized", "unknown", message, "Remove it first.")
+    trained = (split for name, split in report.splits.items() if name != "eval")
+    if not has_recipe and any("text" in split.scan.kinds for split in trained):
+        message = "Plain text has no turns, so it cannot be checked with a chat template"
+        return Finding("data.untokenized", "unknown", message, "Leave --model out.")
+    return None
 
 
 def problems_of(answer: ProbeReport, pod: str) -> list[Finding]:
@@ -56,7 +64,9 @@ def for_the_user(lab: Lab, findings: Iterable[Finding], report: Report | None) -
     for finding in findings:
         message = ROWS.sub(in_their_files, finding.message) if report else finding.message
         if finding.code == CUT_OFF and finding.severity == "error" and CUT_OFF in lab.fleet.policy.allow:
-            message += f"\nAllowing {CUT_OFF} changes nothing, since it does not say what becomes of those rows."
+            message += (
+                f"\nAllowing {CUT_OFF} changes nothing, since it does not say what becomes of those rows."
+            )
         # What is wrong with rows is so on every pod, and is told once.
         pod = "" if finding.code.startswith("data.") else finding.pod
         told.append(dataclasses.replace(finding, message=message, pod=pod))
@@ -73,14 +83,11 @@ def sample_section(sample: Sample | None, report: Report | None) -> list[Section
     if not (sample and report):
         return []
     limit = SHOWN_CHARACTERS // 2 // len(sample["parts"])
-    parts = [
+    parts = (
         (text if len(text) <= 2 * limit else f"{text[:limit]} … {text[-limit:]}", trained)
         for text, trained in sample["parts"]
-    ]
+    )
+    shown = "".join(f"⟦{text}⟧" if trained else text for text, trained in parts)
     file, line = report.splits["train"].origin.place(sample["line"])
     heading = f"Line {line} of {file} as the model sees it, with ⟦trained tokens⟧"
-    return [Section(heading=heading, lines=marked(parts).split("\n"))]
-
-
-def marked(parts: Iterable[tuple[str, bool]]) -> str:
-    return "".join(f"⟦{text}⟧" if trained else text for text, trained in parts)
+    return [Section(heading=heading, lines=shown.split("\n"))]

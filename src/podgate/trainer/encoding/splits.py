@@ -70,7 +70,9 @@ class Splitter:
         for name, split in splits.items():
             if split.dropped and not split.items:
                 shortest = min(split.lengths.values())
-                message = f"max_length {self.max_length} leaves no {name} row. The shortest has {shortest} tokens."
+                message = (
+                    f"max_length {self.max_length} leaves no {name} row. The shortest has {shortest} tokens."
+                )
                 fix = f"In the recipe, set `train.max_length: {int(min(most, context))}`."
                 yield Problem("data.cut_off", message, fix)
 
@@ -129,7 +131,9 @@ class Splitter:
         runs = itertools.groupby(
             zip(example.input_ids, example.labels, strict=True), lambda pair: pair[1] != IGNORED
         )
-        return [(self.encoder.tokenizer.decode([token for token, _ in run]), trained) for trained, run in runs]
+        return [
+            (self.encoder.tokenizer.decode([token for token, _ in run]), trained) for trained, run in runs
+        ]
 
 
 def rule_of(recipe: Recipe | None) -> TooLong:
