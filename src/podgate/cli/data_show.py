@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -98,8 +99,9 @@ def _of_recipe(path: Path, asked: Asked) -> Outcome:
         raise UsageError(
             "call.invalid", "A recipe names its own columns", "Use --set data.columns.KEY=COLUMN."
         )
-    flags = {"base_model": asked.model, "train.max_length": asked.max_length}
-    pipeline = load_pipeline(path, [*asked.overrides, *(f"{k}={v}" for k, v in flags.items() if v)])
+    flags = [f"base_model={asked.model}"] * bool(asked.model)
+    flags += [f"train.max_length={asked.max_length}"] * bool(asked.max_length)
+    pipeline = load_pipeline(path, [*asked.overrides, *flags])
     inputs.require_files(pipeline)
     recipe = _stage(pipeline.cells[0].stages, asked.stage, path).recipe
     assert recipe.data
@@ -137,7 +139,7 @@ def _readable(report: Report) -> Report:
 
 
 def _look(
-    lab: Lab, report: Report, asked: Asked, request: dict[str, object], recipe: Recipe | None = None
+    lab: Lab, report: Report, asked: Asked, request: Mapping[str, object], recipe: Recipe | None = None
 ) -> Look:
     """Where the tokenizer cannot be had, the rows are still shown."""
     pod = lab.fleet.pod(asked.pod) if asked.pod else showing.pod_for(lab, str(request["base_model"]))

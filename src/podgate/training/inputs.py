@@ -74,12 +74,10 @@ def check_data(lab: Lab, data: Data, rules: DataChecks, beside: Path, freeze: bo
 
 def require_files(pipeline: Pipeline) -> None:
     """Those that should be on this machine. It reads none, so a command can ask before it starts a server."""
-    for recipe in (stage.recipe for cell in pipeline.cells for stage in cell.stages if stage.recipe.data):
-        assert recipe.data
-        named = [(f"data.{side}", getattr(recipe.data, side)) for side in SIDES]
-        for key, place in [*named, *(("gates.benchmarks", one) for one in recipe.gates.benchmarks)]:
-            if isinstance(place, str) and _is_absent(place, pipeline.path):
-                raise missing(place, pipeline.path, key)
+    for data in filter(None, (stage.recipe.data for cell in pipeline.cells for stage in cell.stages)):
+        for side in SIDES:
+            if isinstance(place := getattr(data, side), str) and _is_absent(place, pipeline.path):
+                raise missing(place, pipeline.path, f"data.{side}")
 
 
 def missing(place: str, beside: Path, key: str = "") -> UsageError:
