@@ -57,6 +57,8 @@ def test_a_dead_server(workspace):
         ("--help", "prefect pydantic sqlalchemy fabric humanize"),
         ("health", "prefect torch alembic"),
         ("runs", "prefect fabric"),
+        ("status", "prefect fabric paramiko httpx alembic numpy"),
+        ("explain", "prefect pydantic sqlalchemy"),
     ],
 )
 def test_a_command_imports_only_what_it_needs(workspace, command, unwanted):

@@ -32,6 +32,10 @@ def test_a_model_is_trained_over_ssh_and_registered(served, ssh_pod, model, serv
     assert len(shown["losses"]) == 6
     assert shown["losses"][-1] < shown["losses"][0]
     assert shown["train_seconds"] > 0
+    logged = served.text("logs", reply["run"]).out
+    assert "step 6/6" in logged and "/rehearsals/" not in logged
+    assert "/rehearsals/" in served.text("logs", reply["run"], "--rehearsal").out
+    assert served("loss", reply["run"])["losses"] == shown["losses"]
     folder = Path(shown["dir"])
     assert folder.is_relative_to(pod.workspace)
     manifest = json.loads((folder / "run_manifest.json").read_text())

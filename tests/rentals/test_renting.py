@@ -37,6 +37,7 @@ def test_from_offers_to_a_healthy_pod_and_back(cloud, kind):
     assert (
         podgate("costs")["per_hour_now"]
         == podgate("tracks")["per_hour_now"]
+        == podgate("status")["per_hour_now"]
         == pytest.approx(prices[0], abs=0.01)
     )
     assert (podgate.root / "podgate.yaml").read_text() == before
@@ -47,6 +48,8 @@ def test_from_offers_to_a_healthy_pod_and_back(cloud, kind):
         "own": 1,
         "others": 1,
     }
+
+    assert podgate.text("ssh", "box", "--", "exit 7").status == 7
 
     write(lab.machine.workspace, {"notes.txt": "mine"})
     lab.approved("release", "box")
@@ -123,6 +126,7 @@ def test_a_new_host_key_is_trusted_only_after_podgates_own_restart(cloud):
     assert (lab.machine.state, 0 < lab.podgate("costs")["per_hour_now"] < running / 10) == ("stopped", True)
     assert list(lab.podgate("health")["pods"]) == ["home"]
     assert lab.podgate("health", "--pods", "box", expect=1).codes == ["pod.stopped"]
+    assert "[pod.stopped]" in lab.podgate.text("ssh", "box", "--", "true").err
     assert list(lab.podgate("release", "box", expect=1).errors) == ["pod.stopped", "release.unseen"]
 
     lab.podgate("pods", "start", "box")

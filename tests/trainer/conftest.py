@@ -14,6 +14,7 @@ from podgate.agent.files import sha256_of
 from podgate.trainer import libraries
 from podgate.trainer.main import main
 from podgate.trainer.models import model_files
+from podgate.trainer.progress import Fields
 from support import tiny_model
 from support.schemas import assert_is
 
@@ -142,14 +143,14 @@ class Bench:
             assert self.spawn(command, run_dir).wait() == 0
         else:
             assert self.run(command, run_dir) is None
-        self.read(run_dir / "progress.json", messages.Progress)
+        self.read(run_dir / "progress.json", Fields)
         return self.read(run_dir / "training_summary.json", messages.Summary)
 
     def refusal(self, *arguments, **changes):
         """The progress that a failed run leaves."""
         run_dir = self.plan(*arguments, **changes)
         error = self.run("train", run_dir)
-        progress = self.read(run_dir / "progress.json", messages.Progress)
+        progress = self.read(run_dir / "progress.json", Fields)
         assert (progress["status"], progress["error"]) == ("failed", error)
         assert not (run_dir / "training_summary.json").exists()
         return progress

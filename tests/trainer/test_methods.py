@@ -7,7 +7,7 @@ import pytest
 import torch
 from transformers import LlamaModel
 
-from podgate.agent import messages, seals
+from podgate.agent import messages, run_folder, seals
 from podgate.recipes import recipe as recipes
 from podgate.trainer.methods import METHODS
 from podgate.trainer.progress import Progress
@@ -68,6 +68,8 @@ def test_a_rehearsal_foretells_the_run_which_resumes_to_the_same_weights(bench, 
     whole = bench.train(train=train, **method)
     assert whole["seal"] == seals.whole(whole["adapter_dir"])
     assert foretold["steps"] == len(whole["losses"]) == len(whole["dev_losses"]) == 3
+    pace = run_folder.progress(str(bench.folder / "run"))
+    assert (pace["tokens_a_second"] > 0, pace["seconds_left"]) == (True, 0)
     trained = weights(bench.folder / "run/checkpoints/checkpoint-3")
     assert foretold["trainable_parameters"] == sum(weight.numel() for weight in trained.values())
     assert all(weight.any() for weight in trained.values())

@@ -17,9 +17,10 @@ app = App(
     print_error=False,
 )
 app["--help"].show = False
-WORKSPACE, PODS, RENTING, DATA, TRAINING, USING, ARCHIVES, RUNS = map(
+EVERY_DAY, WORKSPACE, PODS, RENTING, DATA, TRAINING, USING, ARCHIVES, RUNS = map(
     Group.create_ordered,
     (
+        "Every day",
         "Workspace",
         "Pods",
         "Renting",

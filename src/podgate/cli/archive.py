@@ -62,10 +62,15 @@ def restore(
         onto: put them on another pod
         into: put them below this folder, in place of the workspace
     """
+    from podgate.ledger.prefixes import whole_id
+
     if onto is not None:
         context.fleet().pod(onto)
     if source is not None:
         context.fleet().archive(source)
+    typed, dot, stage = run.partition(".")
+    # A run that the ledger does not know may still have a receipt in an archive.
+    run = (whole_id(typed, context.ledger().runs.ids(), "run.unknown") or typed) + dot + stage
     return context.run_flow(
         "restore", retired=run, source=source, pods=pods, onto=onto, into=into, paths=paths
     )

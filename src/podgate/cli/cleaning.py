@@ -26,7 +26,8 @@ def clean(
     """
     from podgate.cleaning.items import Request
 
-    request = Request(pods=pods or [], archives=archives or [], older_than=older_than, discard=discard or [])
     with context.lab() as lab:
+        named = [lab.ledger.whole_id(name) or name for name in discard or []]
+        request = Request(pods=pods or [], archives=archives or [], older_than=older_than, discard=named)
         request.selected(lab)
     return context.run_flow("clean", detach, allow=context.allowed(allow), **request.model_dump())

@@ -16,20 +16,21 @@ from podgate.report.outcome import Outcome
 LOG_BYTES = 200_000
 
 
-def read_logs(lab: Lab, run: str, follow: bool) -> Outcome:
-    reader = _Reader(lab, run)
+def read_logs(lab: Lab, run: str, follow: bool, rehearsal: bool = False) -> Outcome:
+    """JSON has the rehearsal's log too, after the run's."""
+    reader = _Reader(lab, run, rehearsal, both=options.json and not follow)
     if follow:
         reader.follow(to_error=options.json)
     else:
         list(reader.news())
     sections = [] if follow else [Section(place, _lines(text)) for place, text in reader.texts.items()]
-    closing = [] if reader.texts else [f"{run} has logged nothing."]
+    closing = [] if reader.texts else [f"{run} has logged nothing{' in a rehearsal' * rehearsal}."]
     return Outcome({"run": run, "logs": reader.texts}, sections, reader.findings(), closing).judged()
 
 
 class _Reader:
-    def __init__(self, lab: Lab, run: str) -> None:
-        self._lab, self._run = lab, run
+    def __init__(self, lab: Lab, run: str, rehearsal: bool, both: bool) -> None:
+        self._lab, self._run, self._rehearsal, self._both = lab, run, rehearsal, both
         self.texts: dict[str, str] = {}
         self._read: dict[str, int] = {}
         self._ended: set[str] = set()
@@ -58,7 +59,7 @@ class _Reader:
 
     def news(self) -> Iterator[tuple[str, str]]:
         self._alive, self._lost = False, {}
-        for pod, folder in self._lab.ledger.runs.jobs(self._run):
+        for pod, folder in self._jobs():
             place = f"{pod}:{folder}/log"
             if place in self._ended or pod in self._lost:
                 continue
@@ -78,6 +79,18 @@ class _Reader:
 
     def findings(self) -> list[Finding]:
         return [finding for lost in self._lost.values() for finding in lost.findings]
+
+    def _jobs(self) -> list[tuple[str, str]]:
+        """A run that has not come past its rehearsal has only that to show."""
+        ledger, run = self._lab.ledger, self._run
+        every = ledger.runs.jobs(run)
+        rehearsals = [job for job in every if f"/rehearsals/{run}/" in job[1]]
+        own = [job for job in every if job not in rehearsals]
+        if self._rehearsal:
+            return rehearsals
+        if self._both:
+            return own + rehearsals
+        return own if ledger.gates.has_approval(run) or ledger.attempts.of_run(run) else every
 
 
 def _lines(text: str) -> list[str]:

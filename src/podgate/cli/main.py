@@ -1,6 +1,8 @@
 """Parse the command line and run one command."""
 
+import dataclasses
 import gc
+import itertools
 import logging
 import os
 import sys
@@ -17,6 +19,7 @@ from podgate.cli import (  # noqa: F401
     browsing,
     cleaning,
     data,
+    everyday,
     fleet,
     output,
     renting,
@@ -37,7 +40,7 @@ from podgate.runtime import FLOW_THREAD
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     outcome = run_command(words or ["--help"])
-    status = output.emit(outcome, as_json="--json" in words) if outcome else 0
+    status = output.emit(outcome, as_json="--json" in _own(words)) if outcome else 0
     if any(thread.name == FLOW_THREAD for thread in threading.enumerate()):
         # Its work is on the pods and in the ledger. Python would wait here for its tasks.
         sys.stdout.flush()
@@ -48,15 +51,19 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run_command(words: list[str]) -> Outcome | None:
     """None if it only printed help."""
+    output.begin_command()
     log.setLevel(logging.INFO)
     log.addHandler(output.TO_TERMINAL)
     try:
         for odd in (word for word in words if as_text(word) != word):
             raise UsageError("call.invalid", f"{odd} is not UTF-8", "In a pattern, put ? for each such byte.")
-        outcome: Outcome | None = app.meta(words)
+        command, given, _ = app.meta.parse_args(own := _own(words))
+        rest = words[len(own) :] if command is dispatch else []
+        outcome: Outcome | None = command(*given.args, *rest, **given.kwargs)
     except CycloptsError as error:
-        command = " ".join(["podgate", *(error.command_chain or ())])
-        return Outcome.of(UsageError("call.invalid", str(error), f"See `{command} --help`."))
+        return _with_help(UsageError("call.invalid", str(error)), words)
+    except UsageError as error:
+        return _with_help(error, words)
     except PodgateError as error:
         return Outcome.of(error)
     except OSError as error:
@@ -75,9 +82,7 @@ def dispatch(
     options.config, options.json = config, json
     command, given, _ = app.parse_args(words)
     if command == app.help_print and not {"--help", "-h"} & set(words):
-        raise UsageError(
-            "call.invalid", "A command is missing", f"See `{' '.join(['podgate', *words])} --help`."
-        )
+        raise UsageError("call.invalid", "A command is missing")
     try:
         outcome: Outcome | None = command(*given.args, **given.kwargs)
     except KeyboardInterrupt:
@@ -85,3 +90,22 @@ def dispatch(
             "interrupted", "Interrupted", "`podgate runs` shows what is still going on."
         ) from None
     return outcome
+
+
+def _own(words: Sequence[str]) -> list[str]:
+    """What follows `--` is never a flag of podgate's."""
+    return list(itertools.takewhile(lambda word: word != "--", words))
+
+
+def _with_help(error: UsageError, words: Sequence[str]) -> Outcome:
+    """The last fix points to the help of the command that was typed."""
+    own = _own(words)
+    plain = [
+        word
+        for before, word in zip(["", *own], own, strict=False)
+        if before != "--config" and word[:1] != "-"
+    ]
+    command = " ".join(["podgate", *app.parse_commands(plain)[0]])
+    *others, last = error.findings
+    fix = f"{last.fix} See `{command} --help`.".strip()
+    return Outcome(findings=[*others, dataclasses.replace(last, fix=fix)], verdict=error.verdict)

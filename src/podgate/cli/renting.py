@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from podgate.cli import context
-from podgate.cli.app import NAMES, RENTING, WORKSPACE, Allow, Detach, app
+from podgate.cli.app import NAMES, RENTING, Allow, Detach, app
 from podgate.cli.archive import SecretsTo
 from podgate.cli.fleet import pods_app
 from podgate.errors import UsageError
@@ -121,15 +121,6 @@ def costs(
 
     began = datetime.datetime.combine(since, datetime.time(), datetime.UTC).timestamp() if since else 0
     return costs(context.fleet(), context.ledger(), began)
-
-
-@app.command(group=WORKSPACE)
-def doctor() -> Outcome:
-    """Try each provider's key, offers and list of machines. It rents nothing."""
-    from podgate.rentals.doctor import check_providers
-
-    with context.lab() as lab:
-        return check_providers(lab)
 
 
 @pods_app.command

@@ -15,7 +15,6 @@ from podgate.report.outcome import Outcome
 if TYPE_CHECKING:
     from podgate.fleet.lab import Lab
 
-UNWATCHED_SECONDS = 30
 GateId = Annotated[str, Parameter(help="the gate's id, or its run's")]
 Decider = Annotated[str, PERSON, Parameter(help="who decides")]
 
@@ -79,8 +78,10 @@ def runs(*, limit: Annotated[int, Parameter(help="how many")] = 20) -> Outcome:
 def show(run: str, /) -> Outcome:
     """Show a run: its plan, decision and result."""
     from podgate.cli.gated import outcome_of, plan_sections
+    from podgate.ledger.runs import UNWATCHED_SECONDS
 
     ledger, decided = context.ledger(), Outcome()
+    run = ledger.runs.get(run).id
     record, notes = ledger.runs.get(run), ledger.runs.notes(run)
     for gate in ledger.gates.all_of(run):
         if decision := gate.decision:
@@ -89,7 +90,9 @@ def show(run: str, /) -> Outcome:
                 *plan_sections(gate),
                 Section(lines=[f"{decision.by} chose {decision.choice}{why}."]),
             ]
-    outcome = decided + outcome_of(ledger, record) + Outcome({"notes": [one.model_dump() for one in notes]})
+    result = outcome_of(ledger, record)
+    result.sections = [section for section in result.sections if section not in decided.sections]
+    outcome = decided + result + Outcome({"notes": [one.model_dump() for one in notes]})
     if notes:
         outcome.sections.append(Section("Notes", [f"{one.text} ({one.by})" for one in notes]))
     if record.status == "running" and record.silent_seconds > UNWATCHED_SECONDS:
@@ -102,23 +105,26 @@ def show(run: str, /) -> Outcome:
 
 
 @app.command(group=RUNS)
-def logs(run: str, /, *, follow: Annotated[bool, Parameter(alias="-f")] = False) -> Outcome:
+def logs(
+    run: str, /, *, follow: Annotated[bool, Parameter(alias="-f")] = False, rehearsal: bool = False
+) -> Outcome:
     """Print the end of a run's log from the pod.
 
     Args:
         follow: go on printing until the run ends
+        rehearsal: print the log of its rehearsal instead
     """
     from podgate.cli.logs import read_logs
 
     with context.lab() as lab:
-        return read_logs(lab, lab.ledger.runs.get(run).id, follow)
+        return read_logs(lab, lab.ledger.runs.get(run).id, follow, rehearsal)
 
 
 @app.command(group=RUNS)
 def note(run: str, text: Annotated[str, TEXT], /, *, by: By = None) -> Outcome:
     """Append a caveat to a run."""
     records = context.ledger().runs
-    records.get(run)
+    run = records.get(run).id
     if not text.strip():
         raise UsageError("call.invalid", "The note is empty", "Write what a later reader should know.")
     records.add_note(run, text.strip(), by or context.login_name())
@@ -134,6 +140,7 @@ def attach(run: str, /) -> Outcome:
     from podgate.shipping import holding
 
     ledger = context.ledger()
+    run = ledger.runs.get(run).id
     if ledger.runs.get(run).kind in holding.KINDS:  # It has no flow to follow or to pick up.
         holding.end_abandoned(ledger)
         return outcome_of(ledger, ledger.runs.get(run))
@@ -155,6 +162,7 @@ def cancel(run: str, /, *, allow: Allow = None) -> Outcome:
     from podgate.training.cancelling import cancel_run
 
     with context.lab(allow) as lab:
+        run = lab.ledger.runs.get(run).id
         record, pods = lab.ledger.runs.get(run), lab.fleet.pods
         if not (record.is_open or lab.ledger.gates.has_approval(run)):
             raise PodgateError(
@@ -186,6 +194,7 @@ def reconcile() -> Outcome:
 
 def _give_back(lab: "Lab", run: str) -> Outcome:
     """A flow that is alive does it by itself."""
+    from podgate.ledger.runs import UNWATCHED_SECONDS
     from podgate.rentals import job, renting
 
     if not lab.ledger.rentals.of_run(run):

@@ -68,7 +68,7 @@ def compare(runs: list[str], /) -> Outcome:
     from podgate.training.approved import Training
 
     ledger, found = context.ledger(), []
-    for run in map(ledger.runs.get, dict.fromkeys(runs)):
+    for run in {one.id: one for one in map(ledger.runs.get, runs)}.values():
         if not (training := Training.of_run(ledger, run.id)):
             raise UsageError(
                 "call.invalid", f"{run.id} has trained nothing", "Name runs that were approved to train."
@@ -79,11 +79,15 @@ def compare(runs: list[str], /) -> Outcome:
 
 
 @app.command(group=TRAINING)
-def loss(file: Path, /) -> Outcome:
-    """Read a log's losses, and rate their health."""
+def loss(run: Path, /) -> Outcome:
+    """Plot a run's losses, and rate their health.
+
+    Args:
+        run: a run, a model, a track for its latest run, or a log file of any trainer
+    """
     from podgate.cli.loss import loss_report
 
-    return loss_report(file)
+    return loss_report(run)
 
 
 def _checked(recipe: Path | None, pod: str | None, overrides: Sequence[str]) -> str:

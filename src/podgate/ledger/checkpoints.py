@@ -127,6 +127,9 @@ class Checkpoints:
         query = sa.select(places.c.name).filter_by(kind="pod", gone=None).distinct()
         return {row["name"] for row in self._database.rows(query)}
 
+    def ids(self) -> list[str]:
+        return [row["id"] for row in self._database.rows(sa.select(checkpoints.c.id))]
+
     def all(self) -> list[Checkpoint]:
         return self._select(sa.true())
 

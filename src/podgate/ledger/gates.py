@@ -16,6 +16,7 @@ from podgate.agent.findings import Finding
 from podgate.errors import Blocked, PodgateError, UsageError
 from podgate.ledger.database import Database
 from podgate.ledger.plan import REJECT, Plan
+from podgate.ledger.prefixes import whole_id
 from podgate.ledger.runs import OPEN
 from podgate.ledger.tables import decisions, gates, operations, runs
 from podgate.report.outcome import Outcome
@@ -96,8 +97,14 @@ class Gates:
         return self.all_of(run_id)[number - 1]
 
     def get(self, identifier: str) -> Gate:
-        """A gate by its own id, or a run's latest."""
+        """A gate by its own id, or a run's latest. A unique prefix of either will do."""
         found = self._select(sa.or_(gates.c.id == identifier, gates.c.run_id == identifier))
+        if not found:
+            ids = (
+                row["id"] for row in self._database.rows(sa.select(gates.c.id).union(sa.select(runs.c.id)))
+            )
+            if (whole := whole_id(identifier, ids, "gate.unknown")) and whole != identifier:
+                return self.get(whole)
         if not found:
             raise UsageError(
                 "gate.unknown", f"There is no gate `{identifier}`", "`podgate gates` lists them."

@@ -5,12 +5,14 @@ import time
 from collections.abc import Iterable
 from typing import Literal
 
-import humanize
+import sqlalchemy as sa
 from pydantic import BaseModel
 
 from podgate.agent.findings import Finding
 from podgate.errors import UsageError
 from podgate.ledger.database import Database
+from podgate.ledger.prefixes import whole_id
+from podgate.ledger.progress import Progress as Progress
 from podgate.ledger.tables import gates, jobs, notes, runs
 from podgate.report.document import Section
 from podgate.report.outcome import Printed
@@ -19,34 +21,8 @@ Status = Literal["waiting", "running", "done", "rejected", "blocked", "failed", 
 OPEN = ("waiting", "running")
 # Nothing moves a run out of these.
 CLOSED = ("done", "rejected", "cancelled")
-
-
-class Progress(BaseModel):
-    doing: str
-    done: float = 0
-    total: float | None = None
-    unit: Literal["steps", "bytes"] = "steps"
-    rate: float | None = None  # Bytes a second, of late.
-
-    def __str__(self) -> str:
-        if not self.total:
-            return self.doing
-        if self.unit == "bytes":
-            told = f"{humanize.naturalsize(min(self.done, self.total))} of {humanize.naturalsize(self.total)}"
-            if self.rate and self.done < self.total:
-                left = humanize.naturaldelta(max(1, (self.total - self.done) / self.rate))
-                told += f", {humanize.naturalsize(self.rate)}/s, {left} left"
-            return f"{self.doing} ({told})"
-        return f"{self.doing} (step {self.done:.0f} of {self.total:.0f})"
-
-    @classmethod
-    def of_all(cls, lanes: dict[str, "Progress"]) -> "Progress":
-        """Several as one. A training's steps are shown in place of the uploads beside it."""
-        shown = {name: one for name, one in lanes.items() if one.unit == "steps"} or lanes
-        doing = [f"{name}: {one.doing}" if name else one.doing for name, one in shown.items()]
-        done, total = sum(one.done for one in shown.values()), sum(one.total or 0 for one in shown.values())
-        rate, unit = sum(one.rate or 0 for one in shown.values()), next(iter(shown.values())).unit
-        return cls(doing="; ".join(doing[:4]), done=done, total=total or None, unit=unit, rate=rate or None)
+# A running run that no process has watched for so long may have ended.
+UNWATCHED_SECONDS = 30
 
 
 class Run(BaseModel):
@@ -115,10 +91,14 @@ class Runs:
         return Run(**found[0]) if found else None
 
     def get(self, identifier: str) -> Run:
-        run = self.find(identifier)
+        """By its id, or a unique prefix of it."""
+        run = self.find(identifier) or self.find(whole_id(identifier, self.ids(), "run.unknown") or "")
         if run is None:
             raise UsageError("run.unknown", f"There is no run `{identifier}`", "`podgate runs` lists them.")
         return run
+
+    def ids(self) -> list[str]:
+        return [row["id"] for row in self._database.rows(sa.select(runs.c.id))]
 
     def latest(self, limit: int) -> list[Run]:
         query = runs.select().order_by(runs.c.created_at.desc()).limit(limit)

@@ -30,8 +30,7 @@ def check_providers(lab: Lab) -> Outcome:
         for rental in (rental for rental in own if rental.state == "gone"):
             message = f"{name} has {rental.token}, which the ledger takes for gone"
             outcome.findings.append(Finding("rent.billing", "error", message, "Run `podgate reconcile`."))
-    lines = [] if rows else ["podgate.yaml has no `providers`, so there is nothing to try."]
     outcome.sections.append(
-        Section("", lines, ["Provider", "Key", "Offers", "podgate's machines", "Other machines"], rows)
+        Section(columns=["Provider", "Key", "Offers", "podgate's machines", "Other machines"], rows=rows)
     )
     return outcome.judged()

@@ -44,6 +44,19 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def money(dollars: float) -> str:
+    """What is less than a cent is not shown as nothing."""
+    return f"${dollars:,.{4 if 0 < dollars < 0.01 else 2}f}"
+
+
+def duration(seconds: float) -> str:
+    """As short as a live line needs it: 45s, 12m05s, 3h20m."""
+    minutes, rest = divmod(max(1, round(seconds)), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h{minutes % 60:02}m"
+    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
 def ago(moment: float) -> str:
     import humanize  # Help is shown without it.
 

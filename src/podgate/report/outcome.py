@@ -25,6 +25,7 @@ class Outcome:
     findings: list[Finding] = field(default_factory=list)
     closing: list[str] = field(default_factory=list)  # The last lines on a terminal.
     verdict: Verdict = "done"
+    exit_status: int | None = None  # Another program's, in place of the verdict's.
 
     @classmethod
     def of(cls, error: PodgateError) -> Self:

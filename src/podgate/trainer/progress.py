@@ -21,14 +21,21 @@ if TYPE_CHECKING:
 INTERVAL_SECONDS = 0.5
 
 
+class Fields(messages.Progress, total=False):
+    """With the pace, which is known after a step."""
+
+    tokens_a_second: float | None
+    seconds_left: float
+
+
 class Progress:
     def __init__(self, run_dir: Path, track: str) -> None:
         self._path = str(run_dir / PROGRESS)
         self._writing = threading.Lock()
-        self._fields = messages.Progress(status="starting", pid=os.getpid(), track=track, step=0, beat=0)
+        self._fields = Fields(status="starting", pid=os.getpid(), track=track, step=0, beat=0)
         self.note(max_steps=None, epoch=None, loss=None, eval_loss=None, lr=None, checkpoint=None)
 
-    def note(self, **fields: Unpack[messages.Progress]) -> None:
+    def note(self, **fields: Unpack[Fields]) -> None:
         """Goes out with the next write, so that a step never waits for a slow volume."""
         self._fields = {**self._fields, **fields}
 

@@ -31,6 +31,9 @@ class Recorder(TrainerCallback):
         self._log = LossLog(run_dir, history)
         self._step_began = 0.0
         self._overflows = 0
+        self._first: tuple[int, float, float] | None = (
+            None  # This process's first step, its end and its tokens.
+        )
         if history.step:
             progress.note(
                 step=history.step,
@@ -80,6 +83,7 @@ class Recorder(TrainerCallback):
         _say(f"step {step}/{state.max_steps} loss={loss:.6g} lr={rate:.3g}{more}")
         for name, value in {"loss": loss, **metrics}.items():
             self._log.append(step, name, value)
+        self._note_pace(state, logs)
         self._progress.note(step=step, epoch=state.epoch, loss=loss if math.isfinite(loss) else None, lr=rate)
         if not math.isfinite(loss):
             raise diverged(f"The loss is {loss} at step {step}.")
@@ -101,6 +105,17 @@ class Recorder(TrainerCallback):
         self.history.seconds += self.last_step_seconds
         self.history.epoch = state.epoch or 0.0
         self.history.updates += math.isfinite(norm)
+
+    def _note_pace(self, state: TrainerState, logs: dict[str, float]) -> None:
+        """By the clock, so that the time left has the evaluations and checkpoints in it. The first step warms up."""
+        step, now, tokens = state.global_step, time.monotonic(), logs.get("num_tokens", 0)
+        first, since, before = self._first = self._first or (step, now, tokens)
+        a_step = (now - since) / (step - first) if step > first else self.last_step_seconds
+        counted = (tokens - before) / (now - since) if tokens > before else None
+        self._progress.note(
+            tokens_a_second=logs.get("tokens_a_second", counted),
+            seconds_left=a_step * (state.max_steps - step),
+        )
 
     def _record_dev(self, step: int, loss: float) -> None:
         _say(f"step {step} eval_loss={loss:.6g}")

@@ -125,5 +125,5 @@ class Training:
             left = cost / len(self.cells) - sum(cost_of(attempt) or 0 for attempt in spent)
             yield (
                 3600 * left / rate,
-                Stop(code="limit.cost", message=f"it reached the approved cost of {cost:g}"),
+                Stop(code="limit.cost", message=f"it reached the approved cost of ${cost:g}"),
             )

@@ -3,7 +3,7 @@
 import contextvars
 import posixpath
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from podgate.agent import jobs, messages, run_folder, seals
@@ -18,7 +18,7 @@ from podgate.training import endings, keeping, nodes, results
 from podgate.training.ancestry import HASH_SECONDS, copy_sealed, weights_of
 from podgate.training.approved import Training
 from podgate.training.launching import Launch, Points, job_folder, pod_of
-from podgate.training.manifest import setup_of
+from podgate.training.manifest import cost_of, setup_of
 
 SPENT_SECONDS = 10
 
@@ -40,9 +40,11 @@ def run_attempt(run: RunContext, training: Training, attempt: Attempt) -> None:
         points = _starting_points(run, training, attempt, nodes.pods_of(run, launch), resume)
         nodes.start_in_turn(run, launch, points, attempt.stage)
     with _Copies(run, training, attempt, launch) as copies:
-        noted = 0.0
+        noted, cost_at = 0.0, _meter(run, training, attempt)
         for status in run.follow(pod, folder, endings.READ, launch.claim):
-            run.report(endings.progress_of(status), attempt.stage)
+            progress = endings.progress_of(status)
+            progress.cost = cost_at(status["seconds"])
+            run.report(progress, attempt.stage)
             copies.keep_up(status)
             if time.monotonic() - noted > SPENT_SECONDS:
                 noted = time.monotonic()
@@ -64,6 +66,19 @@ def archive_checkpoint(
     base = f"{training.inputs.track}/{training.checkpoint_id(key)}.checkpoints/{name}"
     if seal := run.link(pod).remote(seals.read)(path):
         keeping.keep(run, pod, path, seal["files"], to, base, f"{training.receipt_name(key)}.{name}")
+
+
+def _meter(run: RunContext, training: Training, attempt: Attempt) -> Callable[[float], float | None]:
+    """What the attempt's cell has cost, after so many seconds of it. Pods that were rented for it count from their order."""
+    if len(training.cells) == 1 and run.ledger.rentals.of_run(run.id):
+        return lambda _: sum(rental.cost() for rental in run.ledger.rentals.of_run(run.id))
+    stage, tried = training.stages[attempt.stage], run.ledger.attempts.of_run(run.id)
+    cell = [one for key in training.cells[stage.cell] for one in tried.get(key, [])]
+    before = sum(
+        cost_of(one) or 0 for one in cell if (one.stage, one.number) != (attempt.stage, attempt.number)
+    )
+    rate = setup_of(attempt).rate_for(stage.recipe)
+    return lambda seconds: None if rate is None else before + rate * seconds / 3600
 
 
 def _resume_point(

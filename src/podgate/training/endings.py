@@ -9,6 +9,7 @@ from podgate.agent import files, jobs, run_folder
 from podgate.agent.findings import Finding, faults
 from podgate.errors import PodgateError, UsageError
 from podgate.fleet.jobs import how_it_ended
+from podgate.fleet.lab import Lab
 from podgate.fleet.link import Link
 from podgate.ledger.attempts import Attempt, Ending
 from podgate.ledger.checkpoints import Checkpoint, Place
@@ -18,8 +19,9 @@ from podgate.report.outcome import Outcome
 from podgate.training import placement
 from podgate.training.approved import Training
 from podgate.training.curves import collapse_in, loss_rating, reward_rating, telemetry
-from podgate.training.launching import job_folder
+from podgate.training.launching import job_folder, pod_of, stage_folder
 from podgate.training.losses import parse_losses
+from podgate.training.manifest import recipe_of, setup_of
 
 # From a job's folder.
 READ = PROGRESS, SUMMARY = f"../../{run_folder.PROGRESS}", f"../../{run_folder.SUMMARY}"
@@ -27,12 +29,19 @@ LOG_BYTES = 20_000_000
 
 
 def progress_of(status: jobs.Status) -> Progress:
-    told = status["files"].get(PROGRESS) or {"status": "starting"}
-    detail = f", loss {told['loss']:.3f}" if told.get("loss") is not None else ""
-    if told.get("status") == "downloading":
-        detail = " the model, {} of {}".format(*map(humanize.naturalsize, told["download"]))
-    doing = told.get("status", "starting").replace("_", " ") + detail
-    return Progress(doing=doing, done=told.get("step") or 0, total=told.get("max_steps") or None)
+    """A look at the dev rows or a checkpoint is a moment of the training, and no stage of its own."""
+    told = status["files"].get(PROGRESS) or {}
+    doing, step, steps = told.get("status", "starting"), told.get("step") or 0, told.get("max_steps") or None
+    if doing == "downloading":
+        doing += " the model, {} of {}".format(*map(humanize.naturalsize, told["download"]))
+    elif doing in ("evaluating", "saving") and told.get("loss") is not None and step < (steps or 0):
+        doing = f"training ({doing})"
+    return Progress(
+        doing=doing.replace("_", " "),
+        done=step,
+        total=steps,
+        **{name: told.get(name) for name in ("loss", "tokens_a_second", "seconds_left")},
+    )
 
 
 def failure_of(status: jobs.Status, run_id: str, pod: str, resumable: bool) -> Finding | None:
@@ -72,20 +81,34 @@ def ending_of(link: Link, training: Training, attempt: Attempt, status: jobs.Sta
         ending.summary = status["files"][SUMMARY].copy()
         ending.summary.pop("losses", None)
         ending.summary.pop("dev_losses", None)
-    if is_script:
-        log, _ = link.remote(jobs.log)(job_folder(folder, attempt.number), LOG_BYTES)
-        with contextlib.suppress(UsageError):
-            logged = parse_losses(log)
-            ending.losses = logged.train
-            ending.findings += filter(None, [collapse_in(logged)])
-            if logged.rewards:
-                ending.summary["metrics"] = {"reward": logged.rewards}
-    else:
-        ending.losses, ending.dev_losses = losses_so_far(link, folder)
+    _read_losses(link, folder, attempt, ending)
     if ending.summary.get("wrote_nothing"):
         message = "The script wrote nothing to {output}, so only its log is sealed"
         ending.findings.append(Finding("command.no_output", "warning", message, "Pass it {output}."))
     return ending
+
+
+def so_far(lab: Lab, attempt: Attempt) -> Ending:
+    """The losses of an attempt that has no ending yet, or was cancelled, from its pod."""
+    setup, ending = setup_of(attempt), Ending(status="failed")
+    _read_losses(
+        lab.link(pod_of(lab, setup)), stage_folder(setup, attempt.run_id, attempt.stage), attempt, ending
+    )
+    return ending
+
+
+def _read_losses(link: Link, folder: str, attempt: Attempt, ending: Ending) -> None:
+    """A script's are in its log."""
+    if recipe_of(attempt.manifest).command is None:
+        ending.losses, ending.dev_losses = losses_so_far(link, folder)
+        return
+    log, _ = link.remote(jobs.log)(job_folder(folder, attempt.number), LOG_BYTES)
+    with contextlib.suppress(UsageError):
+        logged = parse_losses(log)
+        ending.losses = logged.train
+        ending.findings += filter(None, [collapse_in(logged)])
+        if logged.rewards:
+            ending.summary["metrics"] = {"reward": logged.rewards}
 
 
 def losses_so_far(link: Link, folder: str) -> tuple[list[float | None], list[tuple[int, float | None]]]:

@@ -6,7 +6,7 @@ from podgate.agent.messages import Speed
 from podgate.fleet.lab import Lab
 from podgate.ledger.attempts import Attempt, Ending
 from podgate.ledger.runs import Progress
-from podgate.report.document import Section, facts
+from podgate.report.document import Section, facts, money
 from podgate.report.outcome import Printed
 from podgate.training.approved import Training
 from podgate.training.comparing import Result
@@ -70,7 +70,7 @@ def sections_of(training: Training, result: Printed) -> list[Section]:
         "Speed": result["speed"] and _speed(result["speed"]),
         "Dev loss": _number(result["dev_loss"]) or None,
         "Health": _number(result["health"], 2) or None,
-        "Cost": _number(result["cost"], 2) or None,
+        "Cost": None if result["cost"] is None else money(result["cost"]),
         "Approved by": training.operation.decision.by,
     }
     return [facts(f"Registered {checkpoint.id}", told)]

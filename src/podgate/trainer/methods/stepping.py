@@ -147,6 +147,7 @@ class Stepping(Base):
                 self.record["speed"] = self._speedometer.stop(
                     sums.pop("row_tokens"), sums.pop("computed_tokens")
                 )
+                logs["tokens_a_second"] = self.record["speed"]["tokens_a_second"]
             metrics = upstream.unlogged_metrics(self)
             metrics.update({name: [value / share] for name, value in sums.items()}, num_tokens=[tokens])
             self._sums.clear()

@@ -28,6 +28,7 @@ class ClippedTrainer(Base, Trainer):
         self.reference = policy.Reference(loaded, args.temperature)
         add_fused_lm_head(language_model(loaded.model), args.temperature)
         self.step_metrics: dict[str, float] = {}
+        self._tokens_trained = 0.0
         self.forests = Forests(on_a_cpu=args.use_cpu)
         Choice(self, self.forests, self._scores)
 
@@ -36,7 +37,8 @@ class ClippedTrainer(Base, Trainer):
             return policy.forward(self.model, list(examples), self.args.temperature, self.forests)[0]
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
-        super().log({**self.step_metrics, **logs} if "loss" in logs else logs, start_time)
+        own = {**self.step_metrics, "num_tokens": self._tokens_trained} if "loss" in logs else {}
+        super().log({**own, **logs}, start_time)
 
     def run(self, model: Any, examples: list[Example]) -> tuple[Tensor, Tensor]:
         self.beat()
@@ -53,6 +55,7 @@ class ClippedTrainer(Base, Trainer):
         """Accumulates the gradient of the mean over the step's `tokens`, of which `loss_of` sums one part's."""
         # Activations are checkpointed only in training mode.
         model.train(self.args.activation_checkpointing)
+        self._tokens_trained += tokens
         total = torch.zeros((), device=self.args.device)
         for number, part in enumerate(parts, 1):
             with contextlib.nullcontext() if number == len(parts) else self.accelerator.no_sync(model):
