@@ -73,7 +73,7 @@ def verifying(root: Path) -> None:
 
 
 def main(root: Path) -> None:
-    recipe = podgate(root, "init")["recipe"]
+    recipe = podgate(root, "init", "--template", "toolcaller-cpu")["recipe"]
     (root / "podgate.yaml").write_text(
         "pods: {here: {local: true, gpus: 0}}\narchives: {shelf: {folder: shelf}}\n"
     )

@@ -15,7 +15,7 @@ OPENINGS = ("You are Ada.", "Be exact here.", "Help the user.", "Route requests.
 
 if __name__ == "__main__":
     with workspace() as root:
-        podgate(root, "init", ".")
+        podgate(root, "init", "--template", "toolcaller-cpu")
         for file in (root / "data/train.jsonl", root / "data/eval.jsonl"):
             rows = list(map(json.loads, file.read_text().splitlines()))
             for number, row in enumerate(rows):

@@ -1,7 +1,7 @@
 # Your pods, and the policy that they are held to. Relative paths start at this file's folder.
 
 pods:
-  here: {local: true}  # This machine, with the venv that podgate is installed in.
+  here: {local: true}  # This machine. Once there is another pod, it takes work only when it is named.
   # Add yours with: podgate pods add pod1 "ssh root@203.0.113.7 -p 40122 -i ~/.ssh/id_ed25519"
   # pod1:
   #   host: 203.0.113.7

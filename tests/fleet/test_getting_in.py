@@ -199,3 +199,23 @@ def test_a_certificate_beside_the_key_or_named_also_in_a_flow(served, ssh_pod, h
     (home / ".ssh/config").write_text(f"Host far\n  HostName 127.0.0.1\n  CertificateFile {home}/issued\n")
     del entry["host"]
     served.configure({"pod1": {**entry, "ssh": "far"}})("audit" if kind == "ed25519" else "health")
+
+
+def test_add_takes_a_pods_settings_and_changes_one_without_its_address(direct):
+    flags = ["--workspace", "/data", "--repo", "git@example.org:lab/work.git", "--price", "2.5"]
+    direct("pods", "add", "pod1", "ssh ada@203.0.113.7 -p 40122", *flags)
+    assert direct("pods", "add", "pod1", "--venv", "/opt/venv", expect=2).codes == ["pod.exists"]
+    direct("pods", "add", "pod1", "--venv", "/opt/venv", "--update")
+    before = (direct.root / "podgate.yaml").read_text()
+
+    for bad in (["pod1", "--update", "--project", "work"], ["pod1", "--update", "--price=-1"], ["pod2"]):
+        direct("pods", "add", *bad, expect=2)
+
+    pod = direct.lab().fleet.pod("pod1")
+    assert (pod.project, pod.venv, pod.price_per_hour, pod.place) == (
+        "/data/work",
+        "/opt/venv",
+        2.5,
+        "ada@203.0.113.7:40122",
+    )
+    assert (direct.root / "podgate.yaml").read_text() == before

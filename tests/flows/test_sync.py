@@ -1,3 +1,4 @@
+import json
 import shutil
 import stat
 import subprocess
@@ -9,7 +10,8 @@ from podgate.agent.sync import steps
 from podgate.errors import PodError
 from podgate.fleet import sync
 from podgate.fleet.volumes import Volumes
-from podgate.practice.project import git
+from podgate.practice.pods import make_venv
+from podgate.practice.project import git, uv
 from support.fleet import entry, install, member
 from support.workspace import flow_run_of, script
 
@@ -272,3 +274,48 @@ def test_a_replaced_venv_is_deleted_only_if_the_lock_rebuilds_all_of_it(syncer, 
         install(project, pod, "beta==1.0", source="built_by_hand = True")
     break_interpreter(pod)
     assert (syncer.apply(*syncer.parts()) is not None) is own_work
+
+
+def test_a_missing_workspace_is_named_and_made(direct, ssh_pod):
+    pod = ssh_pod()
+    direct.configure({"pod1": {**pod.entry(), "workspace": str(pod.workspace / "new")}})
+    assert list(direct("health", expect=1).errors) == ["workspace.missing"]
+
+    assert "Makes the workspace" in direct.text("sync").out
+
+    assert direct("health")["findings"] == []
+    assert "Nothing to change. It has no project." in direct.text("sync").out
+    (pod.workspace / "file").touch()
+    direct("pods", "add", "pod1", "--update", "--workspace", pod.workspace / "file/below")
+    assert "could not be made" in json.dumps(direct("sync", expect=1)["findings"])
+
+
+def test_code_is_brought_without_a_lock(direct, ssh_pod, project):
+    pod = ssh_pod(venv=False)
+    (project.author / "uv.lock").unlink()
+    project.push()
+    direct.configure({"pod1": entry(pod, repo=str(project.remote))})
+
+    bare = direct("sync", expect=1)
+
+    assert (pod.project / "scripts/train.sh").exists()
+    assert "--update --venv" in next(f["fix"] for f in bare["findings"] if f["code"] == "venv.missing")
+    make_venv(pod.venv)
+    (project.author / "new.py").touch()
+    project.push()
+    assert direct("sync").codes == ["lock.missing"]
+    assert (pod.project / "new.py").exists()
+
+
+def test_a_venv_that_lacks_locked_packages_is_a_finding_with_no_watch(direct, ssh_pod, project):
+    pod = member(ssh_pod, project)
+    direct.configure({"pod1": entry(pod, extras=["gpu"])})
+    uv(pod.project, "pip", "uninstall", "--python", str(pod.venv), "beta")
+
+    (finding,) = direct("health")["findings"]
+
+    assert (finding["code"], finding["message"]) == (
+        "venv.incomplete",
+        "The venv has 1 of the 3 packages that uv.lock asks for. It lacks beta, kernels",
+    )
+    assert direct("sync")["findings"] == []

@@ -3,7 +3,7 @@ import hashlib
 import pytest
 
 from podgate.errors import Blocked
-from podgate.practice.starter import RECIPE, starter_files, write_workspace
+from podgate.practice.starter import RECIPE, template_files, templates, write_workspace
 from podgate.recipes.pipeline import load_pipeline
 from podgate.recipes.recipe import Recipe
 from podgate.recipes.track import Track, read_track
@@ -148,7 +148,7 @@ def test_set_can_make_a_template(load):
 
 @pytest.mark.parametrize("variant", ["", "-cpu", "-dpo", "-ppo", "-grpo"])
 def test_the_shipped_data_passes_each_active_tracks_checks(workspace, variant):
-    write_workspace(workspace.root / "new", starter_files())
+    write_workspace(workspace.root / "new", template_files(f"toolcaller{variant}"))
     checked = check_recipe(
         workspace.lab(), workspace.root / f"new/recipes/toolcaller{variant}.yaml", [], None
     )
@@ -156,12 +156,11 @@ def test_the_shipped_data_passes_each_active_tracks_checks(workspace, variant):
 
 
 def test_the_shipped_tracks(tmp_path):
-    write_workspace(tmp_path, starter_files())
+    for name in templates():
+        write_workspace(tmp_path, template_files(name))
     tracks = {path.stem: read_track(path) for path in (tmp_path / "recipes").iterdir()}
-    templates = {
-        name for name, track in tracks.items() if track.status == "template" and track.blocked_reason
-    }
-    assert templates == {"dataset-judge", "fabric", "router", "reviewer", "boss"}
+    blocked = {name for name, track in tracks.items() if track.status == "template" and track.blocked_reason}
+    assert blocked == {"dataset-judge", "fabric", "router", "reviewer", "boss"}
     assert tracks["toolcaller"] == Track("toolcaller", "active", None)
     assert load_pipeline(tmp_path / RECIPE).name == "toolcaller-cpu"
     for name in tracks:

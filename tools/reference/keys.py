@@ -11,16 +11,20 @@ from tables import table
 
 from podgate.recipes.recipe import Recipe
 from podgate.recipes.stages import KEYS, STAGE_KEYS, TOP_ONLY
-from podgate.workspace.config import Config
+from podgate.workspace.config import Config, PodDefaults
 
-COLUMNS = ["Key", "Type", "Default"]
+COLUMNS = ["Key", "Meaning", "Type", "Default"]
 PLAIN = {str: "text", int: "integer", float: "number", bool: "true or false", Any: "any value"}
 BOUNDS = {"gt": "over", "ge": "at least", "lt": "under", "le": "at most"}
 # These are read before the model is, which has no field for them.
 BESIDE_THE_MODEL = {
-    "stages": ["list of methods, or of stages with a `name` and keys of their own", ""],
-    "sweep": ["lists of values by name", ""],
-    "enabled": ["true or false, in a stage", "`true`"],
+    "stages": [
+        "Trainings in turn, each from the one before",
+        "list of methods, or of stages with a `name` and keys of their own",
+        "",
+    ],
+    "sweep": ["Train once for each combination", "lists of values by name", ""],
+    "enabled": ["Whether the stage runs", "true or false, in a stage", "`true`"],
 }
 # Where the file says it otherwise than the model holds it.
 WRITTEN = {
@@ -31,7 +35,7 @@ WRITTEN = {
 
 def page() -> Iterator[str]:
     yield "## Keys of podgate.yaml\n"
-    yield "[Fleet](fleet.md) explains them, and what applies where the default is blank here.\n"
+    yield "[Fleet](fleet.md) is the guide. `defaults` and a provider's `pod` take a pod's keys from `user` to `tags`.\n"
     yield table(COLUMNS, _rows(Config))
     yield "## Keys of a recipe\n"
     top = ", ".join(f"`{key}`" for key in sorted(TOP_ONLY))
@@ -46,11 +50,16 @@ def page() -> Iterator[str]:
 def _rows(model: type[BaseModel], prefix: str = "") -> Iterator[list[str]]:
     for name, field in model.model_fields.items():
         key, inner = prefix + name, _model_in(field.annotation)
+        if not field.description:
+            raise SystemExit(f"{key} has no description")
         if key in WRITTEN:
-            yield [f"`{key}`", *WRITTEN[key]]
-        elif not inner:
-            yield [f"`{key}`", ", ".join([_type(field.annotation), *_bounds(field)]), _default(field)]
-        if inner:
+            told = WRITTEN[key]
+        elif inner:
+            told = ["keys", ""]
+        else:
+            told = [", ".join([_type(field.annotation), *_bounds(field)]), _default(field)]
+        yield [f"`{key}`", field.description.removesuffix("."), *told]
+        if inner and inner is not PodDefaults:
             yield from _rows(inner, f"{key}.NAME." if get_origin(field.annotation) is dict else f"{key}.")
 
 

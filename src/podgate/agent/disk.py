@@ -14,6 +14,7 @@ from podgate.agent.site import Site, own_path
 
 class Disk(TypedDict):
     path: str
+    exists: bool
     free_bytes: int
     fuse: bool  # Such a volume reports the whole cluster's room, and hides the quota.
 
@@ -23,7 +24,7 @@ def measure(path: str) -> Disk:
     usage, kinds = os.statvfs(real), mounts()
     mount = max((point for point in kinds if files.within(real, point)), key=len, default="")
     fuse = kinds.get(mount, "").partition(".")[0] == "fuse"
-    return Disk(path=path, free_bytes=usage.f_bavail * usage.f_frsize, fuse=fuse)
+    return Disk(path=path, exists=os.path.isdir(path), free_bytes=usage.f_bavail * usage.f_frsize, fuse=fuse)
 
 
 def mounts(table: str = "/proc/self/mounts") -> dict[str, str]:
@@ -47,6 +48,15 @@ def try_write(site: Site) -> str | None:
             return None if file.read() == content else "the bytes came back changed"
     except OSError as error:
         return describe(error)
+
+
+def make_workspace(site: Site) -> str | None:
+    """Why it could not be made; None once it is there."""
+    try:
+        os.makedirs(site["workspace"], exist_ok=True)
+    except OSError as error:
+        return describe(error)
+    return None
 
 
 def cache_off_volume(site: Site, env: Mapping[str, str]) -> str | None:

@@ -38,7 +38,15 @@ def own_path(site: Site, *parts: str) -> str:
     return os.path.join(site["workspace"], ".podgate", *parts)
 
 
+def change(site: Site, flag: str) -> str:
+    """The command that changes a pod's setting, for a fix line."""
+    return f"`podgate pods add {site['name']} --update {flag}`"
+
+
 def has_only_managed_venv(site: Site) -> bool:
-    """A pod as it was rented needs no canonical venv: everything runs in podgate's own."""
-    is_usual = not site["project"] and site["venv"] == os.path.join(site["workspace"], ".venv")
-    return site["trainer_venv"] == MANAGED and is_usual and not os.path.lexists(site["venv"])
+    """A pod as it was rented needs no canonical venv, nor does a project with no lock to build one from."""
+    project = site["project"]
+    if site["trainer_venv"] != MANAGED or (project and os.path.exists(os.path.join(project, "uv.lock"))):
+        return False
+    is_usual = site["venv"] == os.path.join(project or site["workspace"], ".venv")
+    return is_usual and not os.path.lexists(site["venv"])

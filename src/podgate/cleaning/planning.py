@@ -55,7 +55,7 @@ def plan_cleaning(run: RunContext, request: Request, found: Found, shown: Plan |
         choices=["delete"],
         inputs=Inputs(request=request, parts=going).model_dump(),
         # A retirement would count on the files that go from an archive, and may take the copy that stays.
-        uses={pod.name: ["/"] for pod in run.fleet.for_work("") if kinds & {"checkpoint", "copy"}},
+        uses={pod.name: ["/"] for pod in run.fleet.lasting() if kinds & {"checkpoint", "copy"}},
         sections=tables.sections(found),
         findings=list(dict.fromkeys(found.findings)),
     )

@@ -14,7 +14,7 @@ from podgate.report.outcome import Outcome
 pods_app = app.command(
     App(name="pods", help="List, add, remove, stop and start pods, and trust their host keys.", group=PODS)
 )
-Update = Annotated[bool, Parameter(help="replace the address of a pod that is already listed")]
+Update = Annotated[bool, Parameter(help="change a pod that is already listed")]
 
 
 @pods_app.command(name="list")
@@ -29,24 +29,48 @@ def list_pods() -> Outcome:
             ", ".join(p.tags),
             p.venv,
             p.trainer_venv or "",
+            "" if p.price_per_hour is None else f"${p.price_per_hour:.2f} an hour",
         ]
         for p in pods.values()
     ]
-    table = Section(columns=["Pod", "Address", "GPUs", "Tags", "Venv", "Trainer's venv"], rows=rows)
+    table = Section(columns=["Pod", "Address", "GPUs", "Tags", "Venv", "Trainer's venv", "Price"], rows=rows)
     return Outcome({"pods": {name: pod.model_dump() for name, pod in pods.items()}}, [table])
 
 
 @pods_app.command
-def add(name: str, ssh: str, /, *, gpus: int | None = None, update: Update = False) -> Outcome:
-    """Add a pod from an ssh command or an alias.
+def add(
+    name: str,
+    ssh: str = "",
+    /,
+    *,
+    gpus: int | None = None,
+    workspace: str | None = None,
+    venv: str | None = None,
+    trainer_venv: str | None = None,
+    project: str | None = None,
+    repo: str | None = None,
+    price: float | None = None,
+    update: Update = False,
+) -> Outcome:
+    """Add a pod from an ssh command or an alias, or change one.
 
     Args:
+        name: what you will call it
         ssh: such as "ssh root@203.0.113.7 -p 40122 -i ~/.ssh/id_ed25519"
         gpus: how many it should have
+        workspace: the folder on the pod for podgate's files (default: /workspace)
+        venv: your own venv there (default: the project's, or else podgate builds one)
+        trainer_venv: a second venv for training, or `managed` to have podgate build it
+        project: your git checkout there (default with --repo: its name, in the workspace)
+        repo: what `sync` clones
+        price: what it costs, in USD an hour
     """
     from podgate.fleet.enrolment import enrol, parse_ssh_command
 
-    entry = parse_ssh_command(ssh) | ({} if gpus is None else {"gpus": gpus})
+    paths = {"workspace": workspace, "venv": venv, "trainer_venv": trainer_venv, "project": project}
+    given = {**paths, "repo": repo, "gpus": gpus, "price_per_hour": price}
+    entry = parse_ssh_command(ssh) if ssh else {}
+    entry |= {key: value for key, value in given.items() if value is not None}
     return _enrolled(enrol(context.config_file(), {name: entry}, update))
 
 
@@ -127,4 +151,4 @@ def sync(
 
 def _enrolled(outcomes: dict[str, str]) -> Outcome:
     lines = [f"{name}: {what}" for name, what in outcomes.items()]
-    return Outcome({"pods": outcomes}, closing=[*lines, f"Next: podgate health --pods {','.join(outcomes)}"])
+    return Outcome({"pods": outcomes}, closing=[*lines, f"Next: podgate sync --pods {','.join(outcomes)}"])

@@ -1,67 +1,13 @@
-"""The commands that make a workspace, and run its server."""
+"""The commands that run a workspace's server, and the tour."""
 
-import io
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from podgate.agent.findings import Finding
-from podgate.cli import context
+from podgate.cli import context, init  # noqa: F401
 from podgate.cli.app import WORKSPACE, app
 from podgate.report.outcome import Outcome
-
-
-@app.command(group=WORKSPACE)
-def init(
-    folder: Path = Path(), /, *, source: Annotated[Path | None, Parameter(name="--from")] = None
-) -> Outcome:
-    """Write a workspace that trains as it is.
-
-    Args:
-        folder: where
-        source: convert this recipe of Axolotl or LLaMA-Factory
-    """
-    from podgate.practice.starter import RECIPE, starter_files, write_workspace
-
-    if source:
-        return _converted(source, folder.absolute())
-    root, files = folder.absolute(), starter_files()
-    write_workspace(root, files)
-    closing = [f"Wrote a workspace in {root}:", *(f"  {name}" for name in files)]
-    closing += [
-        "The data is generated. From that folder, try:",
-        "  podgate health",
-        f"  podgate train {RECIPE}",
-    ]
-    return Outcome({"folder": str(root), "files": list(files), "recipe": RECIPE}, closing=closing)
-
-
-def _converted(source: Path, root: Path) -> Outcome:
-    from ruamel.yaml import YAML
-
-    from podgate.practice.starter import configuration_files, write_workspace
-    from podgate.recipes.other_trainers import convert, shown
-    from podgate.workspace.folder import CONFIG
-
-    converted = convert(source, root / "recipes")
-    left = [f"{key}: {shown(value)}" for key, value in converted.left.items()]
-    text = io.StringIO()
-    text.write(f"# Converted from {source.name}, a recipe of {converted.trainer}.\n")
-    YAML().dump(converted.recipe, text)
-    text.writelines(f"# Not carried over: {line}\n" for line in left)
-    recipe = f"recipes/{converted.recipe['name']}.yaml"
-    files = ({} if (root / CONFIG).exists() else configuration_files()) | {recipe: text.getvalue()}
-    write_workspace(root, files)
-    fix = "The run goes ahead without them. docs/recipes.md has podgate's keys."
-    message = f"Not carried over from {source.name}: {'; '.join(left)}"
-    closing = [f"Wrote in {root}:", *(f"  {name}" for name in files)]
-    closing += ["From that folder, try:", f"  podgate train {recipe} --dry-run"]
-    return Outcome(
-        {"folder": str(root), "files": list(files), "recipe": recipe, "not_carried": list(converted.left)},
-        findings=[Finding("recipe.ignored", "warning", message, fix)] if left else [],
-        closing=closing,
-    )
 
 
 @app.command(group=WORKSPACE)

@@ -24,9 +24,12 @@ NOT_RECIPES = ("podgate.yaml", "prefect.yaml")
 
 def read_board(fleet: Fleet, ledger: Ledger) -> Outcome:
     known = {track.name: track for track in _written(fleet)}
-    known |= {name: Track(name, "active", None) for name in ledger.attempts.tracks() if name not in known}
+    trained = set(ledger.attempts.tracks())
+    known |= {name: Track(name, "active", None) for name in trained if name not in known}
     exports, under_way = ledger.datasets.all(), {run.id: run for run in ledger.runs.open()}
-    in_order = sorted(known.values(), key=lambda track: (track.status != "active", track.name))
+    in_order = sorted(
+        known.values(), key=lambda one: (one.name not in trained, one.status != "active", one.name)
+    )
     spent = by_run(ledger, month_began())
     data = {
         "tracks": [
@@ -121,27 +124,30 @@ def _sections(data: Printed) -> Iterator[Section]:
         heading="Running",
         lines=[] if runs else ["Nothing is running."],
         columns=["Run", "Of", "Progress", "Heartbeat", "Cost so far"],
-        rows=[
-            [r["run"], r["of"], r["progress"], ago(r["heartbeat"]), _shown(r["cost"], ".2f")] for r in runs
-        ],
+        rows=[[r["run"], r["of"], r["progress"], ago(r["heartbeat"]), _usd(r["cost"])] for r in runs],
         links={run["run"]: run["url"] for run in runs if run["url"]},
     )
-    counts = ("staged", "accepted", "exported")
+    # These count captures and exports, which most labs have none of.
+    counts = [c for c in ("staged", "accepted", "exported") if any(t[c] is not None for t in tracks)]
+    idle = [t for t in tracks if t["status"] == "template" and not any(t[c] for c in (*counts, "champion"))]
+    tracks = [t for t in tracks if t not in idle]
     yield Section(
         heading="Tracks",
-        lines=[] if tracks else ["There is no recipe in recipes/."],
-        columns=["Track", "Status", "Champion", *map(str.title, counts), "USD this month"],
+        lines=[] if tracks or idle else ["There is no recipe in recipes/."],
+        columns=["Track", "Status", "Champion", *map(str.title, counts), "This month"],
         rows=[
             [
                 t["name"],
                 t["status"],
                 t["champion"] or "-",
                 *(_shown(t[c], ",") for c in counts),
-                _shown(t["cost_this_month"], ".2f"),
+                _usd(t["cost_this_month"]),
             ]
             for t in tracks
         ],
     )
+    if idle:
+        yield Section(lines=[f"Templates, not yet active: {', '.join(t['name'] for t in idle)}"])
     if owners := [row for pod, seen in data["owners"].items() for row in _owners(pod, seen)]:
         yield Section(heading="GPUs", columns=["Pod", "Slots", "Owner", "Seen"], rows=owners)
     if reasons := [
@@ -158,3 +164,7 @@ def _owners(pod: str, seen: Owners) -> Iterator[list[str]]:
 
 def _shown(number: float | None, form: str) -> str:
     return "-" if number is None else format(number, form)
+
+
+def _usd(cost: float | None) -> str:
+    return "-" if cost is None else f"${cost:,.2f}"

@@ -2,6 +2,7 @@
 
 import getopt
 import os
+import posixpath
 import re
 import shlex
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 from podgate.errors import UsageError
 from podgate.fleet.addresses import HOP, RUNPOD_FIX, RUNPOD_PROXY
+from podgate.fleet.pods import fleet_from
 from podgate.workspace.config import Config
 from podgate.workspace.documents import edit_yaml, validate
 from podgate.workspace.text import read_text
@@ -90,20 +92,34 @@ def enrol(config: Path, entries: dict[str, Entry], update: bool) -> dict[str, st
         pods = document[key] = document.get(key) or {}
         for name, entry in entries.items():
             present = next((listed for listed in pods if str(listed) == name), None)
+            has_address = bool({"host", "ssh"} & set(entry))
+            if present is None and not has_address:
+                raise UsageError("call.invalid", f"{name} is new, and needs its ssh command", EXAMPLE)
+            entry = _with_project(entry, document, pods.get(present) or {})
             if present is None:
                 pods[name], outcomes[name] = entry, "added"
             elif all(pods[present].get(field) == value for field, value in entry.items()):
                 outcomes[name] = "unchanged"
             elif update:
-                for field in {"host", "ssh", "local", "port", "jump"} - set(entry):
+                for field in {"host", "ssh", "local", "port", "jump"} - set(entry) if has_address else ():
                     pods[present].pop(field, None)
                 pods[present].update(entry)
                 outcomes[name] = "updated"
             else:
                 fix = "Nothing was written. Add --update to replace them."
                 raise UsageError("pod.exists", f"{config} has a pod `{name}` with other settings", fix)
-        validate(Config, document, config)
+        fleet_from(validate(Config, document, config), config)
     return outcomes
+
+
+def _with_project(entry: Entry, document: Entry, listed: Entry) -> Entry:
+    """A repo with no project is cloned into the workspace under its own name, as git would."""
+    known = {**(document.get("defaults") or {}), **listed, **entry}
+    if "repo" not in entry or known.get("project"):
+        return entry
+    name = re.split(r"[/:]", entry["repo"].rstrip("/").removesuffix(".git").rstrip("/"))[-1]
+    usual = "." if known.get("local") else "/workspace"
+    return {**entry, "project": posixpath.join(known.get("workspace") or usual, name)}
 
 
 def _entry(fields: Entry) -> Entry:

@@ -57,6 +57,11 @@ class Pod(BaseModel):
         """Local to another machine."""
         return self.address is None and not is_here(self.machine)
 
+    @property
+    def is_stand_by(self) -> bool:
+        """`here` as `init` writes it. With `gpus`, it is a pod like any other."""
+        return self.name == HERE and self.address is None and not self.gpus
+
     def own(self, *parts: str) -> str:
         """A path in podgate's own folder on the pod."""
         return posixpath.join(self.workspace, ".podgate", *parts)
@@ -102,7 +107,7 @@ class Fleet(BaseModel):
         return pod_from(HERE, PodEntry(local=True, trainer_venv=trainer_venv), PodDefaults(), self.config)
 
     def pod_or_first(self, name: str | None) -> Pod:
-        return self.pod(name or next(iter(self.pods)))
+        return self.pod(name) if name else next(iter(self.for_work("")), self.here())
 
     def archive(self, name: str) -> Archive:
         if name not in self.archives:
@@ -122,12 +127,16 @@ class Fleet(BaseModel):
         return [pod for pod in self.pods.values() if {pod.name, *pod.tags} & set(names)]
 
     def for_work(self, named: str) -> list[Pod]:
-        """A pod, several or a tag. Unless it is named, a pod that was rented for one training takes no other work."""
+        """A pod, several or a tag. Unless it is named, `here` takes no work beside a real pod."""
         if named in (*self.pods, HERE):
             return [self.pod(named)]
-        pods = self.select(named.split(",") if named else None)
+        pods = self.lasting(named.split(",") if named else [])
+        return pods if named else [pod for pod in pods if not pod.is_stand_by] or pods
+
+    def lasting(self, names: Sequence[str] = ()) -> list[Pod]:
+        """As `select`, but without a pod that was rented for one training, unless it is named."""
         return [
-            pod for pod in pods if not (pod.rented and pod.rented.training) or pod.name in named.split(",")
+            pod for pod in self.select(names) if not (pod.rented and pod.rented.training) or pod.name in names
         ]
 
     def site(self, pod: Pod) -> site.Site:
@@ -149,7 +158,10 @@ class Fleet(BaseModel):
 
 
 def load_fleet(path: Path) -> Fleet:
-    config = validate(Config, read_yaml(path, "configuration"), path)
+    return fleet_from(validate(Config, read_yaml(path, "configuration"), path), path)
+
+
+def fleet_from(config: Config, path: Path) -> Fleet:
     entries = config.pods or {HERE: PodEntry(local=True)}
     pods = {name: pod_from(name, entry, config.defaults, path) for name, entry in entries.items()}
     fleet = Fleet(

@@ -11,9 +11,9 @@ from typing import Annotated
 
 from pydantic import BaseModel
 
-from podgate.agent import files
+from podgate.agent import disk, files
 from podgate.agent.findings import Finding, errors, faults
-from podgate.agent.site import MANAGED
+from podgate.agent.site import change
 from podgate.agent.sync import code, secrets, steps
 from podgate.errors import Blocked, PodError, PodgateError
 from podgate.fleet import sync_tables
@@ -61,6 +61,7 @@ class Part:
     plan: steps.PodPlan | None
     findings: list[Finding]
     done_by: str | None = None  # The pod that does the work, where both have the same files.
+    has_workspace: bool = True
 
 
 def by_volume(volumes: Volumes, pods: Sequence[Pod]) -> list[list[Pod]]:
@@ -116,9 +117,9 @@ def fleet_plan(lab: Lab, parts: Sequence[Part], exact: bool, run_id: str, shown:
         title=f"Sync {', '.join(planned)}",
         choices=["approve"],
         inputs=Inputs(pods=pods, exact=exact).model_dump(),
-        sections=sync_tables.sections(
-            planned, twins, [p.pod.name for p in parts if p.pod.trainer_venv == MANAGED]
-        ),
+        sections=[
+            sync_tables.section(part.pod, part.plan, part.has_workspace, twins) for part in parts if part.plan
+        ],
         findings=findings,
         only_adds=all(map(_only_adds, planned.values())),
     )
@@ -143,6 +144,9 @@ def sync_pod(run: RunContext, name: str, whole: Plan, turns: Mapping[str, thread
                 "gate.void", "Its settings or secrets have changed since the plan", "Run sync again.", name
             )
         values = _secrets_of(run, pod)
+        if failure := link.remote(disk.make_workspace)(link.site):
+            fix = f"Name a folder that you may write to: {change(link.site, '--workspace FOLDER')}."
+            raise Blocked("workspace.missing", f"The workspace could not be made: {failure}", fix, name)
         if steps.disturbs_the_venv(plan) or plan["secrets"]:
             with turns[name]:
                 apply = run.work(pod, pod.own("runs", run.id, f"sync-{name}"), steps.apply)
@@ -203,7 +207,7 @@ def _plan_pod(lab: Lab, volumes: Volumes, pod: Pod, ref: str | None, exact: bool
         )
     except PodgateError as error:
         return Part(pod, None, [dataclasses.replace(finding, pod=pod.name) for finding in error.findings])
-    return Part(pod, None if faults(users) else answer["plan"], users)
+    return Part(pod, None if faults(users) else answer["plan"], users, has_workspace=answer["has_workspace"])
 
 
 def _shared_files(pod: Pod) -> list[str] | None:

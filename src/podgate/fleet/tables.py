@@ -16,7 +16,7 @@ CHECKS = {
     "Code": ("checkout", ("git",)),
     "Scripts": ("tracked", ("launcher",)),
     "Env": ("missing_env", ("env", "cache")),
-    "Disk": ("disk", ("disk", "write")),
+    "Disk": ("disk", ("disk", "write", "workspace")),
     "GPUs": ("gpus", ("gpu",)),
 }
 TRAINING_STACK = ("torch", "transformers", "trl", "peft", "accelerate")

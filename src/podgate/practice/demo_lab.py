@@ -13,7 +13,7 @@ from podgate.agent import files
 from podgate.errors import PodgateError, UsageError
 from podgate.practice.pods import FOLDER, PracticePod, make_venv
 from podgate.practice.project import PracticeProject, uv
-from podgate.practice.starter import starter_files, write_workspace
+from podgate.practice.starter import RECIPE, configuration_files, template_files, write_workspace
 from podgate.workspace.documents import dump_yaml
 from podgate.workspace.folder import CONFIG
 
@@ -31,7 +31,7 @@ def set_up(root: Path) -> str:
     if not (root / FOLDER).exists():
         if root.exists() and any(root.iterdir()):
             raise UsageError("demo.exists", f"{root} is not empty", "Name a new folder: podgate demo FOLDER.")
-        write_workspace(root, starter_files())
+        write_workspace(root, configuration_files() | template_files(Path(RECIPE).stem))
     project = PracticeProject(root / FOLDER / "project")
     if not project.remote.exists():
         project.create(["labkit==1.0"])

@@ -1,38 +1,58 @@
-"""Write a workspace that trains as it is."""
+"""The files that a workspace starts with."""
 
 import json
+import re
 from pathlib import Path
 
 from podgate.errors import UsageError
-from podgate.practice import toolcalls
+from podgate.practice import instructions, toolcalls
 from podgate.workspace.folder import CONFIG, PACKAGED
 
-RECIPE = "recipes/toolcaller-cpu.yaml"
+USUAL = "assistant"
+RECIPE = "recipes/toolcaller-cpu.yaml"  # The demo's.
 ABOUT_DATA = """\
 # Generated data
 
-`podgate init` generated these rows from templates. No person labelled them and no real traffic is in them.
-Each asks for one of four decisions: `call`, `no_tool`, `clarify` or `unsupported`.
-The phrasings in `eval.jsonl` never occur in `train.jsonl`.
-`preferences.jsonl` has the training requests, each with its right answer and a wrong one.
-`labelled.jsonl` has each of those answers alone, labelled true or false. `documents.jsonl` has the training rows in prose.
+`podgate init` generates these files, as a template needs them. No person labelled them and no real traffic is in them.
+
+| File | Rows |
+|---|---|
+| `instructions.jsonl` | Small tasks on lists of words |
+| `train.jsonl`, `eval.jsonl` | Requests to decide as `call`, `no_tool`, `clarify` or `unsupported`, phrased apart |
+| `preferences.jsonl` | The training requests, each with its right answer and a wrong one |
+| `labelled.jsonl` | Each of those answers alone, labelled true or false |
+| `documents.jsonl` | The training rows in prose |
 """
+GENERATED = {
+    "instructions": instructions.generate,
+    "train": lambda: toolcalls.generate()["train"],
+    "eval": lambda: toolcalls.generate()["eval"],
+    "preferences": toolcalls.preferences,
+    "labelled": toolcalls.labelled,
+    "documents": toolcalls.documents,
+}
 
 
 def configuration_files() -> dict[str, str]:
     return {name: (PACKAGED / name).read_text() for name in (CONFIG, "prefect.yaml")}
 
 
-def starter_files() -> dict[str, str]:
-    files = {
-        **configuration_files(),
-        **{f"recipes/{path.name}": path.read_text() for path in sorted(PACKAGED.glob("recipes/*.yaml"))},
-        "data/README.md": ABOUT_DATA,
+def templates() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(PACKAGED.glob("recipes/*.yaml"))}
+
+
+def template_files(name: str) -> dict[str, str]:
+    """The recipe, and then the generated data that it names."""
+    if name not in (known := templates()):
+        raise UsageError(
+            "call.invalid", f"There is no template `{name}`", f"Choose from: {', '.join(known)}."
+        )
+    recipe = known[name].read_text()
+    data = {
+        f"data/{stem}.jsonl": "".join(json.dumps(row) + "\n" for row in GENERATED[stem]())
+        for stem in dict.fromkeys(re.findall(r"\.\./data/(\w+)\.jsonl", recipe))
     }
-    derived = (toolcalls.preferences, toolcalls.labelled, toolcalls.documents)
-    for split, rows in {**toolcalls.generate(), **{make.__name__: make() for make in derived}}.items():
-        files[f"data/{split}.jsonl"] = "".join(json.dumps(row) + "\n" for row in rows)
-    return files
+    return {f"recipes/{name}.yaml": recipe, **data, **({"data/README.md": ABOUT_DATA} if data else {})}
 
 
 def write_workspace(root: Path, files: dict[str, str]) -> None:

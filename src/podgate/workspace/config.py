@@ -58,20 +58,33 @@ Duration = Annotated[float, BeforeValidator(_as_seconds), PlainSerializer(_as_wr
 
 
 class PodDefaults(Section):
-    user: Text | None = None
-    port: int | None = Field(None, ge=1, le=65535)
-    identity_file: Text | None = None
-    jump: Text | None = None
-    workspace: Text | None = None
-    project: Text | None = None
-    repo: Text | None = None
-    venv: Text | None = None
-    trainer_venv: Text | None = None
-    extras: Words = []
-    secrets: Variables = []
-    gpus: int | None = Field(None, ge=0)
-    price_per_hour: float | None = Field(None, ge=0)
-    tags: Words = []
+    user: Text | None = Field(None, description="The SSH login. Without it, root")
+    port: int | None = Field(None, ge=1, le=65535, description="The SSH port. Without it, 22")
+    identity_file: Text | None = Field(
+        None, description="The private key. Without it, ssh-agent and `~/.ssh/id_*`"
+    )
+    jump: Text | None = Field(
+        None, description="Jump hosts, as `user@host:port` or aliases, with commas between"
+    )
+    workspace: Text | None = Field(
+        None,
+        description="Where podgate keeps its files. Without it, `/workspace`; if local, beside podgate.yaml",
+    )
+    project: Text | None = Field(None, description="The lab's git checkout on the pod")
+    repo: Text | None = Field(None, description="What `sync` clones where there is no checkout")
+    venv: Text | None = Field(
+        None,
+        description="The lab's one venv that jobs may run in. Without it, `.venv` in the project or workspace",
+    )
+    trainer_venv: Text | None = Field(
+        None,
+        description="A second venv for the built-in methods: a path, or `managed` to have podgate build it",
+    )
+    extras: Words = Field([], description="The project's extras that `sync` installs")
+    secrets: Variables = Field([], description="The names of the variables that `sync` sends")
+    gpus: int | None = Field(None, ge=0, description="How many GPUs it should have. 0 makes it a CPU pod")
+    price_per_hour: float | None = Field(None, ge=0, description="In USD, for plans, costs and `pod.idle`")
+    tags: Words = Field([], description="Words by which `--pods` selects it")
 
     @field_validator("repo")
     @classmethod
@@ -90,11 +103,13 @@ class PodDefaults(Section):
 
 
 class PodEntry(PodDefaults):
-    host: Text | None = None
-    ssh: Text | None = None
-    local: bool = False
-    machine: Name | None = None
-    private_address: Text | None = None
+    host: Text | None = Field(None, description="Its SSH address")
+    ssh: Text | None = Field(None, description="In place of `host`: an alias in `~/.ssh/config`")
+    local: bool = Field(False, description="In place of `host`: this machine, without SSH")
+    machine: Name | None = Field(None, description="For a local pod: the one machine on which it can be used")
+    private_address: Text | None = Field(
+        None, description="Where the other pods of a run reach it. Without it, the SSH host"
+    )
 
     @model_validator(mode="after")
     def _one_way_in(self) -> Self:
@@ -106,15 +121,21 @@ class PodEntry(PodDefaults):
 
 
 class Policy(Section):
-    stale: Words = []
-    launchers: Words = []
-    watch: Words = []
-    watch_if_installed: Words = []
-    drift: Annotated[Literal["warning", "error"], Lower] = "warning"
-    require_env: Variables = []
-    min_free_gb: float = Field(5, ge=0)
-    probe_seconds: float = Field(10, gt=0)
-    allow: Words = []
+    stale: Words = Field(
+        [], description="Folders whose venv nothing may use. `{workspace}` stands for each pod's workspace"
+    )
+    launchers: Words = Field(
+        [], description="Globs for the launch scripts that should be in git. They take `{workspace}` too"
+    )
+    watch: Words = Field([], description="Libraries that must be installed, at the versions of `uv.lock`")
+    watch_if_installed: Words = Field([], description="As `watch`, but they may be absent")
+    drift: Annotated[Literal["warning", "error"], Lower] = Field(
+        "warning", description="Whether `lib.drift` and `venv.incomplete` warn or block"
+    )
+    require_env: Variables = Field([], description="Variables that a job must have")
+    min_free_gb: float = Field(5, ge=0, description="The least free space on the workspace")
+    probe_seconds: float = Field(10, gt=0, description="How long one check may take before it is `unknown`")
+    allow: Words = Field([], description="Finding codes that only warn. They stay on every run's record")
 
 
 def _check_bucket(url: str) -> str:
@@ -132,16 +153,24 @@ GOES_WITH = {"repo": ("endpoint",), "s3": ("endpoint", "region", "profile", "sec
 
 
 class Archive(Section):
-    repo: Annotated[str, Field(pattern=r"^\w[\w.-]*/\w[\w.-]*$")] | None = None
-    endpoint: Annotated[str, Field(pattern=r"^https?://[^@\s]+$")] | None = None
-    private: bool = True
-    folder: Text | None = None
-    pod: Name | None = None
-    s3: Annotated[Text, AfterValidator(_check_bucket)] | None = None
-    region: Text | None = None
-    profile: Text | None = None
-    secrets: bool = False
-    prefix: str = ""
+    repo: Annotated[str, Field(pattern=r"^\w[\w.-]*/\w[\w.-]*$")] | None = Field(
+        None, description="A repo on the Hugging Face Hub, as OWNER/NAME"
+    )
+    endpoint: Annotated[str, Field(pattern=r"^https?://[^@\s]+$")] | None = Field(
+        None, description="The address of the Hub or S3 service, if it is not the usual one"
+    )
+    private: bool = Field(True, description="Make a new repo private, and ask before sending to a public one")
+    folder: Text | None = Field(None, description="A folder on a pod. It takes `{workspace}`")
+    pod: Name | None = Field(
+        None, description="The pod that has the folder. Without it, each pod has its own"
+    )
+    s3: Annotated[Text, AfterValidator(_check_bucket)] | None = Field(
+        None, description="A bucket, as `s3://BUCKET` or `s3://BUCKET/FOLDER`"
+    )
+    region: Text | None = Field(None, description="The bucket's region")
+    profile: Text | None = Field(None, description="The profile in `~/.aws/credentials` that has its keys")
+    secrets: bool = Field(False, description="Let the bucket take files that look like secrets")
+    prefix: str = Field("", description="A folder within the archive")
 
     @field_validator("prefix")
     @classmethod
@@ -173,34 +202,48 @@ ProviderName = Annotated[Literal["runpod", "vast", "lambda"], Lower]
 
 
 class ProviderEntry(Section):
-    url: Annotated[str, Field(pattern=r"^https?://[^@\s]+$")] | None = None
-    image: Text | None = None
-    cloud: Text | None = None
-    pod: PodDefaults = PodDefaults()
+    url: Annotated[str, Field(pattern=r"^https?://[^@\s]+$")] | None = Field(
+        None, description="Replaces the base of the provider's API"
+    )
+    image: Text | None = Field(
+        None, description="The image to boot; for Lambda, an image family. Without it, a stock one with CUDA"
+    )
+    cloud: Text | None = Field(None, description="RunPod's tier. Without it, `SECURE`")
+    pod: PodDefaults = Field(PodDefaults(), description="Settings for its pods")
 
 
 class Budget(Section):
-    per_hour: float | None = Field(None, ge=0)
-    per_month: float | None = Field(None, ge=0)
+    per_hour: float | None = Field(
+        None, ge=0, description="The most that all rented pods may cost together, in USD an hour"
+    )
+    per_month: float | None = Field(None, ge=0, description="The most for a calendar month in UTC, in USD")
 
 
 class Wish(Section):
     """What to rent."""
 
-    gpu: Words = []
-    max_price: float | None = Field(None, gt=0)  # USD an hour, for each pod.
-    providers: Annotated[list[ProviderName], BeforeValidator(_one_or_many)] = []
-    spot: bool = False
-    disk_gb: int | None = Field(None, ge=10)
-    idle: Duration = 1800
+    gpu: Words = Field([], description="The kinds of GPU that will do, such as H100. Without it, any")
+    max_price: float | None = Field(None, gt=0, description="The most for each pod, in USD an hour")
+    providers: Annotated[list[ProviderName], BeforeValidator(_one_or_many)] = Field(
+        [], description="Where to rent. Without it, at all in podgate.yaml"
+    )
+    spot: bool = Field(False, description="Take a pod that can be interrupted. Vast.ai only")
+    disk_gb: int | None = Field(None, ge=10, description="The disk's size. Without it, by the model's size")
+    idle: Duration = Field(1800, description="How long the pod may sit idle before it is stopped")
 
 
 class Config(Section):
-    defaults: PodDefaults = PodDefaults()
-    pods: dict[Name, PodEntry] = {}
-    policy: Policy = Policy()
-    archives: dict[Name, Archive] = {}
-    backup: Name | None = None
-    providers: dict[ProviderName, ProviderEntry] = {}
-    budget: Budget = Budget()
-    notify: Annotated[Words, AfterValidator(_check_blocks)] = []
+    defaults: PodDefaults = Field(PodDefaults(), description="Settings for every pod, unless it has its own")
+    pods: dict[Name, PodEntry] = Field(
+        {}, description="The pods, by name. Without any, this machine is `here`"
+    )
+    policy: Policy = Field(Policy(), description="What the pods are held to")
+    archives: dict[Name, Archive] = Field({}, description="Where files are kept, by name")
+    backup: Name | None = Field(None, description="The archive that the ledger is copied to every day")
+    providers: dict[ProviderName, ProviderEntry] = Field(
+        {}, description="Where pods can be rented: runpod, vast and lambda"
+    )
+    budget: Budget = Field(Budget(), description="Limits on renting")
+    notify: Annotated[Words, AfterValidator(_check_blocks)] = Field(
+        [], description="Prefect's notification blocks to tell of gates and ended runs"
+    )

@@ -59,7 +59,7 @@ def blocking(site: Site, facts: Facts | None, findings: list[Finding], needs_gpu
 
 
 def _raw(site: Site, facts: Facts) -> list[Finding]:
-    rules = (_unanswered, *venv.RULES, *code.RULES, *machine.RULES)
+    rules = (_unanswered, machine.workspace, *venv.RULES, *code.RULES, *machine.RULES)
     return [finding for rule in rules for finding in rule(site, facts)]
 
 

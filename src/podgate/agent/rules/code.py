@@ -6,7 +6,7 @@ from typing import Iterator
 
 from podgate.agent.facts import Facts
 from podgate.agent.findings import Finding, Severity
-from podgate.agent.site import Site
+from podgate.agent.site import Site, change
 
 
 def checkout(site: Site, facts: Facts) -> Iterator[Finding]:
@@ -14,7 +14,8 @@ def checkout(site: Site, facts: Facts) -> Iterator[Finding]:
     found, upstream = facts.get("checkout"), facts.get("upstream")
     if "checkout" in facts and found is None:
         message = f"The project {site['project']} is not a git checkout"
-        yield Finding("git.missing", "warning", message, f"{sync} clones the `repo:` of podgate.yaml.")
+        fix = f"{sync} clones its repo, which {change(site, '--repo URL')} names."
+        yield Finding("git.missing", "warning", message, fix)
     if found and found["changed"]:
         yield uncommitted(found["changed"], "warning")
     if found and found["branch"] is None:

@@ -7,7 +7,7 @@ from typing import Iterator
 from podgate.agent.facts import Facts
 from podgate.agent.findings import Finding
 from podgate.agent.gpus import IDLE_MIB
-from podgate.agent.site import Site
+from podgate.agent.site import Site, change
 
 RESTART = "Restart the pod. If that does not help, ask the provider for another."
 # What sound cards say: one whose memory is the machine's, as GB10's is, and one that can be split.
@@ -22,6 +22,13 @@ def variables(site: Site, facts: Facts) -> Iterator[Finding]:
         message = f"HF_HOME is {facts['cache_off_volume']}, which is not on the volume of {site['workspace']}"
         fix = f"Put HF_HOME={site['workspace']}/.cache/huggingface in the pod's .env, or a restart loses the models."
         yield Finding("cache.off_volume", "warning", message, fix)
+
+
+def workspace(site: Site, facts: Facts) -> Iterator[Finding]:
+    """A launch tries a write, which makes the folder or says why it cannot."""
+    if "disk" in facts and not facts["disk"]["exists"] and "write_failure" not in facts:
+        fix = f"`podgate sync --pods {site['name']}` makes it. Or name another: {change(site, '--workspace FOLDER')}."
+        yield Finding("workspace.missing", "error", f"The workspace {site['workspace']} does not exist", fix)
 
 
 def free_space(site: Site, facts: Facts) -> Iterator[Finding]:
@@ -46,7 +53,12 @@ def gpu_state(site: Site, facts: Facts) -> Iterator[Finding]:
         yield Finding("gpu.faulty", "error", f"nvidia-smi says: {gpus['fault']}", RESTART)
     elif len(gpus["devices"]) < (site["gpus"] or 0):
         message = f"{site['gpus']} GPUs are declared and {len(gpus['devices'])} found"
-        yield Finding("gpu.missing", "error", message, "Restart the pod with its GPUs, or correct `gpus:`.")
+        yield Finding(
+            "gpu.missing",
+            "error",
+            message,
+            f"Restart the pod with its GPUs, or run {change(site, '--gpus N')}.",
+        )
     for gpu in gpus["devices"]:
         if gpu["fault"]:
             yield Finding("gpu.faulty", "error", f"GPU {gpu['index']} reports {gpu['fault']}", RESTART)
@@ -77,7 +89,7 @@ def idle(site: Site, facts: Facts) -> Iterator[Finding]:
         for gpu in devices
     )
     if quiet and not facts["activity"]["working"]:
-        message = f"Nothing is running, at {site['price_per_hour']:g} an hour"
+        message = f"Nothing is running, at ${site['price_per_hour']:.2f} an hour"
         yield Finding("pod.idle", "warning", message, "Give it work, or stop it at the provider.")
 
 

@@ -9,20 +9,21 @@ from podgate.agent import packages, project
 from podgate.agent.facts import Facts
 from podgate.agent.findings import Finding
 from podgate.agent.grouping import grouped
-from podgate.agent.site import Site
+from podgate.agent.site import Site, change
 
 
-def _rebuild(site: Site) -> str:
-    if site["project"]:
+def _rebuild(site: Site, facts: Facts) -> str:
+    if site["project"] and not (facts.get("checkout") and facts.get("wanted", {}) is None):
         return f"Run `podgate sync --pods {site['name']}`."
-    return f"Mend {site['venv']}, or name the right one with `venv:` in podgate.yaml."
+    mend = "Commit a uv.lock and sync" if site["project"] else f"Mend {site['venv']}"
+    return f"{mend}, or name the right venv: {change(site, '--venv FOLDER')}."
 
 
 def canonical(site: Site, facts: Facts) -> Iterator[Finding]:
     venv = facts.get("venv")
     if venv and venv["broken"]:
         message = f"The canonical venv is unusable: {venv['broken']}"
-        yield Finding("venv.missing", "error", message, _rebuild(site))
+        yield Finding("venv.missing", "error", message, _rebuild(site, facts))
     strays = [*facts.get("caller", []), *(venv["strays"] if venv else [])]
     for owner, (first, *others) in grouped(strays, lambda stray: stray["venv"]).items():
         rest = [s["what"] for s in others[:4]] + ([f"and {len(others) - 4} more"] if len(others) > 4 else [])
@@ -53,7 +54,7 @@ def drift(site: Site, facts: Facts) -> Iterator[Finding]:
         return
     required = set(map(packages.normal, site["policy"]["watch"]))
     for name in project.watched(site):
-        library, fix = venv["libraries"].get(name), _rebuild(site)
+        library, fix = venv["libraries"].get(name), _rebuild(site, facts)
         if library is None:
             problem = "is not installed" if name in required else None
         elif wanted is None:
@@ -68,9 +69,23 @@ def drift(site: Site, facts: Facts) -> Iterator[Finding]:
             yield Finding("lib.drift", site["policy"]["drift"], f"{name} {problem}", fix)
 
 
+def complete(site: Site, facts: Facts) -> Iterator[Finding]:
+    """Watched libraries are `drift`'s to report."""
+    venv, wanted = facts.get("venv"), facts.get("wanted")
+    if not (venv and venv["python"] and wanted):
+        return
+    if absent := sorted(set(wanted) - set(venv["libraries"]) - set(project.watched(site))):
+        names = ", ".join(absent[:5]) + (f" and {len(absent) - 5} more" if absent[5:] else "")
+        there = len(set(wanted) & set(venv["libraries"]))
+        message = (
+            f"The venv has {there} of the {len(wanted)} packages that uv.lock asks for. It lacks {names}"
+        )
+        yield Finding("venv.incomplete", site["policy"]["drift"], message, _rebuild(site, facts))
+
+
 def importable(site: Site, facts: Facts) -> Iterator[Finding]:
     for name, failure in facts["imports"]["failures"].items() if "imports" in facts else ():
-        yield Finding("import.failed", "error", f"{name} does not import: {failure}", _rebuild(site))
+        yield Finding("import.failed", "error", f"{name} does not import: {failure}", _rebuild(site, facts))
 
 
 def foreign_processes(site: Site, facts: Facts) -> Iterator[Finding]:
@@ -81,4 +96,4 @@ def foreign_processes(site: Site, facts: Facts) -> Iterator[Finding]:
         yield Finding("process.foreign_venv", "warning", f"Running in {venv}: {who}", fix)
 
 
-RULES = (canonical, login, stale, drift, importable, foreign_processes)
+RULES = (canonical, login, stale, drift, complete, importable, foreign_processes)

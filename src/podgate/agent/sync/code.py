@@ -136,7 +136,9 @@ def _stage_clone(project: str, repo: str | None, env: Mapping[str, str]) -> Git:
         raise Refusal(Finding("git.missing", "error", message, "Move them away, or correct `project:`."))
     if repo is None:
         message = f"There is no checkout at {project}, and nothing says what to clone"
-        raise Refusal(Finding("git.missing", "error", message, "Set `repo:` in podgate.yaml."))
+        raise Refusal(
+            Finding("git.missing", "error", message, "Run `podgate pods add POD --update --repo URL`.")
+        )
     staging, parent = _staging(project), os.path.dirname(project)
     if not os.path.exists(staging):
         os.makedirs(parent, exist_ok=True)

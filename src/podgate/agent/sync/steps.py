@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from typing import TypedDict
 
-from podgate.agent import locks, usage
+from podgate.agent import locks, packages, usage
 from podgate.agent.environment import job_environment
 from podgate.agent.findings import Refusal
 from podgate.agent.protocol import AgentError
@@ -22,20 +23,23 @@ class PodPlan(TypedDict):
 class Planned(TypedDict):
     plan: PodPlan | None
     refusal: dict[str, str] | None
+    has_workspace: bool
 
 
 def plan(site: Site, repo: str | None, ref: str | None, exact: bool, values: dict[str, str]) -> Planned:
     env, project = {**job_environment(site), **values}, site["project"]
-    move, build = None, None
+    move, build, has_workspace = None, None, os.path.isdir(site["workspace"])
     try:
         if project:
             move = code.plan(project, repo, ref, env, site["policy"]["probe_seconds"])
             with code.preview(project, move, env) as folder:
-                build = venv.plan(site, folder, exact, env)
+                build = venv.plan(site, folder, exact, env) if packages.locked(folder) is not None else None
         edits = secrets.plan(site, values, env)
-        return Planned(plan=PodPlan(code=move, venv=build, secrets=edits), refusal=None)
+        return Planned(
+            plan=PodPlan(code=move, venv=build, secrets=edits), refusal=None, has_workspace=has_workspace
+        )
     except Refusal as refusal:
-        return Planned(plan=None, refusal=refusal.finding.as_json())
+        return Planned(plan=None, refusal=refusal.finding.as_json(), has_workspace=has_workspace)
 
 
 def disturbs_the_venv(planned: PodPlan) -> bool:
@@ -48,12 +52,13 @@ def apply(site: Site, approved: PodPlan, exact: bool, values: dict[str, str], ru
     locks.take(f"sync:{site['project']}", wait=True)  # Held until this job ends.
     env, project = {**job_environment(site), **values}, site["project"]
     left = None
-    if project and approved["code"] and approved["venv"] and disturbs_the_venv(approved):
+    if project and approved["code"] and disturbs_the_venv(approved):
         for user in usage.users([site["venv"]]):
             raise AgentError(f"{user['program']} (pid {user['pid']}) has begun to use {site['venv']}")
         Meter("updating the checkout")
         code.apply(project, approved["code"], env)
-        Meter("running uv sync")
-        left = venv.apply(site, project, approved["venv"], exact, f".before-{run}", env)
+        if approved["venv"]:
+            Meter("running uv sync")
+            left = venv.apply(site, project, approved["venv"], exact, f".before-{run}", env)
     secrets.apply(site, approved["secrets"], values, env)
     return left
