@@ -268,7 +268,7 @@ def test_a_model_cache_on_another_volume(judged, pod):
 def test_free_space_on_fuse_is_unknown_and_a_real_write_settles_it(
     workspace, tmp_path, monkeypatch, write, blocks
 ):
-    (tmp_path / "a volume").mkdir()
+    (tmp_path / "a volume/lab").mkdir(parents=True)
     mounted = str(tmp_path / "a volume").replace(" ", "\\040")
     (tmp_path / "mounts").write_text(f"overlay / overlay rw 0 0\nmfs#x:9421 {mounted} fuse.mfs rw 0 0\n")
     table = disk.mounts(str(tmp_path / "mounts"))

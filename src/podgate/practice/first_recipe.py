@@ -1,16 +1,18 @@
 """Write a recipe for a file of the user's: the usual template, fitted to the rows."""
 
+import contextlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ruamel.yaml import YAML
 
 from podgate.agent.findings import Finding
-from podgate.data import checking
+from podgate.data import checking, shapes
 from podgate.data.origins import Origin
+from podgate.data.records import BadRow, NotARow
 from podgate.data.scanning import Scan
 from podgate.data.settings import DataChecks
 from podgate.errors import Blocked
@@ -45,7 +47,7 @@ def fit(file: Path, root: Path, columns: Sequence[str]) -> Fitted:
     (origin,) = origins_of(data, DataChecks(), Path.cwd() / "here").values()
     scan, kind = _scanned(origin)
     method, metric = FOR_KIND[kind]
-    if kind == "reward" and scan.labels["reward 0"] + scan.labels["reward 1"] != scan.rows:
+    if kind == "reward" and not set(_rewards(origin)) <= {0, 1}:
         method = "ppo"
     name = (
         re.sub(r"[^A-Za-z0-9_]+", "-", file.resolve().name.partition(".")[0]).strip("-").lower()[:40] or USUAL
@@ -87,3 +89,9 @@ def _scanned(origin: Origin) -> tuple[Scan, str]:
         fix = "Name the answers' column, as in --column completion=answer. Or see docs/rewards.md."
         raise Blocked("data.wrong_kind", f"{origin.name} has prompts and no answers", fix)
     return scan, kind
+
+
+def _rewards(origin: Origin) -> Iterator[float | None]:
+    for _, raw in origin.rows():
+        with contextlib.suppress(BadRow, NotARow):
+            yield shapes.parse(raw, columns=origin.columns).reward

@@ -245,5 +245,5 @@ class Config(Section):
     )
     budget: Budget = Field(Budget(), description="Limits on renting")
     notify: Annotated[Words, AfterValidator(_check_blocks)] = Field(
-        [], description="Prefect's notification blocks to tell of gates and ended runs"
+        [], description="Prefect's notification blocks to tell of gates, ended runs and unhealthy pods"
     )
