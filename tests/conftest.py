@@ -46,6 +46,7 @@ def pytest_configure():
         HF_HUB_DISABLE_IMPLICIT_TOKEN="1",
         HF_TOKEN_PATH=os.devnull,
         OMP_NUM_THREADS="1",
+        PODGATE_KEEP_CONNECTIONS="0",  # Or a keeper would outlive each test.
     )
 
 

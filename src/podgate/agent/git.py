@@ -9,6 +9,9 @@ from typing import Mapping, TypedDict
 from podgate.agent import commands
 from podgate.agent.protocol import AgentError
 
+BEFORE_PATH = {"1": 8, "u": 10}  # The fields in the status of a changed file, and of an unmerged one.
+TRACKING = "%(upstream:remotename) %(upstream:remoteref) %(upstream:short)"
+
 
 class Checkout(TypedDict):
     commit: str
@@ -58,27 +61,38 @@ class Git:
         return self("ls-files", "-z", "--", *(f":(literal){path}" for path in paths)).split("\0")[:-1]
 
     def checkout(self) -> Checkout:
-        status = self("status", "--porcelain", "-z", "--untracked-files=no", "--no-renames")
-        changed = [line[3:] for line in status.split("\0") if line]
-        return Checkout(commit=self("rev-parse", "HEAD"), branch=self.branch(), changed=changed)
+        status = self("status", "--porcelain=v2", "--branch", "-z", "--untracked-files=no", "--no-renames")
+        lines = status.split("\0")
+        headers = dict(line[2:].partition(" ")[::2] for line in lines if line.startswith("# "))
+        changed = [line.split(" ", BEFORE_PATH[line[0]])[-1] for line in lines if line[:1] in BEFORE_PATH]
+        commit, branch = headers["branch.oid"], headers["branch.head"]
+        # In brackets git says that there is none. A branch may have such a name, too.
+        return Checkout(
+            commit=self("rev-parse", "HEAD") if commit.startswith("(") else commit,
+            branch=self.branch() if branch.startswith("(") else branch,
+            changed=changed,
+        )
 
     def tracking(self, branch: str | None) -> tuple[str, str, str] | None:
         """The remote that a branch follows, the ref there, and our copy's name."""
-        fields = "--format=%(upstream:remotename) %(upstream:remoteref) %(upstream:short)"
-        parts = self("for-each-ref", fields, f"refs/heads/{branch}").split() if branch else []
+        parts = self("for-each-ref", f"--format={TRACKING}", f"refs/heads/{branch}").split() if branch else []
         return (parts[0], parts[1], parts[2]) if len(parts) == 3 else None
 
     def upstream(self) -> Upstream | None:
         """Asks the remote and fetches nothing, since a check changes no pod."""
-        tracking = self.tracking(self.branch())
-        if tracking is None:
+        fields = f"--format=%(HEAD) %(objectname) {TRACKING} %(upstream:trackshort)"
+        branches = self("for-each-ref", fields, "--points-at=HEAD", "refs/heads").splitlines()
+        own = next((line.split() for line in branches if line.startswith("*")), [])
+        if len(own) < 5:
             return None
-        remote, ref, name = tracking
-        if self.commit(name) and not self.contains("HEAD", name):
+        _, commit, remote, ref, name, *standing = own
+        if standing in (["<"], ["<>"]):
             return Upstream(name=name, behind=True)
         listed = self("ls-remote", remote, ref).splitlines()
         tips = [line.split()[0] for line in listed if line.endswith(f"\t{ref}")]
-        return Upstream(name=name, behind=not self.contains("HEAD", tips[0])) if tips else None
+        if not tips:
+            return None
+        return Upstream(name=name, behind=tips[0] != commit and not self.contains("HEAD", tips[0]))
 
 
 def is_checkout(folder: str) -> bool:

@@ -4,15 +4,18 @@ import dataclasses
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import cast
 
 from podgate.agent import facts, imports, rules
 from podgate.agent.findings import Finding, faults
 from podgate.agent.gpus import Gpu
 from podgate.agent.site import Site
-from podgate.errors import PodgateError
+from podgate.errors import PodgateError, PodLost
+from podgate.fleet import keeper
 from podgate.fleet.lab import AT_ONCE, Lab
-from podgate.fleet.link import CALL_SECONDS
+from podgate.fleet.link import CALL_SECONDS, call_of
 from podgate.fleet.pods import Pod
+from podgate.fleet.rented import RentedRoute
 
 
 @dataclass(frozen=True)
@@ -47,19 +50,35 @@ class PodHealth:
 
 def examine(lab: Lab, pod: Pod, depth: facts.Depth = "full", owners: bool = False) -> PodHealth:
     """A pod that cannot be looked at is a finding, never an exception, so it stops no other."""
-    link = lab.link(pod)
-    seconds = CALL_SECONDS + lab.fleet.policy.probe_seconds + (imports.SECONDS if depth == "launch" else 0)
+    site = lab.fleet.site(pod)
     try:
-        found = link.remote(facts.gather, seconds)(link.site, depth, owners=owners)
+        found = _gather(lab, pod, site, depth, owners)
     except PodgateError as error:
         failure = dataclasses.replace(error.findings[0], pod=pod.name)
         if failure.code == "pod.elsewhere":
             failure = dataclasses.replace(failure, severity="unknown")
-        return PodHealth(pod, link.site, None, [failure])
+        return PodHealth(pod, site, None, [failure])
     lab.ledger.pods.note_volume(pod.name, found.get("volume"))
-    return PodHealth(pod, link.site, found, rules.judge(link.site, found))
+    return PodHealth(pod, site, found, rules.judge(site, found))
 
 
 def examine_all(lab: Lab, pods: Sequence[Pod], depth: facts.Depth) -> list[PodHealth]:
     with ThreadPoolExecutor(AT_ONCE) as pool:
         return list(pool.map(lambda pod: examine(lab, pod, depth), pods))
+
+
+def _gather(lab: Lab, pod: Pod, site: Site, depth: facts.Depth, owners: bool) -> facts.Facts:
+    seconds = CALL_SECONDS + lab.fleet.policy.probe_seconds + (imports.SECONDS if depth == "launch" else 0)
+    # A deeper look comes before a launch, and must show that signing in still works.
+    if depth in ("quick", "full"):
+        try:
+            return cast(
+                facts.Facts, keeper.ask(lab, pod, call_of(facts.gather, site, depth, owners=owners), seconds)
+            )
+        except keeper.Unavailable:
+            pass
+        except PodLost as lost:
+            if not isinstance(route := lab.link(pod).route, RentedRoute):
+                raise
+            route.follow(lost)
+    return lab.link(pod).remote(facts.gather, seconds)(site, depth, owners=owners)

@@ -13,7 +13,6 @@ from podgate.fleet.link import Link
 from podgate.fleet.pods import Fleet, Pod
 from podgate.fleet.rented import RentedRoute
 from podgate.fleet.sources import with_all_pods
-from podgate.fleet.ssh import SshRoute
 from podgate.ledger.ledger import Ledger
 from podgate.ledger.runs import Progress
 
@@ -65,6 +64,8 @@ class Lab:
                 link.route.close()
 
     def ssh_route(self, pod: Pod) -> Route:
+        from podgate.fleet.ssh import SshRoute  # Slow to import, and many commands sign in nowhere.
+
         assert pod.address
         return SshRoute(pod.name, pod.address, self.keys, self.ledger.host_keys.pin)
 

@@ -1,23 +1,18 @@
 """Call the agent's functions on a pod."""
 
-import contextlib
-import functools
 import hashlib
 import inspect
 import json
-import secrets
 import threading
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, ParamSpec, TypeVar, cast
 
-from podgate.agent import files, protocol
+from podgate.agent import files
 from podgate.agent.site import Site
 from podgate.agent.work import Call
-from podgate.errors import PodError, PodgateError
-from podgate.fleet.bundles import SOURCE, bundle
 from podgate.fleet.channels import Route
 from podgate.fleet.pods import Pod
-from podgate.fleet.wire import Wire
+from podgate.fleet.wire import exchange, result_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -47,14 +42,8 @@ class Link:
 
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
             streams = inspect.isgeneratorfunction(function)
-            exchange = self._exchange(call_of(function, *args, **kwargs), seconds, streams)
-            if streams:
-                return cast(R, exchange)
-            try:
-                next(exchange)
-            except StopIteration as end:
-                return cast(R, end.value)
-            raise AssertionError(f"{function.__name__} sent a stream")
+            reply = self._exchange(call_of(function, *args, **kwargs), seconds, streams)
+            return cast(R, reply if streams else result_of(reply))
 
         return call
 
@@ -73,35 +62,5 @@ class Link:
             self.remote(files.put)(path, sha256, content(), mode)
 
     def _exchange(self, call: Call, seconds: float, streams: bool) -> Generator[bytes, None, Any]:
-        body = call["arguments"].pop("body", None)
-        request = {**call, "has_body": body is not None}
-        marker = secrets.token_hex(16)
-        program = _bootstrap() + f"\nstart({marker!r}, {bundle().sha256!r})\n".encode()
-        launch = ["-I", "-S", "-X", "utf8", "-c", f"import sys;exec(sys.stdin.buffer.read({len(program)}))"]
-        with self._channels, contextlib.closing(self.route.open(launch)) as channel:
-            wire = Wire(channel, self.pod.name, seconds, bytearray())
-            wire.send(program + protocol.json_frame(protocol.REQUEST, request))
-            wire.skip_to(marker.encode())
-            if wire.receive()[0] == protocol.NEED_AGENT:
-                wire.send(protocol.frame(protocol.DATA, bundle().content))
-            failures: list[PodgateError] = []
-            if body is not None and streams:
-                threading.Thread(target=wire.send_alongside, args=(body, failures), daemon=True).start()
-            elif body is not None:
-                wire.send_body(body)
-            while True:
-                kind, payload = wire.receive()
-                if kind == protocol.DATA:
-                    yield from [payload] if payload else []
-                elif failures:
-                    raise failures[0]
-                elif kind == protocol.RESULT:
-                    return json.loads(payload)
-                else:
-                    fix = "Mend that on the pod, and try again."
-                    raise PodError("pod.failed", json.loads(payload), fix, self.pod.name)
-
-
-@functools.cache
-def _bootstrap() -> bytes:
-    return (SOURCE / "agent" / "bootstrap.py").read_bytes()
+        with self._channels:
+            return (yield from exchange(self.route, self.pod.name, call, seconds, streams))

@@ -6,8 +6,6 @@ import secrets
 import socket
 from pathlib import Path
 
-from filelock import FileLock
-
 from podgate.errors import tolerated
 
 MACHINE = "PODGATE_MACHINE"
@@ -24,6 +22,8 @@ def this_machine() -> str:
     )
     with tolerated("store this machine's name", OSError):
         if not (file.exists() and file.read_text()):
+            from filelock import FileLock  # It imports asyncio.
+
             with FileLock(file.with_suffix(".lock")), file.open("a") as stored:
                 own = _stamp() if SYSTEM_ID.exists() else secrets.token_hex(4)
                 stored.write("" if stored.tell() else f"{socket.gethostname()}-{own}")

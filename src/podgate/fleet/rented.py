@@ -126,23 +126,25 @@ class RentedRoute:
         try:
             return self._route.open(arguments)
         except PodLost as lost:
-            try:
-                rental = look(self._lab, self._lab.ledger.rentals.get(self._token))
-            except PodgateError as error:
-                log.warning("Could not ask the provider about %s: %r", self._pod.name, error)
-                raise lost from None
-            if rental.state == "gone":
-                raise PodLost.by([gone(rental)]) from None
-            if rental.state == "stopped":
-                fix = f"`podgate pods start {rental.pod}` starts it."
-                raise PodLost("pod.stopped", f"{rental.pod} is stopped", fix, rental.pod) from None
-            moved = next(
-                (pod for pod in pods(self._lab.fleet, self._lab.ledger) if pod.name == rental.pod), None
-            )
-            if moved is None or moved.place == self._pod.place:
-                raise
-        self._pod, self._route = moved, self._lab.ssh_route(moved)
+            self.follow(lost)
         return self._route.open(arguments)
+
+    def follow(self, lost: PodLost) -> None:
+        """Turn to the pod's new address, or raise why it has none."""
+        try:
+            rental = look(self._lab, self._lab.ledger.rentals.get(self._token))
+        except PodgateError as error:
+            log.warning("Could not ask the provider about %s: %r", self._pod.name, error)
+            raise lost from None
+        if rental.state == "gone":
+            raise PodLost.by([gone(rental)]) from None
+        if rental.state == "stopped":
+            fix = f"`podgate pods start {rental.pod}` starts it."
+            raise PodLost("pod.stopped", f"{rental.pod} is stopped", fix, rental.pod) from None
+        moved = next((pod for pod in pods(self._lab.fleet, self._lab.ledger) if pod.name == rental.pod), None)
+        if moved is None or moved.place == self._pod.place:
+            raise lost
+        self._pod, self._route = moved, self._lab.ssh_route(moved)
 
     def close(self) -> None:
         self._route.close()

@@ -8,17 +8,19 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import fabric
 import paramiko
 
 from podgate.errors import PodLost
 from podgate.fleet.addresses import Address, Target, resolve
-from podgate.fleet.channels import Channel
 from podgate.fleet.deadline import deadline
-from podgate.fleet.keys import Keyring, KeySource, key_from_file
-from podgate.ledger.host_keys import HostKeys
+from podgate.fleet.keyring import Keyring
+from podgate.fleet.keys import KeySource, key_from_file
+
+if TYPE_CHECKING:  # The keeper has no ledger.
+    from podgate.ledger.host_keys import HostKeys
 
 CONNECT_SECONDS = 15
 ATTEMPTS = 4
@@ -30,14 +32,22 @@ logging.getLogger("paramiko").setLevel(logging.CRITICAL)
 
 
 class SshRoute:
-    def __init__(self, name: str, target: Target, keys: KeySource, pin: Pin) -> None:
-        self._name, self._target, self._keys, self._pin = name, target, keys, pin
+    def __init__(
+        self, name: str, target: Target, keys: KeySource, pin: Pin, usual_keys: KeySource = key_from_file
+    ) -> None:
+        self._name, self._target, self._pin = name, target, pin
+        self._keys, self._usual_keys = keys, usual_keys
+        self.signed_in_with: bytes | None = None
         self._connections: list[fabric.Connection] = []  # The jump hosts', then the pod's.
         self._lock = threading.Lock()
 
+    @property
+    def is_open(self) -> bool:
+        return any(connection.is_connected for connection in self._connections[-1:])
+
     def connection(self) -> fabric.Connection:
         with self._lock:
-            if not self._connections or not self._connections[-1].is_connected:
+            if not self.is_open:
                 self.close()
                 *jumps, pod = resolve(self._target)
                 try:
@@ -49,16 +59,22 @@ class SshRoute:
                     raise
             return self._connections[-1]
 
-    def open(self, arguments: list[str]) -> Channel:
+    def open(self, arguments: list[str], seconds: float | None = None) -> "SshChannel":
         connection = self.connection()
         try:
-            with deadline(CONNECT_SECONDS, self.close):
+            with deadline(seconds or CONNECT_SECONDS, self.close):
                 session = connection.create_session()
                 session.exec_command(shlex.join(["python3", *arguments]))
         except (paramiko.SSHException, OSError, EOFError) as error:
             self.close()
             raise self._unreachable(str(self._target), error) from None
         return SshChannel(session, self.close)
+
+    def rest(self) -> None:
+        """For one that will mostly lie idle: paramiko's thread would wake ten times a second."""
+        for connection in self._connections:
+            with contextlib.suppress(OSError):
+                connection.transport.sock.settimeout(5)
 
     def close(self) -> None:
         connections, self._connections = self._connections, []
@@ -81,7 +97,7 @@ class SshRoute:
         raise AssertionError
 
     def _sign_in(self, address: Address, name: str) -> fabric.Connection:
-        sock, keyring = self._socket(address), Keyring(address, self._keys)
+        sock, keyring = self._socket(address), Keyring(address, self._keys, self._usual_keys)
         options = {"sock": sock, "auth_strategy": keyring, "banner_timeout": CONNECT_SECONDS}
         # Fabric's own reading of ssh_config is left out: it ignores Include and trips over valid lines.
         config = fabric.Config(lazy=True, ssh_config=paramiko.SSHConfig())
@@ -106,6 +122,7 @@ class SshRoute:
             raise
         finally:
             keyring.close()
+        self.signed_in_with = keyring.last_offered
         connection.transport.set_keepalive(30)
         return connection
 
@@ -126,7 +143,7 @@ class SshRoute:
         return PodLost("pod.unreachable", f"Cannot reach {place}: {reason}", fix, self._name)
 
 
-def trust(name: str, target: Target, keys: HostKeys) -> dict[str, tuple[str | None, str]]:
+def trust(name: str, target: Target, keys: "HostKeys") -> dict[str, tuple[str | None, str]]:
     """Pin the keys that a pod and its jump hosts offer now. Returns the old and the new key of each."""
     pinned: dict[str, tuple[str | None, str]] = {}
 

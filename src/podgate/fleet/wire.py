@@ -1,14 +1,71 @@
-"""The controller's end of the agent's frames."""
+"""One call of the agent, and the controller's end of its frames."""
+
+from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
+import functools
+import json
+import secrets
+import threading
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from podgate.agent import protocol
-from podgate.errors import PodgateError, PodLost
+from podgate.errors import PodError, PodgateError, PodLost
 from podgate.fleet.addresses import RUNPOD_FIX
-from podgate.fleet.channels import Channel
+from podgate.fleet.bundles import SOURCE, bundle
 from podgate.fleet.deadline import deadline
+
+if TYPE_CHECKING:  # The keeper would be slow to start with all that these import.
+    from podgate.agent.work import Call
+    from podgate.fleet.channels import Channel, Route
+
+
+def exchange(
+    route: Route, pod: str, call: Call, seconds: float, streams: bool = False
+) -> Generator[bytes, None, Any]:
+    """Start the agent, yield the bytes that it sends, and return its result."""
+    body = call["arguments"].pop("body", None)
+    request = {**call, "has_body": body is not None}
+    marker = secrets.token_hex(16)
+    program = _bootstrap() + f"\nstart({marker!r}, {bundle().sha256!r})\n".encode()
+    launch = ["-I", "-S", "-X", "utf8", "-c", f"import sys;exec(sys.stdin.buffer.read({len(program)}))"]
+    with contextlib.closing(route.open(launch)) as channel:
+        wire = Wire(channel, pod, seconds, bytearray())
+        wire.send(program + protocol.json_frame(protocol.REQUEST, request))
+        wire.skip_to(marker.encode())
+        if wire.receive()[0] == protocol.NEED_AGENT:
+            wire.send(protocol.frame(protocol.DATA, bundle().content))
+        failures: list[PodgateError] = []
+        if body is not None and streams:
+            threading.Thread(target=wire.send_alongside, args=(body, failures), daemon=True).start()
+        elif body is not None:
+            wire.send_body(body)
+        while True:
+            kind, payload = wire.receive()
+            if kind == protocol.DATA:
+                yield from [payload] if payload else []
+            elif failures:
+                raise failures[0]
+            elif kind == protocol.RESULT:
+                return json.loads(payload)
+            else:
+                fix = "Mend that on the pod, and try again."
+                raise PodError("pod.failed", json.loads(payload), fix, pod)
+
+
+def result_of(reply: Generator[bytes, None, Any]) -> Any:
+    try:
+        next(reply)
+    except StopIteration as end:
+        return end.value
+    raise AssertionError("The agent sent a stream")
+
+
+@functools.cache
+def _bootstrap() -> bytes:
+    return (SOURCE / "agent" / "bootstrap.py").read_bytes()
 
 
 @dataclass
