@@ -129,7 +129,7 @@ def fill_venv(venv: Path) -> None:
     for path in (path for folder in site.getsitepackages() for path in Path(folder).iterdir()):
         (packages / path.name).symlink_to(path)
     for script in Path(sys.executable).parent.iterdir():
-        if not (venv / "bin" / script.name).exists() and script.stat().st_size < 10_000:
+        if script.is_file() and script.stat().st_size < 10_000 and not (venv / "bin" / script.name).exists():
             text = script.read_bytes().replace(sys.prefix.encode(), bytes(venv))
             (venv / "bin" / script.name).write_bytes(text)
 

@@ -13,7 +13,7 @@ import paramiko
 import psutil
 import pytest
 
-from podgate.agent import facts, idle, jobs, presence, processes, rules, usage
+from podgate.agent import facts, idle, jobs, presence, processes, protocol, rules, usage
 from support.workspace import script, until
 
 KEY = "own-key-5f1c9a"
@@ -208,7 +208,7 @@ def test_what_the_gpus_say(tmp_path, monkeypatch, card, listing, work, is_unknow
 
 
 PTS_0, PTS_1, TTY_1 = os.makedev(136, 0), os.makedev(136, 1), os.makedev(4, 1)
-AGENT = f"python3 -c {usage.AGENT}9))"
+AGENT = f"python3 -c {protocol.LAUNCH}9))"
 
 
 @pytest.mark.parametrize(
@@ -231,7 +231,7 @@ AGENT = f"python3 -c {usage.AGENT}9))"
 )
 def test_logins_on_a_whole_machine(chain, expected):
     table = {
-        pid: presence.Seen(title, processes.Standing(pid - 1, terminal, age), usage.AGENT in title, True)
+        pid: presence.Seen(title, processes.Standing(pid - 1, terminal, age), protocol.LAUNCH in title, True)
         for pid, (title, terminal, age) in enumerate([("init", PTS_0, 9000), *chain], 1)
     }
     assert list(presence.logins(table)) == expected

@@ -6,9 +6,9 @@ The agent is imported from memory, which keeps a pod with a full disk usable.
 
 from __future__ import annotations
 
+import binascii
 import contextlib
 import gc
-import hashlib
 import importlib.machinery
 import marshal
 import os
@@ -20,6 +20,11 @@ from types import ModuleType
 def read_frame() -> bytes:
     _, size = struct.unpack(">cI", sys.stdin.buffer.read(5))
     return sys.stdin.buffer.read(size)
+
+
+def checksum(content: bytes) -> bytes:
+    """The cache is named by a SHA-256, so this has only to show damage. hashlib is slow to import."""
+    return struct.pack(">II", len(content), binascii.crc32(content))
 
 
 def unpack(bundle: bytes) -> dict[str, bytes]:
@@ -34,7 +39,7 @@ def unpack(bundle: bytes) -> dict[str, bytes]:
 
 
 class Importer:
-    """Compiling takes longer than most calls, so each module's code is kept, behind its own hash."""
+    """Compiling takes longer than most calls, so each module's code is kept, behind its own checksum."""
 
     def __init__(self, bundle: bytes, cache: str) -> None:
         self.sources, self.cache = unpack(bundle), cache
@@ -54,17 +59,17 @@ class Importer:
         source, path = self.sources[file], f"{self.cache}/{module.__name__}.{sys.hexversion:x}"
         with contextlib.suppress(OSError), open(path, "rb") as stored:
             kept = stored.read()
-        if kept[:32] != hashlib.sha256(source + kept[32:]).digest():
+        if kept[:8] != checksum(source + kept[8:]):
             code = marshal.dumps(compile(source, file, "exec", dont_inherit=True))
-            kept = hashlib.sha256(source + code).digest() + code
-            with contextlib.suppress(OSError):  # A torn write fails the hash.
+            kept = checksum(source + code) + code
+            with contextlib.suppress(OSError):  # A torn write fails the checksum.
                 os.makedirs(self.cache, exist_ok=True)
                 with open(path, "wb") as target:
                     target.write(kept)
-        exec(marshal.loads(kept[32:]), module.__dict__)
+        exec(marshal.loads(kept[8:]), module.__dict__)
 
 
-def start(marker: str, sha256: str) -> None:
+def start(marker: str, sha256: str, whole: bytes) -> None:
     gc.set_threshold(50_000)  # Most calls are over before there is any garbage.
     out = sys.stdout.buffer
     out.write(marker.encode())
@@ -74,7 +79,7 @@ def start(marker: str, sha256: str) -> None:
     bundle = b""
     with contextlib.suppress(OSError), open(cache, "rb") as source:
         bundle = source.read()
-    cached = hashlib.sha256(bundle).hexdigest() == sha256
+    cached = checksum(bundle) == whole
     out.write(struct.pack(">cI", b"H" if cached else b"N", 0))
     out.flush()
     if not cached:

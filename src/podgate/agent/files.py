@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import fcntl
-import hashlib
 import json
 import os
 from typing import IO, Any, Iterable, Iterator, TypeVar
@@ -75,6 +74,8 @@ def chunks_of(source: IO[bytes]) -> Iterator[bytes]:
 
 
 def sha256_of(path: str) -> str:
+    import hashlib  # It loads OpenSSL, which a look at a pod has no use for.
+
     digest = hashlib.sha256()
     for chunk in read(path):
         digest.update(chunk)
@@ -98,6 +99,8 @@ def put(path: str, sha256: str, body: Iterable[bytes], mode: int = 0o644) -> Non
 
 def checked(chunks: Iterable[Chunk], sha256: str, error: Exception) -> Iterator[Chunk]:
     """The chunks, and after the last of them the error, unless they had this hash."""
+    import hashlib
+
     digest = hashlib.sha256()
     for chunk in chunks:
         digest.update(chunk)
@@ -118,10 +121,24 @@ def tail(path: str, size: int) -> str:
 def read_text(path: str, limit: int = -1) -> str | None:
     """None where there is no such file. Bytes that are not UTF-8 survive being written back."""
     try:
-        with open(path, "rb") as source:
-            return source.read(limit).decode(errors="surrogateescape")
+        return read_bytes(path, limit).decode(errors="surrogateescape")
     except (FileNotFoundError, NotADirectoryError):
         return None
+
+
+def read_bytes(path: str, limit: int = -1) -> bytes:
+    """With half the system calls of `open`. One look at a pod reads hundreds of small files."""
+    descriptor, chunks = os.open(path, os.O_RDONLY), []
+    try:
+        while limit and (chunk := os.read(descriptor, min(limit, 1 << 16) if limit > 0 else 1 << 16)):
+            chunks.append(chunk)
+            limit -= len(chunk)
+    except OSError as error:
+        error.filename = path
+        raise
+    finally:
+        os.close(descriptor)
+    return b"".join(chunks)
 
 
 def within(path: str, folder: str) -> bool:

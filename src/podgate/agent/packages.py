@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import csv
 import glob
 import os
 import re
@@ -97,6 +96,8 @@ def has_module(folder: str, module: str) -> bool:
 
 def records(venv: str) -> Iterator[tuple[str, str, list[list[str]]]]:
     """For each package in the venv: its name, its dist-info folder, and the rows of its list of files."""
+    import csv
+
     for folder in site_packages(venv):
         for info in sorted(glob.glob(os.path.join(glob.escape(folder), "*.dist-info"))):
             rows = csv.reader((files.read_text(os.path.join(info, "RECORD")) or "").splitlines())

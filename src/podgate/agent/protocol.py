@@ -9,6 +9,9 @@ from __future__ import annotations
 import json
 import struct
 
+# How an agent's command line begins. podgate's checks know its processes by it.
+LAUNCH = "import sys;exec(sys.stdin.buffer.read("
+
 REQUEST = b"Q"
 HAVE_AGENT = b"H"
 NEED_AGENT = b"N"

@@ -21,11 +21,10 @@ SCRIPT_BYTES = 1 << 20
 DIFF_LINES = 12
 SHELL_SHEBANG = re.compile(r"#!.*\b(?:ba|z|da|k)?sh\b")
 BIN_FOLDER = re.compile(r"""([~$/][^\s"':=;]*)/bin(?:/activate\b|(?=[:"'\s]|$))""")
-# A script's lines are shown in reports, and launchers often export a token.
-SECRET = re.compile(
-    r"""((?:token|secret|passw(?:or)?d|key|auth\w*|credentials?|login|bearer)\w*["']?(?:\s*[=:]\s*|\s+)(?:bearer\s+)?)"""
-    r"""(?:"[^"]*"|'[^']*'|\S+)|\b(?:hf_|gh[pousr]_|github_pat_|sk-|xox[abp]-|AKIA)[\w-]{12,}|(?<=://)[^/\s@]+(?=@)""",
-    re.IGNORECASE,
+# A script's lines are shown in reports, and launchers often export a token. Compiled when first needed.
+SECRET = (
+    r"""(?i)((?:token|secret|passw(?:or)?d|key|auth\w*|credentials?|login|bearer)\w*["']?(?:\s*[=:]\s*|\s+)(?:bearer\s+)?)"""
+    r"""(?:"[^"]*"|'[^']*'|\S+)|\b(?:hf_|gh[pousr]_|github_pat_|sk-|xox[abp]-|AKIA)[\w-]{12,}|(?<=://)[^/\s@]+(?=@)"""
 )
 
 
@@ -144,4 +143,4 @@ def _lines(path: str) -> list[str]:
 
 
 def _shown(line: str) -> str:
-    return SECRET.sub(lambda match: (match[1] or "") + "***", line[:2000])[:200]
+    return re.sub(SECRET, lambda match: (match[1] or "") + "***", line[:2000])[:200]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import os
@@ -10,10 +9,9 @@ import re
 from typing import Callable, Iterator, TypedDict, TypeVar
 
 from podgate.agent import commands, files, processes, venvs
-from podgate.agent.protocol import AgentError
+from podgate.agent.protocol import LAUNCH, AgentError
 from podgate.agent.site import MANAGED, Site, own_path
 
-AGENT = "import sys;exec(sys.stdin.buffer.read("
 TITLE = re.compile(r"[\w-]+: ")  # As in `sshd: root@notty`, which names no program.
 WAITING = ("bash", "zsh", "fish", "sh", "screen", "SCREEN", "ssh-agent")
 
@@ -36,9 +34,10 @@ class Process:
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
-        self.argv = self._read("cmdline").split("\0")[:-1]
+        line = self._read("cmdline")
+        self.argv = line.split("\0")[:-1]
         # Another of podgate's agents uses only what it has open, whichever python3 happened to start it.
-        self.is_agent = any(AGENT in word for word in self.argv)
+        self.is_agent = LAUNCH in line
 
     @functools.cached_property
     def cwd(self) -> str:
@@ -60,7 +59,7 @@ class Process:
             program = found
         if program.startswith("/") and (owner := _venv_of(program)):
             return owner
-        if os.path.basename(self._link("exe")).startswith("python"):
+        if self._link("exe").rpartition("/")[2].startswith("python"):
             # It may have renamed itself, or its venv may be deleted. Its extension modules still tell.
             for path in self.mapped():
                 match = re.match(r"(.*)/lib/python[\d.]+/site-packages/", path)
@@ -110,15 +109,15 @@ class Process:
 
     def _read(self, name: str) -> str:
         try:
-            with open(f"/proc/{self.pid}/{name}", "rb", buffering=0) as source:
-                return source.readall().decode(errors="surrogateescape")
+            return files.read_bytes(f"/proc/{self.pid}/{name}").decode(errors="surrogateescape")
         except OSError:
             return ""
 
     def _link(self, name: str) -> str:
-        with contextlib.suppress(OSError):
+        try:
             return os.readlink(f"/proc/{self.pid}/{name}")
-        return ""
+        except OSError:
+            return ""
 
 
 _venv_of = functools.lru_cache(None)(venvs.venv_of)  # Many processes run the same few programs.

@@ -83,7 +83,8 @@ def caller(venv: str) -> list[Stray]:
 
 def foreign(venv: str, owners: list[tuple[str, str]]) -> list[Stray]:
     real = os.path.realpath(venv)
-    return [Stray(what=what, venv=owner) for what, owner in owners if os.path.realpath(owner) != real]
+    others = {owner for owner in {owner for _, owner in owners} if os.path.realpath(owner) != real}
+    return [Stray(what=what, venv=owner) for what, owner in owners if owner in others]
 
 
 def venv_of(program: str) -> str | None:

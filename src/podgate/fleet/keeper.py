@@ -1,8 +1,8 @@
 """The keeper: a background process that holds SSH connections open from one command to the next.
 
 A command hands it one call at a time, with all that decides who may sign in where. The keeper has no settings,
-keys or pins of its own, and runs nothing on a pod between calls. Calls only look, so whatever goes wrong with
-the keeper, the command can make the call again by itself.
+keys or pins of its own. Calls only look, so whatever goes wrong with the keeper, the command can make the call
+again by itself.
 
 Messages are pickles. Both ends are the same code of the same user: see `_folder` and `_version`.
 """
@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import functools
 import gc
 import hashlib
 import os
@@ -24,29 +23,28 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from podgate.agent import sign_in
-from podgate.errors import PodgateError, PodLost, log
-from podgate.fleet import bundles, wire
+from podgate.errors import PodgateError, log
+from podgate.fleet import bundles
 from podgate.fleet.addresses import Target, resolve
 from podgate.fleet.keys import key_from_file
 from podgate.fleet.once import once
 
 if TYPE_CHECKING:
     from podgate.agent.work import Call
-    from podgate.fleet.channels import Channel
+    from podgate.fleet.kept import Kept
     from podgate.fleet.lab import Lab
     from podgate.fleet.pods import Pod
 
 SWITCH = "PODGATE_KEEP_CONNECTIONS"
-MODULE = "podgate.fleet.keeper"
+PROGRAM = "from podgate.fleet.keeper import main; main()"
 # Not TMPDIR: that can be too long for a socket's path, and differs between shells.
 FOLDER = Path(f"/tmp/podgate-{os.getuid()}")
 KEEP_SECONDS = 600  # From signing in, however much it is used.
-WAKE_SECONDS = 3  # For a kept connection to start the agent. After that, a new one is made.
-SILENCE_SECONDS = 5  # A keeper that is at work says so each second.
+SILENCE_SECONDS = 15  # A keeper that is at work says so each second.
 EMPTY_SECONDS = 5  # It ends after so long with no connection and no call.
 # It outlives the shell, and has no use for that shell's secrets.
 INHERITED = ("HOME", "PATH", "PYTHON", "LD_", "DYLD_", "LANG", "LC_")
@@ -56,6 +54,16 @@ _let_down: weakref.WeakSet[Lab] = weakref.WeakSet()
 
 class Unavailable(Exception):
     """The caller is to use a connection of its own."""
+
+
+@dataclass(frozen=True)
+class Request:
+    pod: str
+    target: Target
+    pinned: str | None
+    keep_seconds: float
+    call: Call
+    seconds: float
 
 
 def ask(lab: Lab, pod: Pod, call: Call, seconds: float) -> Any:
@@ -69,7 +77,7 @@ def ask(lab: Lab, pod: Pod, call: Call, seconds: float) -> Any:
     if address.agent is None:
         address = address.model_copy(update={"agent": os.environ.get("SSH_AUTH_SOCK", "")})
     target, pins = pod.address.model_copy(update={"hops": [address]}), lab.ledger.host_keys
-    request = (pod.name, target, pins.pinned(pod.name), KEEP_SECONDS, call, seconds)
+    request = Request(pod.name, target, pins.pinned(pod.name), KEEP_SECONDS, call, seconds)
     answers: dict[str, Any] = {"key": lab.keys, "usual key": key_from_file, "pin": pins.pin}
     try:
         with _line_to(_socket_of(lab.fleet.root)) as line:
@@ -93,7 +101,7 @@ def stop(root: Path) -> None:
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
             words = process.cmdline()
-            if words[-2:-1] == [MODULE] and words[-1].startswith(prefix):
+            if words[-2:-1] == [PROGRAM] and words[-1].startswith(prefix):
                 process.kill()
                 Path(words[-1]).unlink(missing_ok=True)
 
@@ -110,6 +118,10 @@ class _Line:
 
     def receive(self) -> Any:
         return pickle.load(self._reader)
+
+    def ask(self, *question: str) -> Any:
+        self.send(question)
+        return _opened(self.receive())
 
     def close(self) -> None:
         self._reader.close()
@@ -182,7 +194,7 @@ def _start(path: Path) -> None:
         listener.bind(str(path))
         listener.listen(socket.SOMAXCONN)
         subprocess.Popen(
-            [sys.executable, "-P", "-m", MODULE, str(path)],
+            [sys.executable, "-P", "-c", PROGRAM, str(path)],
             env={name: value for name, value in os.environ.items() if name.startswith(INHERITED)},
             cwd="/",
             stdin=listener.fileno(),
@@ -195,65 +207,9 @@ def _start(path: Path) -> None:
 # The rest runs in the keeper.
 
 
-class _Connection:
-    """A route that is lent to one call at a time, so a call that hangs cuts off no other."""
-
-    caller: _Line
-    pinned: str | None  # As the caller's ledger has it.
-
-    def __init__(self, name: str, target: Target) -> None:
-        from podgate.fleet.keyring import Keyring
-        from podgate.fleet.ssh import SshRoute
-
-        keys, usual = (functools.partial(self._ask, kind) for kind in ("key", "usual key"))
-        self._route = SshRoute(name, target, keys, self._pin, usual)
-        self._keyring = functools.partial(Keyring, target.hops[0], keys, usual)
-        self._name, self._host_key, self._signed_in_at, self.keep_seconds = name, "", 0.0, 0.0
-        self._stamps: list[str] | None = None
-
-    @property
-    def is_usable(self) -> bool:
-        # The wall clock, which goes on while a laptop sleeps.
-        return self._route.is_open and abs(time.time() - self._signed_in_at) < self.keep_seconds
-
-    def call(self, call: Call, seconds: float) -> Any:
-        inner = {key: value for key, value in call.items() if key != "via"}
-        stamped: Call = {**call, "module": sign_in.__name__, "function": "stamped", "arguments": inner}
-        stamps, result = wire.result_of(wire.exchange(self, self._name, stamped, seconds))
-        if self._stamps not in (None, stamps):
-            self.close()
-            return self.call(call, seconds)
-        self._stamps = stamps
-        self._route.rest()
-        return result
-
-    def open(self, arguments: list[str]) -> Channel:
-        """A connection is used again only if this caller could have made it."""
-        if (
-            self.is_usable
-            and self._host_key == self.pinned
-            and self._keyring().has(self._route.signed_in_with)
-        ):
-            with contextlib.suppress(PodLost):
-                return self._route.open(arguments, WAKE_SECONDS)
-        self.close()
-        return self._route.open(arguments)
-
-    def close(self) -> None:
-        self._route.close()
-
-    def _pin(self, name: str, offered: str) -> str:
-        self._host_key, self._signed_in_at, self._stamps = offered, time.time(), None
-        return self.pinned or str(self._ask("pin", name, offered))
-
-    def _ask(self, *question: str) -> Any:
-        self.caller.send(question)
-        return _opened(self.caller.receive())
-
-
 class _Keeper:
     def __init__(self) -> None:
-        self._resting: dict[tuple[str, str], _Connection] = {}
+        self._resting: dict[tuple[str, str], Kept] = {}
         self._calls: list[threading.Thread] = []
         self._lock = threading.Lock()
 
@@ -276,17 +232,18 @@ class _Keeper:
                 os.unlink(path)
 
     def _serve(self, caller: socket.socket) -> None:
+        from podgate.fleet.kept import Kept
+
         caller.settimeout(60)  # A flow reads a key from its server.
         with contextlib.closing(_Line(caller)) as line, _showing_life(line):
-            name, target, pinned, keep_seconds, call, seconds = line.receive()
-            key = (name, target.model_dump_json())
+            request: Request = line.receive()
+            key = (request.pod, request.target.model_dump_json())
             with self._lock:
                 kept = self._resting.pop(key, None)
-            kept = kept or _Connection(name, target)
-            kept.caller, kept.pinned, kept.keep_seconds = line, pinned, keep_seconds
+            kept = kept or Kept(request.pod, request.target)
             is_kept = False
             try:
-                outcome = _outcome(kept.call, call, seconds)
+                outcome = _outcome(kept.call, request, line.ask)
                 if not isinstance(outcome, PodgateError):
                     with self._lock:
                         is_kept = self._resting.setdefault(key, kept) is kept
@@ -318,9 +275,10 @@ def _inode(path: str) -> int | None:
     return None
 
 
-def main(path: str) -> None:
+def main() -> None:
+    path = sys.argv[1]
     gc.disable()  # Imports make no garbage.
-    import podgate.fleet.ssh  # noqa: F401
+    import podgate.fleet.kept  # noqa: F401
 
     bundles.bundle()  # Now, while it is known to be the callers'.
     gc.freeze()
@@ -328,7 +286,3 @@ def main(path: str) -> None:
     if path.endswith(_version()):
         _Keeper().run(socket.socket(fileno=0), path)
     os._exit(0)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])

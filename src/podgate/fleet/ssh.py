@@ -59,12 +59,15 @@ class SshRoute:
                     raise
             return self._connections[-1]
 
-    def open(self, arguments: list[str], seconds: float | None = None) -> "SshChannel":
+    def open(self, arguments: list[str]) -> "SshChannel":
+        return self.run(shlex.join(["python3", *arguments]))
+
+    def run(self, command: str, seconds: float | None = None) -> "SshChannel":
         connection = self.connection()
         try:
             with deadline(seconds or CONNECT_SECONDS, self.close):
                 session = connection.create_session()
-                session.exec_command(shlex.join(["python3", *arguments]))
+                session.exec_command(command)
         except (paramiko.SSHException, OSError, EOFError) as error:
             self.close()
             raise self._unreachable(str(self._target), error) from None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import json
 import secrets
 import threading
@@ -11,11 +10,12 @@ from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from podgate.agent import protocol
+from podgate.agent import bootstrap, protocol
 from podgate.errors import PodError, PodgateError, PodLost
 from podgate.fleet.addresses import RUNPOD_FIX
 from podgate.fleet.bundles import SOURCE, bundle
 from podgate.fleet.deadline import deadline
+from podgate.fleet.once import once
 
 if TYPE_CHECKING:  # The keeper would be slow to start with all that these import.
     from podgate.agent.work import Call
@@ -29,8 +29,8 @@ def exchange(
     body = call["arguments"].pop("body", None)
     request = {**call, "has_body": body is not None}
     marker = secrets.token_hex(16)
-    program = _bootstrap() + f"\nstart({marker!r}, {bundle().sha256!r})\n".encode()
-    launch = ["-I", "-S", "-X", "utf8", "-c", f"import sys;exec(sys.stdin.buffer.read({len(program)}))"]
+    program = _bootstrap() + f"start({marker!r}, *AGENT)\n".encode()
+    launch = ["-I", "-S", "-X", "utf8", "-c", f"{protocol.LAUNCH}{len(program)}))"]
     with contextlib.closing(route.open(launch)) as channel:
         wire = Wire(channel, pod, seconds, bytearray())
         wire.send(program + protocol.json_frame(protocol.REQUEST, request))
@@ -63,9 +63,10 @@ def result_of(reply: Generator[bytes, None, Any]) -> Any:
     raise AssertionError("The agent sent a stream")
 
 
-@functools.cache
+@once
 def _bootstrap() -> bytes:
-    return (SOURCE / "agent" / "bootstrap.py").read_bytes()
+    agent = (bundle().sha256, bootstrap.checksum(bundle().content))
+    return (SOURCE / "agent" / "bootstrap.py").read_bytes() + f"\nAGENT = {agent!r}\n".encode()
 
 
 @dataclass
@@ -98,13 +99,14 @@ class Wire:
             with contextlib.suppress(PodLost):
                 self.send(protocol.frame(protocol.END))
 
-    def skip_to(self, marker: bytes) -> None:
-        """Pass over whatever the login printed."""
+    def skip_to(self, marker: bytes) -> bytes:
+        """Pass over whatever the login printed, and return its end."""
         with self._in_time():
             while marker not in self.buffer:
                 del self.buffer[:-4096]
                 self._fill()
-        del self.buffer[: self.buffer.index(marker) + len(marker)]
+        skipped, _, self.buffer = self.buffer.partition(marker)
+        return bytes(skipped)
 
     def receive(self) -> tuple[bytes, bytes]:
         with self._in_time():
