@@ -1,19 +1,25 @@
 """Connections that are kept between commands, on a real sshd, whose log counts the sign-ins."""
 
 import contextlib
+import json
+import os
 import shutil
 import socket
+import sys
 import tempfile
 from pathlib import Path
 
 import psutil
 import pytest
 
-from podgate.agent import presence
+from podgate.agent import presence, staying
+from podgate.agent.processes import Standing
+from podgate.agent.protocol import LAUNCH
 from podgate.fleet import keeper
 from podgate.fleet.health import examine
 from podgate.fleet.keys import write_key
-from support.workspace import until
+from podgate.workspace.config import Policy
+from support.workspace import script, until
 
 
 @pytest.fixture
@@ -21,7 +27,8 @@ def pod(ssh_pod, workspace, monkeypatch):
     made = ssh_pod()
     workspace.configure({"pod1": made.entry()})
     monkeypatch.delenv(keeper.SWITCH)
-    monkeypatch.setattr(keeper, "SILENCE_SECONDS", 120)  # A busy machine is no reason to do without it here.
+    for limit in ("SILENCE_SECONDS", "WAKE_SECONDS"):
+        monkeypatch.setattr(keeper, limit, 120)  # A busy machine is no reason to start afresh here.
     with tempfile.TemporaryDirectory(dir="/tmp") as short:
         monkeypatch.setattr(keeper, "FOLDER", Path(short, "sockets"))
         yield made
@@ -47,7 +54,19 @@ def keepers():
 
 
 def sessions(pod):
-    return psutil.Process(pod.daemon.pid).children(recursive=True)
+    """The command line of each process below the pod's listener."""
+    found = {}
+    for process in psutil.Process(pod.daemon.pid).children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found[process] = " ".join(filter(None, process.cmdline()))
+    return found
+
+
+def end_the_agent(pod):
+    for process, title in sessions(pod).items():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if LAUNCH in title:
+                process.kill()
 
 
 @contextlib.contextmanager
@@ -77,18 +96,46 @@ def test_one_sign_in_serves_many_looks_and_each_is_fresh(pod, look, workspace, m
     assert list(keeper.FOLDER.iterdir()) == []
 
 
-def test_a_kept_connection_is_nobody_to_the_idle_check(pod, look, workspace, monkeypatch):
+def test_the_agent_is_used_again_only_while_a_login_has_its_variables(pod, look):
+    def started():
+        return len((pod.home / "starts").read_text().split())
+
+    (pod.bin / "python3").unlink()
+    script(pod.bin / "python3", f'echo 1 >> ~/starts; exec {os.path.realpath(sys.executable)} "$@"')
+    (pod.home / ".bashrc").write_text("printf $RANDOM; . ~/more\n")
+    (pod.home / "more").touch()
+    assert look() == []
+    pod.venv.rename(pod.home / "away")
+    assert (look(), started()) == (["venv.missing"], 1)
+    (pod.home / "more").write_text("export NEW=1\n")
+    assert (look(), started()) == (["venv.missing"], 2)
+    end_the_agent(pod)
+    assert (look(), started(), sign_ins(pod)) == (["venv.missing"], 3, 1)
+
+
+def test_what_is_kept_is_nobody_to_the_idle_check(pod, look):
+    def logins(age):
+        table = {}
+        for one, title in sessions(pod).items():
+            table[one.pid] = presence.Seen(title, Standing(one.ppid(), 0, age), LAUNCH in title, True)
+        assert table
+        return list(presence.logins(table))
+
     look()
-    until(lambda: all(one.name().startswith("sshd") for one in sessions(pod)), 60)
-    monkeypatch.setattr(presence, "SHORT_SECONDS", -1)  # As if it had been there for hours.
-    table = {
-        one.pid: presence.Seen(
-            " ".join(filter(None, one.cmdline())), presence.processes.standing(one.pid), False, True
-        )
-        for one in sessions(pod)
-    }
-    assert table
-    assert list(presence.logins(table)) == []
+    assert logins(age=staying.STAY_SECONDS + Policy().probe_seconds + 1) == []
+    end_the_agent(pod)
+    until(lambda: all(title.startswith("sshd") for title in sessions(pod).values()), 60)
+    assert logins(age=9000) == []
+
+
+def test_an_agent_that_is_not_asked_leaves(monkeypatch):
+    monkeypatch.setattr(staying, "STAY_SECONDS", 0.05)
+    monkeypatch.setattr(staying.threading, "active_count", lambda: 1)
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        monkeypatch.setattr(sys, "stdin", theirs)
+        (reply,) = staying.answer({"module": "os.path", "function": "basename", "arguments": {"p": "/a/b"}})
+    assert json.loads(reply)[1] == "b"
 
 
 def test_a_connection_is_not_used_past_a_change_of_pin_key_address_or_login(pod, look, workspace, tmp_path):
@@ -119,9 +166,9 @@ def test_a_connection_is_not_used_past_a_change_of_pin_key_address_or_login(pod,
     assert (look(), look(), sign_ins(pod)) == ([], [], 4)
 
 
-def test_a_frozen_connection_is_replaced_and_a_dead_pod_is_unreachable(pod, look):
+def test_a_frozen_connection_is_replaced_and_a_dead_pod_is_unreachable(pod, look, monkeypatch):
     look()
-    until(lambda: all(one.name().startswith("sshd") for one in sessions(pod)), 60)
+    monkeypatch.setattr(keeper, "WAKE_SECONDS", 0.2)
     with frozen(sessions(pod)):
         assert (look(), sign_ins(pod)) == ([], 2)
     pod.stop()

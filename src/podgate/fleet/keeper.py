@@ -44,6 +44,7 @@ PROGRAM = "from podgate.fleet.keeper import main; main()"
 # Not TMPDIR: that can be too long for a socket's path, and differs between shells.
 FOLDER = Path(f"/tmp/podgate-{os.getuid()}")
 KEEP_SECONDS = 600  # From signing in, however much it is used.
+WAKE_SECONDS = 3  # For a kept connection to start a command. After that, a new one is made.
 SILENCE_SECONDS = 15  # A keeper that is at work says so each second.
 EMPTY_SECONDS = 5  # It ends after so long with no connection and no call.
 # It outlives the shell, and has no use for that shell's secrets.
@@ -62,6 +63,7 @@ class Request:
     target: Target
     pinned: str | None
     keep_seconds: float
+    wake_seconds: float
     call: Call
     seconds: float
 
@@ -77,7 +79,7 @@ def ask(lab: Lab, pod: Pod, call: Call, seconds: float) -> Any:
     if address.agent is None:
         address = address.model_copy(update={"agent": os.environ.get("SSH_AUTH_SOCK", "")})
     target, pins = pod.address.model_copy(update={"hops": [address]}), lab.ledger.host_keys
-    request = Request(pod.name, target, pins.pinned(pod.name), KEEP_SECONDS, call, seconds)
+    request = Request(pod.name, target, pins.pinned(pod.name), KEEP_SECONDS, WAKE_SECONDS, call, seconds)
     answers: dict[str, Any] = {"key": lab.keys, "usual key": key_from_file, "pin": pins.pin}
     try:
         with _line_to(_socket_of(lab.fleet.root)) as line:
@@ -158,19 +160,29 @@ def _digest(*parts: bytes) -> str:
 
 @contextlib.contextmanager
 def _line_to(path: Path) -> Iterator[_Line]:
-    with contextlib.closing(_Line(connection := socket.socket(socket.AF_UNIX))) as line:
-        connection.settimeout(SILENCE_SECONDS)
-        try:
-            with _folder() as folder:
-                if connection.connect_ex(str(path)):
-                    fcntl.flock(folder, fcntl.LOCK_EX)  # Of those that find none, the first starts it.
-                    if connection.connect_ex(str(path)):
-                        _start(path)
-                        connection.connect(str(path))
+    with _folder() as folder:
+        if not (connection := _connected(path)):
+            fcntl.flock(folder, fcntl.LOCK_EX)  # Of those that find none, the first starts it.
+            if not (connection := _connected(path)):
+                _start(path)
+                connection = _connected(path)
+    if not connection:
+        raise ConnectionError("their keeper did not start")
+    try:
+        with contextlib.closing(_Line(connection)) as line:
             yield line
-        except TimeoutError:
-            path.unlink(missing_ok=True)  # The next command starts another, and this one ends if it wakes.
-            raise TimeoutError(f"their keeper gave no answer in {SILENCE_SECONDS:g} s") from None
+    except TimeoutError:
+        path.unlink(missing_ok=True)  # The next command starts another, and this one ends if it wakes.
+        raise TimeoutError(f"their keeper gave no answer in {SILENCE_SECONDS:g} s") from None
+
+
+def _connected(path: Path) -> socket.socket | None:
+    connection = socket.socket(socket.AF_UNIX)
+    connection.settimeout(SILENCE_SECONDS)
+    if connection.connect_ex(str(path)):
+        connection.close()
+        return None
+    return connection
 
 
 @contextlib.contextmanager

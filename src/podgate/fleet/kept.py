@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from podgate.agent.work import Call
     from podgate.fleet.keeper import Request
 
-WAKE_SECONDS = 3  # For a kept connection to start a command. After that, a new one is made.
 # The checksum of a login's variables. It ends with the words by which the idle check knows an agent.
 LOGIN = f"echo; env | cksum; echo {shlex.quote(protocol.LAUNCH)}"
 
@@ -75,7 +74,7 @@ class Kept:
         command, channel = f"{LOGIN}; {shlex.join(['python3', *arguments])}", None
         if self._route.is_open:
             with contextlib.suppress(PodLost):
-                channel = self._route.run(command, WAKE_SECONDS)
+                channel = self._route.run(command, self._request.wake_seconds)
         self._channel = channel or self._route.run(command)
         self._login = self._login_on(self._channel)
         return self._channel
@@ -91,7 +90,7 @@ class Kept:
             return None
         try:
             self._channel.send(json.dumps(request.call).encode() + b"\n")
-            check = self._route.run(LOGIN, WAKE_SECONDS)
+            check = self._route.run(LOGIN, request.wake_seconds)
         except (PodLost, OSError, EOFError):
             return None
         with contextlib.closing(check):
