@@ -81,7 +81,7 @@ def test_status_shows_what_waits_runs_and_bills(direct):
         [gate.id],
         [running],
     )
-    assert reply["per_hour_now"] == 2.5
+    assert (reply["per_hour_now"], reply["listed_per_hour"]) == (0, 2.5)
     shown = direct.text("status").out
     for part in (
         f"approve {gate.id}",

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import termios
 import threading
 import tty
@@ -108,7 +109,8 @@ def _connected(lab: Lab, pod: Pod) -> SshRoute:
 
 def _feed(session: paramiko.Channel) -> None:
     with contextlib.suppress(OSError, EOFError):
-        while chunk := os.read(0, CHUNK):
+        # If standard input was closed, its number now belongs to some other file.
+        while sys.stdin and (chunk := os.read(0, CHUNK)):
             session.sendall(chunk)
     with contextlib.suppress(OSError, EOFError):
         session.shutdown_write()

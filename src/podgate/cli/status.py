@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from podgate.agent.findings import Finding
 from podgate.errors import UsageError
@@ -14,6 +15,18 @@ from podgate.ledger.runs import UNWATCHED_SECONDS, Run
 from podgate.report.document import Section, ago, money
 from podgate.report.outcome import Outcome
 from podgate.workspace.folder import state_folder
+
+
+class _Bill(NamedTuple):
+    pod: str
+    what: str
+    state: str
+    per_hour: float
+    cost: float | None = None
+
+    def row(self) -> list[str]:
+        so_far = "" if self.cost is None else money(self.cost)
+        return [self.pod, self.what, self.state, f"{money(self.per_hour)} an hour", so_far]
 
 
 def read_status(config: Path) -> Outcome:
@@ -75,8 +88,8 @@ def _running(open_runs: Sequence[Run]) -> Outcome:
 
 def _billing(rentals: Sequence[Rental], listed: Sequence[Pod], are_known: bool) -> Outcome:
     """podgate cannot see whether a listed pod is on, so one with a price is taken to bill."""
-    bills = [
-        (
+    rented = [
+        _Bill(
             one.pod,
             f"{one.offer.gpus} x {one.offer.gpu} at {one.offer.provider}",
             one.state,
@@ -86,31 +99,30 @@ def _billing(rentals: Sequence[Rental], listed: Sequence[Pod], are_known: bool) 
         for one in rentals
         if one.state != "gone"
     ]
-    priced = [(pod.name, pod.place, "listed", rate, None) for pod in listed if (rate := pod.price_per_hour)]
-    every, total = [*bills, *priced], sum(rate for *_, rate, _ in (*bills, *priced))
-    data = {
-        "per_hour_now": total,
-        "billing": [
-            dict(zip(("pod", "what", "state", "per_hour", "cost"), one, strict=True)) for one in every
-        ],
-    }
-    unpriced = [pod.name for pod in listed if pod.address and pod.price_per_hour is None]
-    closing = [f"Not counted, for lack of a price_per_hour: {_some(unpriced)}."] if unpriced else []
-    if not every:
-        return Outcome(
-            data,
-            closing=["Nothing bills." if are_known and not unpriced else "No rented pod bills.", *closing],
-        )
-    rows = [
-        [pod, what, state, f"{money(rate)} an hour", "" if cost is None else money(cost)]
-        for pod, what, state, rate, cost in every
+    priced = [
+        _Bill(pod.name, pod.place, "listed", pod.price_per_hour) for pod in listed if pod.price_per_hour
     ]
-    heading = f"Billing: {money(total)} an hour, {money(24 * total)} a day"
-    return Outcome(
-        data,
-        [Section(heading, columns=["Pod", "What", "State", "Price", "So far"], rows=rows)],
-        closing=closing,
+    bills, unpriced = (
+        rented + priced,
+        [pod.name for pod in listed if pod.address and pod.price_per_hour is None],
     )
+    outcome = Outcome(
+        {
+            "per_hour_now": sum(bill.per_hour for bill in rented),  # As `costs` has it.
+            "listed_per_hour": sum(bill.per_hour for bill in priced),
+            "billing": [bill._asdict() for bill in bills],
+        }
+    )
+    if bills:
+        total = sum(bill.per_hour for bill in bills)
+        heading = f"Billing: {money(total)} an hour, {money(24 * total)} a day"
+        columns = ["Pod", "What", "State", "Price", "So far"]
+        outcome.sections = [Section(heading, columns=columns, rows=[bill.row() for bill in bills])]
+    else:
+        outcome.closing = ["Nothing bills." if are_known and not unpriced else "No rented pod bills."]
+    if unpriced:
+        outcome.closing.append(f"Not counted, for lack of a price_per_hour: {_some(unpriced)}.")
+    return outcome
 
 
 def _some(names: Sequence[str], most: int = 4) -> str:

@@ -104,17 +104,18 @@ def _cell(text: str, width: int) -> Text:
 
 
 def _widths(columns: Sequence[Sequence[str]], room: int) -> list[int] | None:
-    """The widest columns give way: first between words, and then inside those that are no ids."""
+    """The widest columns give way: between words, then after slashes, and then inside words that are no ids."""
     widths = [max(1, *map(cell_len, cells)) for cells in columns]
     if sum(widths) <= room:
         return widths
     words = [max(1, *map(wrapping.widest_word, cells)) for cells in columns]
-    ids = [max(map(wrapping.widest_id, cells)) for cells in columns]
+    parts = [max(1, *map(wrapping.widest_part, cells)) for cells in columns]
+    ids = [max(wrapping.widest_part(cell, only_ids=True) for cell in cells) for cells in columns]
     roomy = [max(word, min(width, 2 * NARROWEST)) for word, width in zip(words, widths, strict=True)]
     tight = [max(one, min(word, NARROWEST)) for one, word in zip(ids, words, strict=True)]
     if sum(tight) > room:
         return None
-    least = next(floors for floors in (roomy, words, tight) if sum(floors) <= room)
+    least = next(floors for floors in (roomy, words, parts, tight) if sum(floors) <= room)
     for most in range(room, 0, -1):
         fitted = [max(floor, min(width, most)) for floor, width in zip(least, widths, strict=True)]
         if sum(fitted) <= room:

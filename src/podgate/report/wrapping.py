@@ -26,9 +26,10 @@ def widest_word(text: str) -> int:
     return max(map(cell_len, text.split(" ")))
 
 
-def widest_id(text: str) -> int:
+def widest_part(text: str, only_ids: bool = False) -> int:
+    """Of a word, or of a path between its slashes."""
     parts = (part for word in text.split(" ") for part in PART_OF_A_PATH.findall(word))
-    return max((cell_len(part) for part in parts if ID.search(part)), default=0)
+    return max((cell_len(part) for part in parts if ID.search(part) or not only_ids), default=0)
 
 
 def _pieces(text: str, width: int) -> Iterator[str]:
