@@ -1,5 +1,6 @@
 """Reports in a terminal."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -77,33 +78,42 @@ def _finding(console: Console, finding: Finding) -> None:
 
 
 def _table(console: Console, section: Section) -> None:
-    """One that is too wide for its ids is shown row by row."""
+    """The space between columns goes before a word is broken. One that is too wide for its ids is shown row by row."""
     headed = bool(section.columns)
     head, *rows = (
         [printable(cell).replace("\n", "\\n") for cell in row]
         for row in (section.columns or ["", ""], *section.rows)
     )
     columns = [[row[place] for row in (head, *rows) if row[place:]] for place in range(len(head))]
-    widths = _widths(columns, console.width - (3 * len(head) - 1 if headed else 4))
-    if widths is None:
-        for number, row in enumerate(rows):
-            console.line(int(headed and number > 0))
-            for name, cell in zip(head, row, strict=False) if headed else [(row[0], " ".join(row[1:]))]:
-                console.print(Text(_wrapped(console, f" {name}: {cell}", "   ")), soft_wrap=True)
-        return
-    table = Table(box=box.SIMPLE_HEAD if headed else None, show_header=headed, show_edge=False)
+    for may_chop, padding in itertools.product((False, True), (1, 0) if headed else (1,)):
+        frame = 2 * padding * len(head) + (len(head) - 1) * headed
+        if widths := _widths(columns, console.width - frame, may_chop):
+            break
+    else:
+        return _row_by_row(console, head if headed else None, rows)
+    table = Table(
+        box=box.SIMPLE_HEAD if headed else None, show_header=headed, show_edge=False, padding=(0, padding)
+    )
     for name, width in zip(head, widths, strict=True):
         table.add_column(_cell(name, width), overflow="fold")
     for row in rows:
         table.add_row(*map(_cell, row, widths))
-    console.print(table)
+    return console.print(table)
+
+
+def _row_by_row(console: Console, head: Sequence[str] | None, rows: Sequence[Sequence[str]]) -> None:
+    for number, row in enumerate(rows):
+        if head and number:
+            console.print()
+        for name, cell in zip(head, row, strict=False) if head else [(row[0], " ".join(row[1:]))]:
+            console.print(Text(_wrapped(console, f" {name}: {cell}", "   ")), soft_wrap=True)
 
 
 def _cell(text: str, width: int) -> Text:
     return Text("\n".join(wrapping.wrap_cell(text, width)), VERDICTS.get(text, ""))
 
 
-def _widths(columns: Sequence[Sequence[str]], room: int) -> list[int] | None:
+def _widths(columns: Sequence[Sequence[str]], room: int, may_chop: bool) -> list[int] | None:
     """The widest columns give way: between words, then after slashes, and then inside words that are no ids."""
     widths = [max(1, *map(cell_len, cells)) for cells in columns]
     if sum(widths) <= room:
@@ -113,9 +123,9 @@ def _widths(columns: Sequence[Sequence[str]], room: int) -> list[int] | None:
     ids = [max(wrapping.widest_part(cell, only_ids=True) for cell in cells) for cells in columns]
     roomy = [max(word, min(width, 2 * NARROWEST)) for word, width in zip(words, widths, strict=True)]
     tight = [max(one, min(word, NARROWEST)) for one, word in zip(ids, words, strict=True)]
-    if sum(tight) > room:
+    least = next((one for one in (roomy, words, parts, *[tight] * may_chop) if sum(one) <= room), None)
+    if least is None:
         return None
-    least = next(floors for floors in (roomy, words, parts, tight) if sum(floors) <= room)
     for most in range(room, 0, -1):
         fitted = [max(floor, min(width, most)) for floor, width in zip(least, widths, strict=True)]
         if sum(fitted) <= room:

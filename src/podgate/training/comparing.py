@@ -208,11 +208,14 @@ def _first_of(labels: Sequence[str]) -> str:
 
 
 def _run_table(results: Sequence[Result], names: Sequence[str]) -> Section:
-    rows = []
+    """The cells of one run have it as their heading, which leaves the table its width."""
+    rows, only = [], results[0].run if results[1:] and len({result.run for result in results}) == 1 else ""
     for result in results:
         numbers = (result.seed, result.batch_size, *map(result.measures.get, names))
-        rows.append([result.run, result.cell, result.stage, result.status, *map(_shown, numbers)])
-    return _table("", ["Run", "Cell", "Stage", "Status", "Seed", "Batch", *map(_title, names)], rows)
+        rows.append(
+            ["" if only else result.run, result.cell, result.stage, result.status, *map(_shown, numbers)]
+        )
+    return _table(only, ["Run", "Cell", "Stage", "Status", "Seed", "Batch", *map(_title, names)], rows)
 
 
 def _group_table(summaries: Sequence[Summary], names: Sequence[str]) -> Section:

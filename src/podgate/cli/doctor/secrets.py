@@ -62,6 +62,7 @@ def tokens(fleet: Fleet) -> tuple[str, list[Finding]]:
             findings += _bucket_keys(name, archive)
     seen = [f"{'a' if has_hub else 'no'} Hugging Face token"]
     seen += [f"{len(wanted) - len(missing)} of {count(len(wanted), 'secret')}"] * bool(wanted)
+    seen += [f"{count(len(saved), 'value')} in .env"] * bool(saved)
     return ", ".join(seen), findings
 
 
