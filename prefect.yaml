@@ -14,6 +14,10 @@ definitions:
 
 deployments:
   - <<: *usual
+    name: 1-train  # `train` again, under a name that puts it first in the UI, which lists ten to a page.
+    entrypoint: podgate.flows.train.train
+
+  - <<: *usual
     name: audit
     entrypoint: podgate.flows.audit.audit
     schedules: [{interval: 3600}]

@@ -4,10 +4,12 @@ import contextlib
 import hashlib
 import os
 import re
+from pathlib import Path
 from typing import cast
 
 from prefect.blocks.core import Block
 from prefect.blocks.fields import SecretDict
+from prefect.settings import get_current_settings
 from pydantic import SecretStr
 
 from podgate.agent import dotenv
@@ -23,7 +25,7 @@ from podgate.fleet import rented
 from podgate.fleet.addresses import resolve
 from podgate.fleet.keys import key_from_file, provide_key
 from podgate.fleet.machine import this_machine
-from podgate.fleet.pods import Fleet, load_fleet
+from podgate.fleet.pods import Fleet, config_digest, load_fleet
 from podgate.ledger.ledger import ledger_url
 from podgate.workspace.config import Archive
 from podgate.workspace.folder import find_config, state_folder
@@ -32,8 +34,7 @@ from podgate.workspace.text import read_text
 
 def publish(fleet: Fleet) -> str:
     """Returns the fleet block's name, which is the workspace's own: several can share a server."""
-    folder = re.sub(r"[^a-z0-9]+", "-", fleet.root.name.lower()).strip("-")[:30] or "fleet"
-    name = f"{folder}-{_short(f'{this_machine()}:{fleet.config}')}"
+    name = _block_name(fleet.config)
     fleet, credentials = _with_aliases_resolved(fleet), {}
     hops = [hop for pod in fleet.pods.values() if pod.address for hop in pod.address.hops]
     paths = {path for hop in hops for path in hop.identity_files}
@@ -71,6 +72,12 @@ def publish(fleet: Fleet) -> str:
     return name
 
 
+def publish_if_changed(config: Path) -> None:
+    """So that a run from the UI knows a pod that was added since the last command."""
+    if config.exists() and FleetBlock.named(_block_name(config)).fleet.config_sha256 != config_digest(config):
+        publish(load_fleet(config))
+
+
 def publish_step() -> dict[str, str]:
     """The build step of prefect.yaml, by which a plain `prefect deploy` saves the blocks too."""
     try:
@@ -79,8 +86,16 @@ def publish_step() -> dict[str, str]:
         print("There is no podgate.yaml here, so no blocks were saved. Run `podgate up` in a workspace.")
         return {"name": ""}
     fleet = load_fleet(config)
-    set_up_server({pod.machine for pod in fleet.pods.values() if pod.machine})
+    # On the embedded server, a queue for this machine would only be a red light on the dashboard.
+    is_own = get_current_settings().home.is_relative_to(state_folder(fleet.root))
+    pods = [pod for pod in fleet.pods.values() if pod.is_elsewhere or not is_own]
+    set_up_server({pod.machine for pod in pods if pod.machine})
     return {"name": publish(fleet)}
+
+
+def _block_name(config: Path) -> str:
+    folder = re.sub(r"[^a-z0-9]+", "-", config.parent.name.lower()).strip("-")[:30] or "fleet"
+    return f"{folder}-{_short(f'{this_machine()}:{config}')}"
 
 
 def _save(block: Block, name: str) -> None:

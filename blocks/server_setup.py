@@ -1,7 +1,7 @@
 """What podgate needs on a Prefect server beside blocks and deployments: pools, queues, and no backlog of schedules."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Final
 
@@ -25,10 +25,10 @@ QUEUES: Final = "/work_pools/{work_pool_name}/queues"
 QUEUE: Final = "/work_pools/{work_pool_name}/queues/{name}"
 
 
-def set_up_server(machines: Iterable[str] = ()) -> None:
+def set_up_server(machines: Collection[str] = ()) -> None:
     """Not by concurrency limits: a restart of the server can leak their slots, and end a schedule for good."""
     with get_client(sync_client=True) as client:
-        for pool in (POOL, CUDA_POOL):
+        for pool in (POOL, CUDA_POOL) if machines else (POOL,):
             _provide_pool(client, pool)
         for machine in machines:
             if queue_status(client, machine) is None:

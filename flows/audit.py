@@ -13,7 +13,7 @@ from podgate.tasks.pods import examine
 
 @podgate_flow(subject=pods_named)
 def audit(pods: PodNames = (), allow: AllowedCodes = (), fleet: FleetName = "") -> Outcome:
-    """Judge every pod by the policy, and say what changed. Changes nothing. Fails if any pod is not healthy."""
+    """Judge every pod by the policy, and say what changed. Changes nothing."""
     run = this_run()
     selected = run.fleet.select(pods)
     elsewhere = audit_elsewhere(run, selected)

@@ -2,19 +2,18 @@
 
 from typing import Annotated
 
-from pydantic import Field
-
 from podgate.agent.findings import Finding
 from podgate.flows.parameters import FleetName
 from podgate.report.outcome import Outcome
 from podgate.runtime.flow import podgate_flow, this_run
+from podgate.runtime.forms import one_of
 from podgate.tasks.archive import back_up
 
 
 @podgate_flow(subject=lambda given: given["to"] or "the ledger")
 def backup(
     to: Annotated[
-        str, Field(description="An archive. If empty, the one that `backup:` names in podgate.yaml.")
+        str, one_of("archives", "An archive. If empty, the one that `backup:` names in podgate.yaml.")
     ] = "",
     fleet: FleetName = "",
 ) -> Outcome:

@@ -9,6 +9,7 @@ from podgate.flows.parameters import AllowedCodes, Benchmarks, ColumnNames, Flee
 from podgate.recipes.recipe import Data
 from podgate.report.outcome import Outcome
 from podgate.runtime.flow import podgate_flow, this_run
+from podgate.runtime.forms import one_of
 from podgate.tasks.data import check_rows, check_tokens
 from podgate.training.inputs import report_of
 
@@ -22,7 +23,7 @@ def check(
     benchmarks: Benchmarks = (),
     tools: ToolsFile = "",
     model: Annotated[str, Field(description="Also check the rows with this model's tokenizer.")] = "",
-    pod: Annotated[str, Field(description="Where the tokenizer runs. If empty, the first pod.")] = "",
+    pod: Annotated[str, one_of("pods", "Where the tokenizer runs. If empty, the first pod.")] = "",
     max_length: Annotated[int, Field(description="In tokens, as in the recipe.", ge=2)] = 1024,
     allow: AllowedCodes = (),
     fleet: FleetName = "",

@@ -15,14 +15,15 @@ from podgate.fleet.volumes import Volumes
 from podgate.flows.parameters import AllowedCodes, FleetName
 from podgate.report.outcome import Outcome
 from podgate.runtime.flow import podgate_flow, this_run
+from podgate.runtime.forms import one_of
 from podgate.runtime.gates import Gate
 from podgate.tasks.cleaning import remove, survey_archive, survey_pod
 
 
 @podgate_flow(subject=lambda given: ", ".join([*given["pods"], *given["archives"]]) or "pods and archives")
 def clean(
-    pods: Annotated[Sequence[str], Field(description="Names or tags. With no archives either, all.")] = (),
-    archives: Annotated[Sequence[str], Field(description="Their names. With no pods either, all.")] = (),
+    pods: Annotated[Sequence[str], one_of("pods", "Names or tags. With no archives either, all.")] = (),
+    archives: Annotated[Sequence[str], one_of("archives", "Their names. With no pods either, all.")] = (),
     older_than: Annotated[str, Field(description="Keep what is newer: 12h, 7d, 4w or 0.")] = "7d",
     discard: Annotated[Sequence[str], Field(description="Models or runs whose only copy may go.")] = (),
     allow: AllowedCodes = (),

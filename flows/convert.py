@@ -9,6 +9,7 @@ from podgate.flows.parameters import AllowedCodes, FleetName, ModelName
 from podgate.recipes.recipe import Export
 from podgate.report.outcome import Outcome
 from podgate.runtime.flow import podgate_flow, this_run
+from podgate.runtime.forms import one_of
 from podgate.shipping import pulling
 from podgate.shipping.exporting import Order
 from podgate.shipping.hosts import weights_for
@@ -25,7 +26,7 @@ def convert(
     out: Annotated[
         str, Field(description="A new folder on the flow's machine. If empty, it stays on the pod.")
     ] = "",
-    pod: Annotated[str, Field(description="A pod, or `here`. If empty, where the model is.")] = "",
+    pod: Annotated[str, one_of("pods", "A pod, or `here`. If empty, where the model is.")] = "",
     allow: AllowedCodes = (),
     fleet: FleetName = "",
 ) -> Outcome:

@@ -11,6 +11,7 @@ from podgate.fleet.health import PodHealth
 from podgate.flows.parameters import AllowedCodes, FleetName, Overrides
 from podgate.report.outcome import Outcome
 from podgate.runtime.flow import podgate_flow, this_run
+from podgate.runtime.forms import one_of
 from podgate.tasks.evaluation import find_sitting, measure
 from podgate.tasks.pods import examine
 from podgate.training import placement
@@ -19,7 +20,7 @@ from podgate.training import placement
 @podgate_flow(subject="model")
 def eval(
     model: Annotated[str, Field(description="A training run or a model. For a baseline, a recipe's path.")],
-    pod: Annotated[str, Field(description="A pod or a tag. If empty, where it was trained.")] = "",
+    pod: Annotated[str, one_of("pods", "A pod or a tag. If empty, where it was trained.")] = "",
     overrides: Overrides = (),
     allow: AllowedCodes = (),
     fleet: FleetName = "",

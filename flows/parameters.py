@@ -9,15 +9,18 @@ from typing import Annotated
 from pydantic import Field
 
 from podgate.archive.planning import Proof
+from podgate.runtime.forms import one_of
 
 FleetName = Annotated[
     str, Field(description="The fleet block. Leave it as it is unless workspaces share this server.")
 ]
-PodNames = Annotated[Sequence[str], Field(description="Names or tags of pods. If empty, all pods.")]
+PodNames = Annotated[Sequence[str], one_of("pods", "Names or tags of pods. If empty, all pods.")]
 AllowedCodes = Annotated[Sequence[str], Field(description="Finding codes that only warn, on the record.")]
-PodPath = Annotated[str, Field(description="POD:PATH, such as pod1:/workspace/models/v1.")]
-ArchiveName = Annotated[str, Field(description="One of the archives in podgate.yaml.")]
-SecretsArchive = Annotated[str, Field(description="A folder archive for secrets, which never go to the Hub.")]
+PodPath = Annotated[str, one_of("pods", "POD:PATH, such as pod1:/workspace/models/v1.")]
+ArchiveName = Annotated[str, one_of("archives", "One of the archives in podgate.yaml.")]
+SecretsArchive = Annotated[
+    str, one_of("archives", "A folder archive for secrets, which never go to the Hub.")
+]
 ProofKind = Annotated[Proof, Field(description="Read every byte back, or trust the Hub's listed hashes.")]
 ToolsFile = Annotated[str, Field(description="The frozen tool inventory.")]
 Benchmarks = Annotated[

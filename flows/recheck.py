@@ -8,12 +8,13 @@ from podgate.archive import rechecking
 from podgate.flows.parameters import FleetName, ProofKind
 from podgate.report.outcome import Outcome
 from podgate.runtime.flow import podgate_flow, this_run
+from podgate.runtime.forms import one_of
 from podgate.tasks.archive import recheck_batch
 
 
 @podgate_flow(subject=lambda given: given["archive"] or "all archives")
 def recheck(
-    archive: Annotated[str, Field(description="One of the archives. If empty, all of them.")] = "",
+    archive: Annotated[str, one_of("archives", "One of the archives. If empty, all of them.")] = "",
     proof: ProofKind = "listing",
     fleet: FleetName = "",
     repair: Annotated[

@@ -9,6 +9,7 @@ from podgate.flows.parameters import FleetName, SecretsArchive
 from podgate.rentals.releasing import Wish
 from podgate.report.outcome import Outcome
 from podgate.runtime.flow import podgate_flow, this_run
+from podgate.runtime.forms import one_of
 from podgate.runtime.gates import Gate
 from podgate.tasks.rentals import plan_release, release_pod
 
@@ -16,7 +17,7 @@ from podgate.tasks.rentals import plan_release, release_pod
 @podgate_flow(subject="name")
 def release(
     name: Annotated[str, Field(description="A pod that podgate has rented.")],
-    to: Annotated[str, Field(description="The archive. If empty, the only one that there is.")] = "",
+    to: Annotated[str, one_of("archives", "The archive. If empty, the only one that there is.")] = "",
     discard: Annotated[Sequence[str], Field(description="Names or globs to give up with no copy.")] = (),
     secrets_to: SecretsArchive = "",
     fleet: FleetName = "",

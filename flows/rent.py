@@ -10,6 +10,7 @@ from podgate.flows.parameters import AllowedCodes, FleetName
 from podgate.rentals import job, renting
 from podgate.report.outcome import Outcome, contained
 from podgate.runtime.flow import podgate_flow, this_run
+from podgate.runtime.forms import one_of
 from podgate.runtime.gates import Gate
 from podgate.tasks.rentals import acquire, give_back
 from podgate.workspace.config import Name, Wish
@@ -26,7 +27,7 @@ def rent(
     ] = 0,
     providers: Annotated[Sequence[str], Field(description="If empty, all in podgate.yaml.")] = (),
     idle: Annotated[str, Field(description="How long it may sit idle, such as 30m, or never.")] = "30m",
-    archive: Annotated[str, Field(description="For its files, where an idle pod cannot be stopped.")] = "",
+    archive: Annotated[str, one_of("archives", "For its files, where an idle pod cannot be stopped.")] = "",
     spot: Annotated[bool, Field(description="Bid for a pod that can be taken away.")] = False,
     disk_gb: Annotated[int, Field(description="Its disk.", ge=10)] = 100,
     allow: AllowedCodes = (),

@@ -9,6 +9,7 @@ from podgate.archive import restoring
 from podgate.flows.parameters import FleetName
 from podgate.report.outcome import Outcome
 from podgate.runtime.flow import podgate_flow, this_run
+from podgate.runtime.forms import one_of
 from podgate.tasks.archive import restore_pod
 
 
@@ -16,10 +17,10 @@ from podgate.tasks.archive import restore_pod
 def restore(
     retired: Annotated[str, Field(description="The run to bring back, such as retire-3f9a2c1b07.")],
     source: Annotated[
-        str, Field(description="An archive to take the receipt from, and not the ledger.")
+        str, one_of("archives", "An archive to take the receipt from, and not the ledger.")
     ] = "",
-    pods: Annotated[Sequence[str], Field(description="Whose files. If empty, those of all its pods.")] = (),
-    onto: Annotated[str, Field(description="Another pod to put them on.")] = "",
+    pods: Annotated[Sequence[str], one_of("pods", "Whose files. If empty, those of all its pods.")] = (),
+    onto: Annotated[str, one_of("pods", "Another pod to put them on.")] = "",
     into: Annotated[str, Field(description="A folder to put them below, in place of the workspace.")] = "",
     fleet: FleetName = "",
     paths: Annotated[

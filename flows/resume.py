@@ -8,6 +8,7 @@ from pydantic import Field
 from podgate.flows.parameters import AllowedCodes, FleetName
 from podgate.report.outcome import Outcome
 from podgate.runtime.flow import podgate_flow, this_run
+from podgate.runtime.forms import one_of
 from podgate.runtime.supervisor import Supervisor
 from podgate.training import resuming
 
@@ -15,7 +16,7 @@ from podgate.training import resuming
 @podgate_flow(subject="training")
 def resume(
     training: Annotated[str, Field(description="The interrupted run, such as train-3f9a2c1b07.")],
-    pod: Annotated[str, Field(description="Another pod to go on with. It needs an archive.")] = "",
+    pod: Annotated[str, one_of("pods", "Another pod to go on with. It needs an archive.")] = "",
     allow: AllowedCodes = (),
     fleet: FleetName = "",
 ) -> Outcome:

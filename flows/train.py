@@ -15,6 +15,7 @@ from podgate.report.document import count
 from podgate.report.outcome import Outcome, contained
 from podgate.runtime import artifacts
 from podgate.runtime.flow import podgate_flow, this_run
+from podgate.runtime.forms import one_of
 from podgate.runtime.gates import Gate
 from podgate.tasks.pods import examine
 from podgate.tasks.rentals import evaluate, give_back, hold, settle_in
@@ -41,9 +42,9 @@ class Asked(NamedTuple):
 
 @podgate_flow(subject=lambda given: given["recipe"] + " (dry run)" * given["dry_run"], at_once=CELLS_AT_ONCE)
 def train(
-    recipe: Annotated[str, Field(description="The recipe's path, from the folder of podgate.yaml.")],
+    recipe: Annotated[str, one_of("recipes", "The recipe's path, from the folder of podgate.yaml.")],
     dry_run: Annotated[bool, Field(description="Stop after the rehearsal. Turn it off to train.")] = True,
-    pod: Annotated[str, Field(description="A pod, several, or a tag. If empty, any that fits.")] = "",
+    pod: Annotated[str, one_of("pods", "A pod, several, or a tag. If empty, any that fits.")] = "",
     overrides: Overrides = (),
     rehearsal: Annotated[
         bool, Field(description="Take one real step first, to measure memory and time.")

@@ -1,5 +1,5 @@
 from podgate.ledger.runs import run_id
-from support.workspace import flow_run_of, until
+from support.workspace import flow_run_of
 
 
 def test_one_task_a_pod_and_a_dead_pod_stops_no_other(served, ssh_pod, server):
@@ -13,20 +13,28 @@ def test_one_task_a_pod_and_a_dead_pod_stops_no_other(served, ssh_pod, server):
     assert reply["pods"] == served("health", expect=1)["pods"]
     assert reply["pods"]["alive"]["healthy"]
     flow_run = flow_run_of(reply)
-    assert server.tasks(flow_run, "", 2) == {"examine alive": "Completed", "examine dead": "Failed"}
-    log = until(
-        lambda: "Finished in state Failed('pod.unreachable" in (log := server.logs(flow_run)) and log, 60
-    )
-    assert ("examining 2 pods" in log, log.count("Retry "), "Traceback" in log, "Timeout" in log) == (
-        True,
-        2,
-        False,
-        False,
-    )
+    assert server.tasks(flow_run, "", 2) == {"examine alive": "Completed", "examine dead": "Unhealthy"}
+    assert (reply["status"], server.flow_run(flow_run)["state_name"]) == ("failed", "Unhealthy")
+    story = server.story(flow_run, "Unhealthy. pod.unreachable on dead")
+    log = "\n".join(text for _, text in story)
+    assert story[0][1].startswith(f"{reply['run']}: audit all pods")
+    assert story[-1][1].startswith("Unhealthy")
+    assert "examine dead: unhealthy" in log and "examine alive: healthy" in log
+    tasks = server.post("/task_runs/filter", flow_runs={"id": {"any_": [flow_run]}})
+    assert {task["name"]: task["run_count"] for task in tasks} == {"examine alive": 1, "examine dead": 3}
+    assert {level for level, _ in story} == {"INFO", "WARNING"}
+    assert not any(word in log for word in ("Traceback", "Timeout", "Failed"))
     assert server.events("pod.dead", 1)["podgate.pod.unhealthy"]["codes"] == ["pod.unreachable"]
     assert server.events(f"run.{reply['run']}", 1)["podgate.run.failed"]["url"] == reply["url"]
     assert "| dead | unreachable |" in server.artifacts(flow_run_of(reply))["audit-report"]
     assert list(served("audit", "--pods", "h200")["pods"]) == ["alive"]
+
+
+def test_the_terminal_calls_an_audit_unhealthy_and_not_failed(direct):
+    assert direct.text("audit").out.splitlines()[-1].endswith(": healthy")
+    direct.configure(policy={"min_free_gb": 1e9})
+    reply = direct.text("audit")
+    assert (reply.status, reply.out.splitlines()[-1].partition(": ")[2]) == (1, "unhealthy")
 
 
 def test_a_run_from_the_ui_needs_neither_key_file_nor_configuration(served, ssh_pod, server):

@@ -46,6 +46,10 @@ def test_from_run_through_both_gates_to_a_champion_on_the_board(served, server, 
     served.configure({name: {"local": True, "gpus": 0}}, notify=f"webhook/{name}")
     write_track(served, model, name="browsed")
     with webhook(server, name) as received, signed_in(server, server.ui) as page:
+        page.get_by_role("link", name="Board", exact=True).click()
+        page.get_by_role("heading", name="Waiting for a decision").wait_for()
+        page.get_by_role("link", name="Deployments").click()
+        page.get_by_role("link", name="1-train").wait_for()
         fleet = server.flow_run(served("audit")["url"].rpartition("/")[2])["parameters"]["fleet"]
 
         training = press_run(page, server, "train", fleet, recipe="recipe.yaml", dry_run=False)

@@ -2,6 +2,7 @@ import json
 import socket
 import stat
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -26,7 +27,20 @@ def test_the_server_wants_its_password_and_serves_no_other_origin(server):
 
 def test_every_flow_is_deployed(server):
     flows = {file.stem for file in (SOURCE / "flows").glob("*.py") if "flow(" in file.read_text()}
-    assert {deployment["name"] for deployment in server.post("/deployments/filter")} == flows
+    listed = server.post("/deployments/filter", sort="NAME_ASC")
+    names = [deployment["name"] for deployment in listed if not deployment["tags"]]
+    assert names == ["1-train", *sorted(flows)]
+
+
+def test_submissions_that_race_are_all_stored_at_the_first_try(server):
+    """Prefect's own transactions fail here: each reads, and another commits before it writes."""
+    audit = server.http.get("/deployments/name/audit/audit").json()["id"]
+    later = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2099-01-01T00:00:00Z"}}
+    with ThreadPoolExecutor(8) as pool:
+        made = pool.map(
+            lambda _: server.post(f"/deployments/{audit}/create_flow_run", state=later), range(24)
+        )
+        assert len({run["id"] for run in made}) == 24
 
 
 def test_a_wrong_password_is_one_clear_message(served):

@@ -8,7 +8,7 @@ from prefect.settings import Settings
 
 from podgate.blocks import server_setup
 from podgate.errors import PodgateError
-from podgate.runtime import connect, events
+from podgate.runtime import connect, links
 from podgate.runtime.embedded import EmbeddedServer
 
 TEAM = "https://prefect.example.org/api"
@@ -58,8 +58,8 @@ def test_a_gate_on_the_embedded_server_keeps_the_workspace_there_until_it_is_dec
     ],
 )
 def test_only_a_server_of_ones_own_has_v2(monkeypatch, api, ui):
-    monkeypatch.setattr(events, "get_current_settings", lambda: Settings(api={"url": api}))
-    assert events.link_to("r") == f"{ui}/runs/flow-run/r"
+    monkeypatch.setattr(links, "get_current_settings", lambda: Settings(api={"url": api}))
+    assert links.link_to("r") == f"{ui}/runs/flow-run/r"
 
 
 def test_a_plan_without_process_pools_is_explained(monkeypatch):

@@ -28,11 +28,8 @@ def signed_in(server, url, height=1000):
 
 
 def press(button, url):
-    """The reply to the request that a button sends. A person too presses again if SQLite was busy."""
-    for _ in range(20):
-        with button.page.expect_response(url) as sent:
-            button.click()
-        if sent.value.status != 503:
-            break
+    """The reply to the request that a button sends."""
+    with button.page.expect_response(url) as sent:
+        button.click()
     assert sent.value.ok, sent.value.text()
     return sent.value.json()

@@ -19,13 +19,15 @@ import warnings
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
+from prefect.client.schemas.objects import State
+
 from podgate import flows
 from podgate.cli import context, main, output
 from podgate.errors import log
 from podgate.fleet.keys import provide_key
 from podgate.fleet.lab import Lab
 from podgate.ledger.runs import run_id
-from podgate.runtime import artifacts, events, gates, logs, routing, steps
+from podgate.runtime import artifacts, events, gates, links, logs, naming, routing, steps
 from podgate.runtime import flow as decorator
 from support.workspace import Workspace
 
@@ -53,6 +55,7 @@ def without_prefect(open_lab):
             result = step._task.fn(*args, **kwargs)
         except Exception as error:
             result = error
+        result = result.data if isinstance(result, State) else result
         return SimpleNamespace(result=lambda raise_on_failure: result)
 
     def map_all(step, run, items, *args, **kwargs):
@@ -71,7 +74,8 @@ def without_prefect(open_lab):
     for module in (decorator, events, artifacts, routing):
         module.runtime = SimpleNamespace(flow_run=flow_run)
     events.emit_event = artifacts.create_markdown_artifact = artifacts._keep_current = lambda *_, **__: None
-    events.ui_url, artifacts.loss_chart = str, str
+    naming.name_run = lambda *_: None
+    links.ui_url, artifacts.loss_chart = str, str
     logs.get_run_logger = lambda: SimpleNamespace(log=lambda *_, exc_info: exc_info and traceback.print_exc())
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import pty
 import select
@@ -104,24 +105,6 @@ class Workspace:
         return self("show", run)
 
 
-class Patient(httpx.HTTPTransport):
-    """A server whose SQLite file is locked says 503, and Prefect's own client then asks again too.
-
-    No connection is used twice: the server closes one unannounced after such a reply, and when it idles.
-    """
-
-    def __init__(self):
-        super().__init__(limits=httpx.Limits(max_keepalive_connections=0))
-
-    def handle_request(self, request):
-        for _ in range(60):
-            if (reply := super().handle_request(request)).status_code != 503:
-                return reply
-            reply.close()
-            time.sleep(0.5)
-        return super().handle_request(request)
-
-
 class Server:
     """A Prefect server's HTTP API, as the UI uses it."""
 
@@ -131,9 +114,10 @@ class Server:
         self.password = Path(up["password_file"]).read_text().strip()
         self.env = {"PREFECT_API_URL": up["api"], "PREFECT_API_AUTH_STRING": self.password}
         auth = tuple(self.password.split(":"))
-        self.http = httpx.Client(
-            base_url=up["api"], auth=auth, trust_env=False, timeout=60, transport=Patient()
-        )
+        once = httpx.Limits(
+            max_keepalive_connections=0
+        )  # A plain Prefect server closes idle ones unannounced.
+        self.http = httpx.Client(base_url=up["api"], auth=auth, trust_env=False, timeout=60, limits=once)
 
     def post(self, path, **body):
         return self.http.post(path, json=body).raise_for_status().json()
@@ -157,9 +141,10 @@ class Server:
         until(lambda: self.flow_run(flow_run)["state_type"] not in moving)
         return self.flow_run(flow_run)["state_name"]
 
-    def start(self, flow, **parameters):
+    def start(self, flow, named=None, **parameters):
         deployment = self.http.get(f"/deployments/name/{flow}/{flow}").raise_for_status().json()
-        return self.post(f"/deployments/{deployment['id']}/create_flow_run", parameters=parameters)["id"]
+        run = {"parameters": parameters} | ({"name": named} if named else {})
+        return self.post(f"/deployments/{deployment['id']}/create_flow_run", **run)["id"]
 
     def save_block(self, kind, name, **data):
         kind = self.http.get(f"/block_types/slug/{kind}").raise_for_status().json()["id"]
@@ -186,6 +171,18 @@ class Server:
     def logs(self, flow_run):
         found = self.post("/logs/filter", logs={"flow_run_id": {"any_": [flow_run]}})
         return "\n".join(log["message"] for log in found)
+
+    def story(self, flow_run, verdict):
+        """A flow run's log as (level, text), once a line that starts with the verdict has arrived."""
+
+        def told():
+            found = self.post(
+                "/logs/filter", logs={"flow_run_id": {"any_": [flow_run]}}, sort="TIMESTAMP_ASC"
+            )
+            lines = [(logging.getLevelName(log["level"]), log["message"]) for log in found]
+            return any(text.startswith(verdict) for _, text in lines) and lines
+
+        return until(told, 60)
 
     def events(self, resource, count):
         """The payloads of podgate's events about something, by name, once there are so many."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from podgate.cli import context
 from podgate.cli.output import err, notice, out
 from podgate.cli.progress import progress_bar
+from podgate.ledger import verdicts
 from podgate.ledger.gates import Gate
 from podgate.ledger.ledger import Ledger
 from podgate.ledger.plan import REJECT
@@ -57,10 +58,12 @@ def outcome_of(ledger: Ledger, run: Run, link: str | None = None) -> Outcome:
     outcome = Outcome(
         {"run": run.id, "kind": run.kind, "status": run.status, **result}, run.sections, run.findings
     )
-    outcome.closing = [f"{run.id}: {run.status}" + (f", {run.progress}" if run.progress else "")]
+    gate = ledger.gates.of_run(run.id)
+    outcome.closing = [
+        f"{run.id}: {verdicts.phrase(run, gate)}" + (f", {run.progress}" if run.progress else "")
+    ]
     if run.progress:
         outcome.data["progress"] = run.progress.model_dump()
-    gate = ledger.gates.of_run(run.id)
     if gate and gate.decision:
         outcome.data["decision"] = {"gate": gate.id, "digest": gate.digest, **gate.decision.model_dump()}
     if link:

@@ -2,8 +2,6 @@
 
 import contextlib
 import datetime
-import hashlib
-import re
 from collections.abc import Iterator, Sequence
 from uuid import UUID
 
@@ -22,6 +20,7 @@ from podgate.ledger.runs import Progress
 from podgate.report import markdown
 from podgate.report.chart import loss_chart
 from podgate.report.document import Section
+from podgate.runtime import board_key, links
 from podgate.runtime.supervisor import repeating
 from podgate.training import results
 from podgate.training.approved import Training
@@ -29,16 +28,19 @@ from podgate.training.approved import Training
 BAR_SECONDS, CHART_SECONDS = 3, 30
 
 
-def publish_report(key: str, sections: Sequence[Section], findings: Sequence[Finding]) -> None:
-    create_markdown_artifact(markdown.render(sections, findings), key=key)
+def publish_report(key: str, title: str, sections: Sequence[Section], findings: Sequence[Finding]) -> str:
+    """Returns its address."""
+    text = markdown.render([Section(heading=title), *sections], findings)
+    return links.artifact(create_markdown_artifact(text, key=key, description=markdown.escape(title)))
 
 
-def refresh_board(lab: Lab) -> None:
-    folder = re.sub(r"[^a-z0-9]+", "-", lab.fleet.root.name.lower()).strip("-")[:30]
-    key = f"board-{folder}-{hashlib.sha256(bytes(lab.fleet.config)).hexdigest()[:6]}"
+def refresh_board(lab: Lab) -> str:
+    """Returns its address, which stays the same."""
+    key = board_key(lab.fleet.config)
     stamp = Section(lines=[f"As of {datetime.datetime.now(datetime.UTC):%Y-%m-%d %H:%M:%S} UTC."])
     text = markdown.render([stamp, *read_board(lab.fleet, lab.ledger).sections])
-    _keep_current(ArtifactCreate(key=key, type="markdown", data=text, description="The lab's board"))
+    board = ArtifactCreate(key=key, type="markdown", data=text, description="The lab's board")
+    return links.artifact(_keep_current(board))
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ Prefect reads its settings once, as it is imported, so nothing may import it bef
 """
 
 import functools
+import gc
 import logging
 import os
 import subprocess
@@ -38,7 +39,7 @@ def connect(lab: Lab, redeploy: bool = False) -> "Driver":
                 log.info(
                     "Prefect's settings name %s. It is passed over until the runs here have ended.", named
                 )
-            embedded.start_server()
+            embedded.start_server(lab.fleet.config)
             settings = embedded.environment()
             os.environ.clear()
             os.environ.update(settings)
@@ -47,13 +48,17 @@ def connect(lab: Lab, redeploy: bool = False) -> "Driver":
         os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")
         logging.raiseExceptions = False
 
-        from podgate.blocks.server_setup import POOL
-        from podgate.runtime.driver import Driver
+        gc.disable()  # Prefect's import makes many objects and no garbage.
+        try:
+            from podgate.runtime.driver import Driver
+        finally:
+            gc.freeze()
+            gc.enable()
 
         driver = Driver(lab)
         driver.deploy(always=redeploy or starting)
         if not external:
-            embedded.start_worker(POOL)
+            embedded.start_worker(lab.fleet.config)
     if starting and not redeploy:
         for line in how_to_sign_in(lab, driver.ui):
             log.info("%s", line)
@@ -74,8 +79,13 @@ def external_server(lab: Lab) -> str | None:
 
 
 def how_to_sign_in(lab: Lab, url: str) -> list[str]:
-    password = f"Sign in with the whole line in {EmbeddedServer(lab.fleet.root).password_file}"
-    return [f"Prefect UI: {url}", *([] if external_server(lab) else [password])]
+    """Only the embedded server's UI has a button for the board."""
+    if external_server(lab):
+        from podgate.runtime.artifacts import refresh_board
+
+        return [f"Prefect UI: {url}", f"The board: {refresh_board(lab)}"]
+    password = EmbeddedServer(lab.fleet.root).password_file
+    return [f"Prefect UI: {url}", f"Sign in with the whole line in {password}"]
 
 
 @functools.cache

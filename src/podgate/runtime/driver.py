@@ -21,9 +21,12 @@ from podgate.errors import PodgateError, UsageError
 from podgate.fleet.lab import Lab
 from podgate.ledger.gates import Gate
 from podgate.ledger.runs import Progress, Run
+from podgate.runtime import forms
+from podgate.runtime.artifacts import refresh_board
 from podgate.runtime.deployments import deploy_all, prefect_file
-from podgate.runtime.events import link_to, ui_url
 from podgate.runtime.inline import run_inline
+from podgate.runtime.links import link_to, ui_url
+from podgate.runtime.naming import BY_COMMAND
 from podgate.runtime.outages import is_outage
 from podgate.runtime.routing import FORWARDED
 from podgate.runtime.supervisor import Supervisor, is_watched
@@ -57,10 +60,14 @@ class Driver:
     def deploy(self, always: bool) -> None:
         with self._client() as client:
             with contextlib.suppress(ObjectNotFound):
-                if not always and client.read_deployment_by_name("audit/audit"):
+                if not always and (audit := client.read_deployment_by_name("audit/audit")):
+                    forms.refresh(client, self.lab.fleet, self._block, audit)
                     return
             set_up_server()  # Prefect looks for the pool before it runs prefect.yaml's build step.
         deploy_all(self.lab.fleet.config)
+        with self._client() as client:
+            forms.refresh(client, self.lab.fleet, self._block)
+            refresh_board(self.lab)
 
     def start(self, kind: str, **parameters: object) -> Run:
         """Run a flow until it ends or waits at its gate."""
@@ -147,7 +154,7 @@ class Driver:
             raise PodgateError("server.deploy", f"The server has no deployment {kind}/{kind}", fix) from None
         parameters = {**parameters, "fleet": self._block}
         flow_run = client.create_flow_run_from_deployment(
-            deployment.id, parameters=parameters, state=Pending()
+            deployment.id, parameters=parameters, state=Pending(message=BY_COMMAND)
         )
         return Supervisor(client, self.lab, kind, flow_run.id)
 

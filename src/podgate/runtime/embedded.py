@@ -14,12 +14,24 @@ from pydantic import BaseModel
 from podgate.agent import files
 from podgate.daemons import Daemon, free_port
 from podgate.errors import PodgateError
+from podgate.runtime import board_key
 from podgate.workspace.folder import state_folder
 
 USER = "podgate"
 START_SECONDS = 240
 PREFECT = [sys.executable, "-m", "prefect"]
 QUIET = {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
+# Prefect's services look every five seconds or so for what podgate seldom or never has.
+SELDOM = {
+    "SERVICES_PAUSE_EXPIRATIONS_LOOP_SECONDS": "120",
+    "SERVICES_REPOSSESSOR_LOOP_SECONDS": "120",
+    "SERVICES_CLEANUP_RECONCILER_LOOP_SECONDS": "120",
+    "SERVICES_CANCELLATION_CLEANUP_LOOP_SECONDS": "60",
+    "SERVICES_FOREMAN_LOOP_SECONDS": "60",
+    "SERVICES_LATE_RUNS_LOOP_SECONDS": "30",
+    "SERVICES_SCHEDULER_RECENT_DEPLOYMENTS_LOOP_SECONDS": "30",
+    "EVENTS_PROACTIVE_GRANULARITY": "PT30S",
+}
 
 
 class State(BaseModel):
@@ -47,7 +59,7 @@ class EmbeddedServer:
         server = self._state().server
         return server is not None and server.alive
 
-    def start_server(self) -> None:
+    def start_server(self, config: Path) -> None:
         """Return once the server answers, starting it if need be."""
         if not self.running:
             self.stop()  # A worker may have outlived its server.
@@ -56,27 +68,18 @@ class EmbeddedServer:
                 files.write_atomically(str(self.password_file), [secret.encode()], mode=0o600)
             state = State(port=free_port(self._state().port))
             self._save(state)
-            argv = [*PREFECT, "server", "start", "--host", "127.0.0.1", "--port", str(state.port)]
+            argv = [sys.executable, "-m", "podgate.runtime.server", str(state.port), board_key(config)]
             state.server = Daemon.start(argv, self._server_environment(), self.folder / "server.log")
             self._save(state)
         self._wait()
 
-    def start_worker(self, pool: str) -> None:
+    def start_worker(self, config: Path) -> None:
         state = self._state()
         if state.worker is None or not state.worker.alive:
-            argv = [
-                *PREFECT,
-                "worker",
-                "start",
-                "--pool",
-                pool,
-                "--type",
-                "process",
-                "--install-policy",
-                "never",
-            ]
-            env = {**self.environment(), "PREFECT_WORKER_QUERY_SECONDS": "1"}
-            state.worker = Daemon.start(argv, env, self.folder / "worker.log")
+            argv = [sys.executable, "-m", "podgate.runtime.worker", str(config)]
+            # It is told of a run that is due now. It asks only for those that are planned, and looks ahead.
+            seldom = {"PREFECT_WORKER_QUERY_SECONDS": "25", "PREFECT_WORKER_PREFETCH_SECONDS": "35"}
+            state.worker = Daemon.start(argv, self.environment() | seldom, self.folder / "worker.log")
             self._save(state)
 
     def stop(self) -> bool:
@@ -113,6 +116,10 @@ class EmbeddedServer:
             "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "200",
             "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
             "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": "200",
+            # By default an hour of `reconcile` runs is planned ahead, and they fill the first pages of Runs.
+            "PREFECT_SERVER_SERVICES_SCHEDULER_MIN_RUNS": "1",
+            "PREFECT_SERVER_SERVICES_SCHEDULER_MIN_SCHEDULED_TIME": "PT3M",
+            **{f"PREFECT_SERVER_{name}": value for name, value in SELDOM.items()},
         }
         installed = importlib.util.find_spec("prefect")
         if installed and installed.origin and not os.access(Path(installed.origin).parent, os.W_OK):

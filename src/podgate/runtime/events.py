@@ -5,10 +5,8 @@ from collections.abc import Sequence
 
 from prefect import runtime
 from prefect.events import emit_event
-from prefect.settings import get_current_settings
 
 from podgate.agent.findings import Finding, by_severity, faults
-from podgate.errors import log
 from podgate.fleet.context import RunContext
 from podgate.fleet.history import Turn
 from podgate.fleet.lab import Lab
@@ -16,20 +14,10 @@ from podgate.ledger.gates import Gate
 from podgate.ledger.runs import OPEN, Run
 from podgate.report.document import printable
 from podgate.runtime import notices
+from podgate.runtime.links import link_to
 
 # Someone is watching these, or they tell of what they find by themselves.
 NEVER_TOLD = ("audit", "check", "export", "resume")
-
-
-def ui_url() -> str:
-    """A server of one's own has the UI that podgate's forms are made for at /v2. Prefect Cloud has no such path."""
-    settings = get_current_settings()
-    is_cloud = str(settings.api.url).startswith(settings.cloud.api_url)
-    return str(settings.ui_url).rstrip("/") + "/v2" * (not is_cloud)
-
-
-def link_to(flow_run_id: object) -> str:
-    return f"{ui_url()}/runs/flow-run/{flow_run_id}"
 
 
 def gate_waiting(run: RunContext, gate: Gate) -> None:
@@ -100,7 +88,6 @@ def _emit(thing: str, name: str, what: str, occasion: str, **payload: object) ->
     same = uuid.uuid5(uuid.NAMESPACE_URL, f"{event} {name} {occasion}")
     payload["url"] = link_to(runtime.flow_run.id)
     emit_event(event, {**resource, "prefect.resource.name": name}, payload=payload, id=same)
-    log.info("%s: %s", name, what)
 
 
 def _tell(lab: Lab, key: str, subject: str, details: Sequence[str]) -> None:

@@ -5,7 +5,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import Any, ParamSpec
+from typing import Any, NamedTuple, ParamSpec
 
 from prefect import Flow, flow, get_client, runtime
 from prefect.client.schemas.objects import FlowRun, State
@@ -13,7 +13,7 @@ from prefect.states import Cancelled, Completed, Failed
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from podgate import codes
-from podgate.agent.findings import Finding, faults
+from podgate.agent.findings import Finding
 from podgate.blocks.fleet import SAVE, FleetBlock
 from podgate.blocks.server_setup import SCHEDULED
 from podgate.errors import Ended, PodgateError, file_error, log, tolerated
@@ -23,7 +23,7 @@ from podgate.fleet.pods import config_digest
 from podgate.ledger.runs import CLOSED, Status
 from podgate.rentals import job
 from podgate.report.outcome import Outcome
-from podgate.runtime import artifacts, events, logs, notices
+from podgate.runtime import artifacts, events, links, logs, naming, notices, story
 from podgate.runtime.outages import is_outage
 from podgate.runtime.routing import FORWARDED, forward_if_elsewhere
 from podgate.runtime.supervisor import Supervisor, is_watched, repeating, state_of
@@ -31,7 +31,15 @@ from podgate.runtime.supervisor import Supervisor, is_watched, repeating, state_
 P = ParamSpec("P")
 
 BOARD_SECONDS = 10
+DRY_RUN = "Check data and pods, and make the plan. Nothing is trained."
 _run: ContextVar[RunContext] = ContextVar("run")
+
+
+class Call(NamedTuple):
+    kind: str
+    subject: str
+    purpose: str
+    is_dry: bool
 
 
 def this_run() -> RunContext:
@@ -48,6 +56,8 @@ def podgate_flow(
     """
 
     def decorate(body: Callable[P, Outcome]) -> Flow[P, State[Any]]:
+        logs.quieten_prefect()
+
         @functools.wraps(body)
         def supervised(*args: P.args, **kwargs: P.kwargs) -> State[Any]:
             logs.send_to_prefect()
@@ -58,10 +68,13 @@ def podgate_flow(
                     codes.checked(given.arguments.get("allow", ()))
                 )
             except PodgateError as error:
-                return Failed(message=str(error))
+                log.warning("Blocked. %s", error)
+                return Failed(name="Blocked", message=str(error))
             of = given.arguments[subject] if isinstance(subject, str) else subject(given.arguments)
+            is_dry = given.arguments.get("dry_run", False)
+            call = Call(body.__name__, of, DRY_RUN if is_dry else inspect.getdoc(body) or "", is_dry)
             with lab:
-                return _supervise(lab, body.__name__, of, functools.partial(body, *args, **kwargs))
+                return _supervise(lab, call, functools.partial(body, *args, **kwargs))
 
         runner: Any = ThreadPoolTaskRunner(max_workers=at_once)
         return flow(
@@ -82,24 +95,28 @@ def _on_cancellation(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any])
             job.give_back(lab, rental, "its run was cancelled")
 
 
-def _supervise(lab: Lab, kind: str, subject: str, body: Callable[[], Outcome]) -> State[Any]:
+def _supervise(lab: Lab, call: Call, body: Callable[[], Outcome]) -> State[Any]:
     """Run the body, unless its run has ended for good, and give Prefect the ledger's verdict."""
-    runs = lab.ledger.runs
+    runs, kind, report = lab.ledger.runs, call.kind, None
     with get_client(sync_client=True) as client:
         supervisor = Supervisor(client, lab, kind, runtime.flow_run.id)
-        if not runs.find(supervisor.id):
+        if is_first_pass := not runs.find(supervisor.id):
             if SCHEDULED in runtime.flow_run.tags and any(
                 run.kind == kind and is_watched(run) for run in runs.open()
             ):
+                log.info("Skipped, since another %s is still running.", kind)
                 return Cancelled(name="Skipped", message=f"Another {kind} is still running.")
             if other := forward_if_elsewhere(lab, kind):
+                log.info("Forwarded to the machine that has its pod: %s", links.link_to(other))
                 return Completed(name=FORWARDED, message=str(other))
         record, gate = (
-            runs.begin(kind, subject, str(supervisor.flow_run_id)),
+            runs.begin(kind, call.subject, str(supervisor.flow_run_id)),
             lab.ledger.gates.of_run(supervisor.id),
         )
         if record.status not in CLOSED and not (gate and gate.status == "void"):
-            client.set_flow_run_name(supervisor.flow_run_id, record.id)
+            story.opening(record, call.purpose, is_first_pass)
+            if is_first_pass:
+                naming.name_run(client, supervisor.flow_run_id, record.id, call.is_dry)
             board = functools.partial(artifacts.refresh_board, lab)
             try:
                 with (
@@ -109,22 +126,24 @@ def _supervise(lab: Lab, kind: str, subject: str, body: Callable[[], Outcome]) -
                     artifacts.transfers(run),
                 ):
                     _run.set(run)
-                    _work(run, body)
+                    report = _work(run, body)
             finally:  # Also when the flow suspends.
                 with tolerated("tell of the run's end"):
                     events.run_ended(lab, runs.get(record.id))
                     notices.send_due(lab)
                 with tolerated("draw the board", Exception):
                     board()
-        return state_of(runs.get(record.id))
+        story.ending(lab.ledger, record := runs.get(record.id), report)
+        return state_of(lab.ledger, record)
 
 
-def _work(run: RunContext, body: Callable[[], Outcome]) -> None:
+def _work(run: RunContext, body: Callable[[], Outcome]) -> str | None:
+    """Returns the address of the report, if there is one."""
     runs, gates, outdated = run.ledger.runs, run.ledger.gates, _outdated_block(run)
     result = {
         **runs.get(run.id).result,
         "allowed": run.fleet.policy.allow,
-        "url": events.link_to(runtime.flow_run.id),
+        "url": links.link_to(runtime.flow_run.id),
     }
     runs.update(run.id, "running", outdated, {**result, "report": []})
     try:
@@ -134,8 +153,6 @@ def _work(run: RunContext, body: Callable[[], Outcome]) -> None:
         outcome, status = Outcome(), ended.status
     planned = [finding for operation in gates.operations(run.id) for finding in operation.findings]
     findings = list(dict.fromkeys([*outdated, *planned, *outcome.findings]))
-    for finding in faults(findings):
-        log.error("%s: %s", finding.code, finding.message)
     result = {
         **runs.get(run.id).result,
         **outcome.data,
@@ -148,7 +165,9 @@ def _work(run: RunContext, body: Callable[[], Outcome]) -> None:
     )
     if outcome.sections or findings:
         with tolerated("show the report", Exception):  # The ledger has it, also if the server is down.
-            artifacts.publish_report(f"{run.kind}-report", outcome.sections, findings)
+            verdict = story.verdict(run.ledger, runs.get(run.id))
+            return artifacts.publish_report(f"{run.kind}-report", verdict, outcome.sections, findings)
+    return None
 
 
 def _outcome_of(body: Callable[[], Outcome]) -> Outcome:

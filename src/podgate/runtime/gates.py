@@ -10,6 +10,7 @@ the run has come. A plan is made once to be shown, and once more after its appro
 import itertools
 from typing import Any, Literal
 
+from prefect.exceptions import Pause
 from prefect.flow_runs import suspend_flow_run
 from prefect.input import RunInput
 from pydantic import Field, ValidationError, create_model
@@ -20,7 +21,7 @@ from podgate.ledger import gates
 from podgate.ledger.plan import Plan
 from podgate.report import markdown
 from podgate.report.document import Section
-from podgate.runtime import events
+from podgate.runtime import events, links, story
 from podgate.runtime.artifacts import publish_report
 
 
@@ -30,6 +31,7 @@ class Gate:
     def __init__(self, run: RunContext, number: int = 1, within: gates.Operation | None = None) -> None:
         """Nobody is asked about a plan that is `within` an earlier approval. The flow must have checked that it is."""
         self._run, self._gates, self._number, self._within = run, run.ledger.gates, number, within
+        self._plan_link = ""
         opened = self._gates.all_of(run.id)[number - 1 :]
         self._approved = self._decided(opened[0]) if opened else None
         self.shown = self._approved.plan if self._approved else None
@@ -40,9 +42,8 @@ class Gate:
         if not self._approved:
             opened = self._gates.open(self._run.id, plan, self._number)
             with tolerated("show the plan", Exception):  # The ledger and the form have it too.
-                publish_report(
-                    f"{self._run.kind}-plan", [Section(heading=plan.title), *plan.sections], plan.findings
-                )
+                key = f"{self._run.kind}-plan"
+                self._plan_link = publish_report(key, plan.title, plan.sections, plan.findings)
             self._approved = self._decided(opened)
         return self._gates.spend(self._approved, plan)
 
@@ -57,6 +58,7 @@ class Gate:
                 answer = self._answer(gate)
                 gate = self._gates.decide(gate, answer.decision, answer.approver, answer.note)
             events.gate_decided(self._run, gate)
+            story.decided(gate)
         if gate.status == "rejected":
             raise Ended("rejected")
         return gate
@@ -70,6 +72,9 @@ class Gate:
         while True:
             try:
                 answer = suspend_flow_run(_form(gate), key=f"{gate.id}-{gate.digest[:12]}-{next(attempts)}")
+            except Pause:
+                story.waiting(gate, self._plan_link or links.artifacts_of(runs.get(run_id).flow_run_id))
+                raise
             except ValidationError:
                 log.warning("The run was forced past the form of %s, so it is asked again", gate.id)
             else:

@@ -5,16 +5,19 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
 
-from prefect import task, unmapped
+from prefect import runtime, task, unmapped
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 from prefect.futures import PrefectFuture
+from prefect.states import Failed
 from prefect.utilities.annotations import quote
 
 from podgate.agent.findings import faults
-from podgate.errors import PodgateError, PodLost
+from podgate.errors import PodgateError, PodLost, log
 from podgate.fleet.context import RunContext
+from podgate.fleet.health import PodHealth
 from podgate.fleet.jobs import PATIENCE_SECONDS
+from podgate.report.document import printable
 
 Item = TypeVar("Item")
 P = ParamSpec("P")
@@ -23,6 +26,8 @@ R = TypeVar("R")
 # What a second or two can mend.
 RETRIED = {"pod.unreachable", "ledger.unavailable"}
 RETRY_DELAYS = [0.5, 2.0]
+# How the names of the tasks that only look begin.
+CHECKING = ("check", "recheck", "compare", "rehearse")
 
 
 class Fault(PodgateError):
@@ -46,22 +51,24 @@ class Step(Generic[Item, P, R]):
 
         @functools.wraps(procedure)
         def judged(*args: Any, **kwargs: Any) -> Any:
-            began = time.monotonic()
+            began, task_name = time.monotonic(), runtime.task_run.name or name
             try:
                 result: object = procedure(*args, **kwargs)
             except PodgateError as error:
                 result = error
             parts = result if isinstance(result, list) else [result]
-            if found := faults(finding for part in parts for finding in getattr(part, "findings", ())):
-                fault = Fault.by(found)
-                # A job's watcher has waited for its pod already.
-                is_brief = time.monotonic() - began < PATIENCE_SECONDS
-                fault.result, fault.is_worth_retrying = (
-                    result,
-                    is_brief and {f.code for f in found} <= RETRIED,
-                )
-                raise fault
-            return result
+            found = faults(finding for part in parts for finding in getattr(part, "findings", ()))
+            word = _word(name, result, bool(found))
+            if not found:
+                log.info("%s: %s", task_name, word)
+                return result
+            fault = Fault.by(found)
+            # A job's watcher has waited for its pod already.
+            is_brief = time.monotonic() - began < PATIENCE_SECONDS
+            fault.result, fault.is_worth_retrying = result, is_brief and {f.code for f in found} <= RETRIED
+            # The flow's last lines have the messages, and say whether this was a failure of the run.
+            log.warning("%s: %s (%s)", task_name, word, ", ".join(dict.fromkeys(f.code for f in found)))
+            return Failed(name=word.title(), message=printable(repr(fault)), data=fault)
 
         self._task: Any = task(
             task_run_name=name,
@@ -101,6 +108,14 @@ class Step(Generic[Item, P, R]):
                 )
             raise error
         return ended
+
+
+def _word(name: str, result: object, has_faults: bool) -> str:
+    if isinstance(result, PodHealth):
+        return "unhealthy" if has_faults else "healthy"
+    if not has_faults:
+        return "passed" if name.startswith(CHECKING) else "done"
+    return "blocked" if getattr(result, "verdict", "") in ("blocked", "invalid") else "failed"
 
 
 def _is_worth_retrying(task: object, task_run: object, state: State[Any]) -> bool:

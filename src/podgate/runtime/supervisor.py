@@ -19,13 +19,14 @@ from prefect.client.schemas.responses import SetStateStatus
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Cancelling, Completed, Failed, Pending, Scheduled
 
-from podgate.agent.findings import faults
 from podgate.blocks.server_setup import CUDA_POOL
 from podgate.errors import tolerated
 from podgate.fleet.lab import Lab
 from podgate.fleet.machine import is_here
+from podgate.ledger import verdicts
+from podgate.ledger.ledger import Ledger
 from podgate.ledger.runs import OPEN, Run, run_id
-from podgate.report.document import printable
+from podgate.runtime import story
 from podgate.training.cancelling import cancel_run
 
 HEARTBEAT_SECONDS = 3
@@ -112,7 +113,7 @@ class Supervisor:
 
     def settle(self) -> None:
         """Have Prefect say what the ledger says, of a run that has ended with no flow to tell it."""
-        self._set(state_of(self._lab.ledger.runs.get(self.id)))
+        self._set(state_of(self._lab.ledger, self._lab.ledger.runs.get(self.id)))
 
     def _beat(self) -> None:
         self._lab.ledger.runs.touch(self.id)
@@ -121,13 +122,13 @@ class Supervisor:
         return self._client.set_flow_run_state(self.flow_run_id, state, force).status == SetStateStatus.ACCEPT
 
 
-def state_of(run: Run) -> State[Any]:
+def state_of(ledger: Ledger, run: Run) -> State[Any]:
+    message, word = story.verdict(ledger, run), verdicts.word(run)
     if run.status == "done":
-        return Completed()
+        return Completed(message=message)
     if run.status in ("rejected", "cancelled"):
-        return Cancelled(name=run.status.title())
-    causes = "; ".join(f"{finding.code}: {finding.message}" for finding in faults(run.findings)[:5])
-    return Failed(name="Blocked" if run.status == "blocked" else "Failed", message=printable(causes))
+        return Cancelled(name=word.title(), message=message)
+    return Failed(name=word.title() if word in ("blocked", "unhealthy") else "Failed", message=message)
 
 
 def is_watched(run: Run) -> bool:
