@@ -73,10 +73,11 @@ def described(archives: Mapping[str, Archive]) -> dict[str, receipts.ArchiveSett
     return {name: archive.model_dump(exclude_defaults=True) for name, archive in archives.items()}
 
 
-def label(archive: Archive, pod: str = "each pod") -> str:
-    return (
-        f"hf://{archive.repo}" if archive.repo else archive.s3 or f"{archive.folder} on {archive.pod or pod}"
-    )
+def label(archive: Archive, pod: str = "each pod", path: str = "") -> str:
+    """Of the archive, or of a path in it."""
+    top = f"hf://{archive.repo}" if archive.repo else archive.s3 or str(archive.folder)
+    place = f"{top.rstrip('/')}/{path}".rstrip("/") if path else top
+    return f"{place} on {archive.pod or pod}" if archive.folder else place
 
 
 def local_token() -> str | None:

@@ -36,9 +36,8 @@ def browse(run: RunContext, names: Iterable[str], pattern: str | None, limit: in
             files += [one for one in _told(name, found["files"]) if one not in files]
             if found["unreadable"]:
                 message = examples(f"These receipts in {name} cannot be read", found["unreadable"])
-                findings.append(
-                    Finding("archive.unchecked", "unknown", message, "The ledger may have their copies.")
-                )
+                fix = "`podgate restore RUN` takes the ledger's copy of a receipt, if it has one."
+                findings.append(Finding("archive.unchecked", "unknown", message, fix))
     runs.sort(key=lambda one: one["created"])
     files = sorted(files, key=lambda one: one["created"])[:limit]
     total, size = (sum(one[key] for one in runs) for key in ("files", "bytes"))

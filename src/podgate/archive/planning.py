@@ -226,7 +226,7 @@ def archive_plan(lab: Lab, request: Request, parts: Sequence[Part], findings: Se
             )
     for pattern in request.patterns:
         if not any(pattern in part.summary["matched"] for part in parts):
-            fix = "A relative pattern starts at the workspace."
+            fix = "Correct the pattern. A relative one starts at the pod's workspace."
             warnings.append(
                 Finding("retire.no_match", "warning", f"Nothing on the pods matches {pattern}", fix)
             )

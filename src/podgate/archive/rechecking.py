@@ -100,7 +100,8 @@ def report(lab: Lab, by_batch: Sequence[list[Rechecked]], proof: Proof) -> Outco
         (one for batch in by_batch for one in batch), key=lambda one: place[one.receipt, one.pod]
     )
     listed = [{key: value for key, value in vars(one).items() if key != "findings"} for one in checked]
-    line = f"{sum(one.lost == 0 for one in checked)} of {count(len(checked), 'receipt')} hold: every file is in its archive."
+    whole = sum(one.lost == 0 for one in checked)
+    line = f"Receipts with every file in its archive: {whole} of {len(checked)}."
     repaired = sum(one.repaired for one in checked)
     line += f" {count(repaired, 'lost file')} sent again, and read back." * bool(repaired)
     return Outcome(

@@ -122,7 +122,9 @@ def bring_back(run: RunContext, wanted: Restoration, folder: str) -> restoring.R
         receipt = wanted.receipt.head
     except records.Damaged:
         message = f"The receipt for {wanted.owner} is damaged"
-        raise PodgateError("restore.failed", message, "Try its other copy, with --from.") from None
+        raise PodgateError(
+            "restore.failed", message, "Take the archive's copy: add --from ARCHIVE."
+        ) from None
     except receipts.TooNew:
         message = f"The receipt for {wanted.owner} is of a newer format"
         raise PodgateError("restore.failed", message, "Upgrade podgate.") from None

@@ -29,7 +29,7 @@ def compare(run: RunContext, pod: Pod, path: str, place: Place, ignore: list[str
         job = access.job(f"{scratch_folder(run, pod)}/verify-{secrets.token_hex(3)}", verifying.verify)
         found = job(run.fleet.site(pod), spec, path, base, ignore, proof == "listing", place.path is None)
     lists = {"missing": found["missing"], "different": found["different"], "extra": found["extra"]}
-    where = posixpath.join(label(place.archive, pod.name), found["base"]).rstrip("/")
+    where = label(place.archive, pod.name, found["base"])
     told = {
         "Against": where,
         "Commit": found["revision"],
@@ -63,7 +63,7 @@ def _differences(found: verifying.Compared, where: str) -> Iterator[tuple[str, S
             "verify.different",
             "error",
             examples("Not the same in the archive", paths),
-            "Keep the pod's copy.",
+            "Keep the pod's copy, or upload it to another path with --as.",
         )
     if paths := found["links"]:
         # A snapshot in the Hugging Face cache is all such links.

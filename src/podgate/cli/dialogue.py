@@ -50,9 +50,7 @@ def exchange(talk: Conversation, text: str) -> Outcome:
         with _side_by_side(talk.sides) if BASE in talk.sides else _running_text() as hear:
             said = talk.say(text, hear)
     cut = [
-        Finding(
-            "chat.cut", "warning", f"The {side} model's answer was cut off", "--max-tokens sets the limit."
-        )
+        Finding("chat.cut", "warning", f"The {side} model's answer was cut off", "Raise --max-tokens.")
         for side in said
         if said[side]["is_cut"]
     ]

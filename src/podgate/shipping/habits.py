@@ -31,7 +31,7 @@ def habits_of(lab: Lab, model: Checkpoint) -> Habits:
         message = (
             f"The rows of {model.id} are not on this machine, so their system prompt and tools are unknown"
         )
-        fix = "If they had a system prompt, give it yourself."
+        fix = "If they had a system prompt, give it to `chat` with --system, or send it in each request."
         return Habits(findings=[Finding("chat.no_rows", "warning", message, fix)])
     habits = Habits()
     with path.open("rb") as lines:

@@ -28,7 +28,7 @@ Server = Literal["auto", "vllm", "transformers"]
 CONNECTIONS = 8
 GREETING = talking.Asked(messages=[{"role": "user", "content": "Hello."}], tools=None)
 OTHER_WAYS = (
-    "Try the other --server, or serve a merged model. `podgate chat` runs the model as it was trained."
+    "Try the other --server, or serve a merged model. `podgate chat MODEL` runs the model as it was trained."
 )
 
 
@@ -175,4 +175,5 @@ def _try_out(post: Post, name: str, trials: list[talking.Asked], ready: talking.
         message = (
             "No trial tells the trained model from its base, so it is not shown that the trained one answers"
         )
-        yield Finding("serve.unproven", "warning", message, "Compare with `podgate chat --against base`.")
+        fix = "Compare them with `podgate chat MODEL --against base`."
+        yield Finding("serve.unproven", "warning", message, fix)

@@ -58,7 +58,7 @@ def beyond_means(inputs: Inputs, expected: Estimate, free_bytes: int | None) -> 
         message = f"The run is expected to reach its limit of {limits.hours:g} hours before it ends"
         yield Finding("limit.too_low", "warning", message, "Raise limits.hours.")
     if limits.cost and (expected.cost or 0) > limits.cost:
-        message = f"The run is expected to cost {expected.cost:.2f}, and stops at {limits.cost:g}"
+        message = f"The run is expected to cost ${expected.cost:.2f}, and stops at ${limits.cost:g}"
         yield Finding("limit.too_low", "warning", message, "Raise limits.cost.")
     if free_bytes is not None and expected.disk_bytes > free_bytes:
         message = (

@@ -2,6 +2,7 @@
 
 import posixpath
 import secrets
+import shlex
 from dataclasses import dataclass
 
 from podgate.agent.archive import catalog, deleting, receipts
@@ -69,7 +70,12 @@ def fetch(run: RunContext, receipt: str, pod: Pod, source: str | None = None) ->
         message = examples(
             f"{receipt} could not be restored", [f"{p} ({why})" for p, why in back["failed"].items()]
         )
-        raise PodError("restore.incomplete", message, "Check the archive.", pod.name)
+        raise PodError(
+            "restore.incomplete",
+            message,
+            "Run `podgate recheck --proof read --repair`, and try again.",
+            pod.name,
+        )
     return back["roots"][0]
 
 
@@ -109,7 +115,10 @@ def prune(run: RunContext, checkpoint: Checkpoint, archived: Place, archive: Arc
         stayed = job(run.fleet.site(pod), access.specs, folder, sha256)["stayed"]
     run.ledger.checkpoints.set_place(checkpoint.id, place.model_copy(update={"gone": f"pruned by {run.id}"}))
     message = examples("These stay", [f"{path} ({why})" for path, why in stayed.items()])
-    return [Finding("retire.changed", "error", message, "Look at them.", owner)] if stayed else []
+    fix = (
+        f"If they can go, run `podgate retire {shlex.quote(place.path)} --to {archived.name} --pods {owner}`."
+    )
+    return [Finding("retire.changed", "error", message, fix, owner)] if stayed else []
 
 
 def require_private(run: RunContext, pod: Pod, name: str, archive: Archive) -> None:

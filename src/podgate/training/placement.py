@@ -39,7 +39,8 @@ def obstacles(recipes: Sequence[Recipe], health: PodHealth) -> list[Finding]:
         found.append(no_cuda(pod.name, has, gpus))
     if pod.price_per_hour is None and any(recipe.limits.cost for recipe in recipes):
         message = "The recipe limits the cost, and the pod has no price"
-        found.append(Finding("limit.unknown", "unknown", message, "Set its price_per_hour.", pod.name))
+        fix = f"Run `podgate pods add {pod.name} --update --price USD`, with its price for an hour."
+        found.append(Finding("limit.unknown", "unknown", message, fix, pod.name))
     return found
 
 

@@ -192,7 +192,8 @@ def _setup_elsewhere(lab: Lab, training: Training, attempt: Attempt, pod: str) -
             )
     for recipe in recipes:
         if listed := setup.unlike(before, recipe):
-            raise Blocked(
-                "resume.differs", f"The pod differs from the manifest: {listed}", "Sync it first.", pod
+            fix = (
+                "Put those back as the manifest has them, choose another pod with --pod, or start a new run."
             )
+            raise Blocked("resume.differs", f"The pod differs from the manifest: {listed}", fix, pod)
     return setup

@@ -60,7 +60,8 @@ Model = TypeVar("Model", bound=BaseModel)
 def read_yaml(path: Path, what: str) -> Written:
     value = parse_yaml(read_text(path, what), str(path))
     if not isinstance(value, dict | None):
-        raise UsageError("config.invalid", f"{path}: the {what} must be `key: value` lines", "See docs/.")
+        fix = "Check that this is the file that you mean. `podgate init FOLDER` writes examples."
+        raise UsageError("config.invalid", f"{path}: the {what} must be `key: value` lines", fix)
     return value or {}
 
 

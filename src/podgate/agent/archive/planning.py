@@ -262,10 +262,12 @@ def _warnings(everything: list[Entry], wish: Wish) -> Iterator[Finding]:
     others = [f"{e.path} ({e.why})" for e in everything if e.fate == "keep" and e.why != "secret"]
     if others:
         message = examples("These cannot be archived, and stay with their folders", others)
-        yield Finding("archive.kept", "warning", message, "Deal with them by hand.")
+        fix = "Make a file readable, and run this again. Remove the others on the pod yourself."
+        yield Finding("archive.kept", "warning", message, fix)
     if broken := list(cautions.broken_models(everything)):
         message = examples("A model is incomplete, and is archived as it is", broken)
-        yield Finding("model.broken", "warning", message, "Look for a whole copy first.")
+        fix = "If a whole copy exists, put that in its place, and run this again."
+        yield Finding("model.broken", "warning", message, fix)
     if outward := list(cautions.outward_links(everything)):
         heading = "These links point outside. The link is archived, and what it points to is not"
         fix = "To archive that too, name it as well, or work on a copy made by `cp -rL`."

@@ -70,7 +70,9 @@ def choose(job: Export) -> list[Chosen]:
             break
     if not chosen:
         message = "None of the run's rows is a conversation, so an export could not be proven."
-        raise Problem("export.no_prompts", message, "Use `podgate pull` to have the result as it is.")
+        raise Problem(
+            "export.no_prompts", message, "Use `podgate pull MODEL FOLDER` to have the result as it is."
+        )
     return list(chosen.values())
 
 
