@@ -11,6 +11,7 @@ from cyclopts import CycloptsError, MissingArgumentError
 from markdown_it import MarkdownIt
 
 from podgate.cli.main import app
+from podgate.codes import CODES
 from podgate.recipes.pipeline import load_pipeline
 from podgate.workspace.config import Config
 from podgate.workspace.documents import dump_yaml, parse_yaml, validate
@@ -97,3 +98,10 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
         assert target.exists(), f"{page.name} links to {path}"
         assert not anchor or anchor in anchors(target), f"{page.name} links to {path}#{anchor}"
     assert set(PAGES[1:]) <= {ROOT / path for page, path, _ in links if page == PAGES[0]}
+
+
+def test_every_finding_that_a_page_shows_has_a_real_code():
+    shown = r"(?m)^(?:error|warning|unknown) \[(.+?)\]"
+    found = {code for page in PAGES for code in re.findall(shown, page.read_text())}
+    assert len(found) > 10
+    assert found <= CODES.keys()
