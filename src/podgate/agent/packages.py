@@ -39,10 +39,11 @@ def installed(search_path: Iterable[str]) -> dict[str, Library]:
     """Of two installations of a package, the one that an import would find."""
     found: dict[str, Library] = {}
     for folder in filter(os.path.isdir, search_path):
-        for entry in sorted(os.listdir(folder)):
+        entries = set(os.listdir(folder))
+        for entry in sorted(entries):
             if entry.endswith((".dist-info", ".egg-info")):
                 name = normal(entry.rpartition(".")[0].partition("-")[0])
-                found.setdefault(name, _library(folder, entry, name))
+                found.setdefault(name, _library(folder, entries, entry, name))
     return found
 
 
@@ -124,24 +125,26 @@ def _below(folder: str, path: str) -> str:
     return os.path.normpath(os.path.join(folder, path))
 
 
-def _library(folder: str, entry: str, name: str) -> Library:
-    info = os.path.join(folder, entry)
+def _library(folder: str, entries: set[str], entry: str, name: str) -> Library:
+    info = f"{folder}/{entry}"
     version = "".join(entry.rpartition(".")[0].split("-")[1:2])
     if not version or entry.endswith(".egg-info"):
         text = files.read_text(os.path.join(info, "PKG-INFO") if os.path.isdir(info) else info, 2000) or ""
         version = "".join(re.findall(r"^Version: *(\S+)", text, re.M)[:1]) or version
     module = name.replace("-", "_")
-    if not has_module(folder, module):
+    if module not in entries and f"{module}.py" not in entries:
         module = _top_module(info) or module
     source = files.read_text(f"{folder}/{module}/version.py", 2000) or ""
-    own = re.search(r"""^__version__ = ['"]([^'"]+)""", source, re.M)
+    own = re.search(r"""^__version__ = ['"]([^'"]+)""", source, re.M) if source else None
     build = own[1] if own and public(own[1]) == version else version
     return Library(version=version, build=build, module=module)
 
 
 def _top_module(info: str) -> str | None:
     """For a package that is imported under another name, as PyYAML is."""
-    record = files.read_text(os.path.join(info, "RECORD"), 1 << 16) or ""
-    listed = (files.read_text(os.path.join(info, "top_level.txt")) or "").split()
-    names = [*listed, *re.findall(r"^([A-Za-z]\w*)(?:/[^,\n]*)?\.py,", record, re.M)]
-    return next((name for name in names if not name.startswith("_")), None)
+    for name in (files.read_text(f"{info}/top_level.txt") or "").split():
+        if not name.startswith("_"):
+            return name
+    record = files.read_text(f"{info}/RECORD", 1 << 16) or ""
+    first = re.search(r"^([A-Za-z]\w*)(?:/[^,\n]*)?\.py,", record, re.M)
+    return first[1] if first else None

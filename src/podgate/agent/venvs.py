@@ -104,12 +104,11 @@ def _on_path(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
 def shebangs(venv: str) -> Iterator[tuple[str, str]]:
     """Each Python script in the venv's bin folder, with the installation that it starts."""
     folder = os.path.join(venv, "bin")
-    for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+    for script in sorted(os.scandir(folder), key=os.fspath) if os.path.isdir(folder) else ():
         with contextlib.suppress(OSError):
-            script = os.path.join(folder, name)
-            match = SHEBANG.match(files.read_text(script, 1024) or "") if os.path.isfile(script) else None
+            match = SHEBANG.match(files.read_text(script.path, 1024) or "") if script.is_file() else None
             if match:
-                yield script, os.path.dirname(os.path.dirname(match[1] or match[2]))
+                yield script.path, os.path.dirname(os.path.dirname(match[1] or match[2]))
 
 
 def spellings(folder: str) -> list[str]:
