@@ -49,18 +49,22 @@ class Bench:
     """Each pod has an empty venv, and beside it a checkout whose venv holds all of this one's packages."""
 
     def __init__(self, root: Path, count: int, rounds: int) -> None:
-        self.root, self.rounds = root, rounds
-        self.pods = [PracticePod(root, f"pod{number}") for number in range(count)]
+        self.root, self.rounds, self.pods = root, rounds, list[PracticePod]()
         installed = [path for folder in site.getsitepackages() for path in Path(folder).glob("*.dist-info")]
         project = PracticeProject(root / "project")
         project.create([path.stem.replace("-", "==") for path in installed])
+        self.add_pods(count)
         for pod in self.pods:
-            if pod.start() != "OpenSSH":
-                sys.exit("This benchmark needs OpenSSH's sshd.")
-            make_venv(pod.workspace / "empty")
             subprocess.run(["git", "clone", "--quiet", project.remote, pod.project], check=True)
             fill_venv(pod.venv)
         print(f"{count} pods. A full venv has {len(installed)} packages, and uv.lock lists them all.")
+
+    def add_pods(self, count: int) -> None:
+        for _ in range(count):
+            self.pods.append(pod := PracticePod(self.root, f"pod{len(self.pods)}"))
+            if pod.start() != "OpenSSH":
+                sys.exit("This benchmark needs OpenSSH's sshd.")
+            make_venv(pod.workspace / "empty")
 
     def list_pods(self, full: bool, ports: list[int] | None = None) -> None:
         entries = {}
@@ -157,16 +161,26 @@ def main(bench: Bench, parts: list[str]) -> None:
         bench.list_pods(full=False)
         health, audit = bench.in_turn(bench.warm, partial(bench.warm, "audit"))
         print(f"audit {audit:.2f} s, health {health:.2f} s: {audit - health:.2f} s more. Target: under 4 s.")
+    if "many" in parts:
+        bench.list_pods(full=False)
+        (few,) = bench.in_turn(bench.cold)
+        bench.add_pods(3 * len(bench.pods))
+        bench.list_pods(full=False)
+        (many,) = bench.in_turn(bench.cold)
+        print(f"{len(bench.pods)} pods, cold: {many:.2f} s, {many / few:.3f}x of {few:.2f} s. Target: 4.5x.")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pods", type=int, default=50)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=PARTS, action="append")
+    parser.add_argument("--only", choices=(*PARTS, "many"), action="append", help="many: four times the pods")
     given = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     with workspace() as scratch:
         (scratch / "podgate.yaml").touch()  # So that `podgate down` stops the pods, whatever fails.
         install_pyinfra(scratch)
-        main(Bench(scratch, given.pods, given.rounds), given.only or list(PARTS))
+        try:
+            main(Bench(scratch, given.pods, given.rounds), given.only or list(PARTS))
+        finally:
+            keeper.stop(scratch)

@@ -15,6 +15,7 @@ import gc
 import hashlib
 import os
 import pickle
+import resource
 import socket
 import stat
 import subprocess
@@ -289,6 +290,9 @@ def _inode(path: str) -> int | None:
 
 def main() -> None:
     path = sys.argv[1]
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):  # macOS begins at 256, which 200 pods and their callers exceed.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))
     gc.disable()  # Imports make no garbage.
     import podgate.fleet.kept  # noqa: F401
 

@@ -142,6 +142,8 @@ class SshRoute:
 
     def _unreachable(self, place: str, error: BaseException) -> PodLost:
         reason = getattr(error, "strerror", None) or str(error) or "the connection was closed"
+        if reason == "No existing session":  # paramiko's words for a server that has said nothing in time.
+            reason = "its SSH server does not answer"
         fix = "Check that the pod is running, and its host and port: providers change them at a restart."
         return PodLost("pod.unreachable", f"Cannot reach {place}: {reason}", fix, self._name)
 
