@@ -19,6 +19,7 @@ from podgate.errors import PodLost
 from podgate.fleet.channels import LocalRoute
 from podgate.fleet.lab import Lab
 from podgate.fleet.pods import Pod
+from podgate.fleet.rented import RentedRoute
 from podgate.fleet.ssh import SshRoute
 from podgate.report.outcome import Outcome
 
@@ -93,15 +94,15 @@ def _remote(lab: Lab, pod: Pod, line: str, sinks: tuple[Sink, Sink] | None) -> i
 
 
 def _connected(lab: Lab, pod: Pod) -> SshRoute:
-    """A rented pod that does not answer may be stopped, gone, or at a new address. Its own route finds out."""
+    """A rented pod that does not answer may be stopped, gone, or at a new address. Its provider knows."""
     assert pod.address
     route = SshRoute(pod.name, pod.address, lab.keys, lab.ledger.host_keys.pin)
     try:
         route.connection()
-    except PodLost:
+    except PodLost as lost:
         if not pod.rented:
             raise
-        lab.link(pod).route.open(["-c", ""]).close()
+        RentedRoute(lab, pod, pod.rented.token).follow(lost)
         lab.reload(pod.name)
         return _connected(lab, lab.fleet.pod(pod.name).model_copy(update={"rented": None}))
     return route

@@ -12,9 +12,9 @@ from podgate.archive.access import local_token
 from podgate.errors import PodgateError
 from podgate.fleet import rented
 from podgate.fleet.addresses import Address, resolve
+from podgate.fleet.keyring import Keyring
 from podgate.fleet.keys import key_from_file
 from podgate.fleet.pods import Fleet, Pod
-from podgate.fleet.ssh import Keyring  # type: ignore[attr-defined]
 from podgate.report.document import count
 from podgate.workspace.config import Archive
 from podgate.workspace.text import read_text
