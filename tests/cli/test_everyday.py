@@ -85,7 +85,7 @@ def test_status_shows_what_waits_runs_and_bills(direct):
     shown = direct.text("status").out
     for part in (
         f"approve {gate.id}",
-        "seed-1: training, step 3/9, $1.00",
+        "seed-1: training, step 3 of 9, $1.00",
         "$60.00 a day",
         "price_per_hour: other",
     ):

@@ -1,5 +1,3 @@
-import pytest
-
 from podgate.cli import output, progress
 from podgate.ledger.progress import Progress
 from podgate.training import endings
@@ -30,7 +28,7 @@ def test_without_a_terminal_each_job_has_its_lines_and_none_comes_twice(capsys):
             draw(Progress.of_all(lanes))
     assert capsys.readouterr().err.splitlines() == [
         "  checking",
-        "  a: training, step 1/9000, loss 1.235",
+        "  a: training, step 1 of 9000, loss 1.235",
         "  pod1: working",
     ]
 
@@ -44,6 +42,6 @@ def test_numbers_that_change_are_printed_now_and_then(capsys, monkeypatch):
     assert len(capsys.readouterr().err.splitlines()) == 2
 
 
-@pytest.mark.parametrize("stored", [{"doing": "training, loss 1.000", "done": 1, "total": 4, "rate": None}])
-def test_the_progress_of_an_earlier_version_is_shown(stored):
-    assert [str(one) for one in Progress(**stored).each_job().values()] == ["training, loss 1.000, step 1/4"]
+def test_the_progress_of_an_earlier_version_is_shown():
+    stored = Progress(doing="training, loss 1.000", done=1, total=4, rate=None)
+    assert list(map(str, stored.each_job().values())) == ["training, loss 1.000, step 1 of 4"]

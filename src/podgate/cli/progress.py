@@ -55,7 +55,7 @@ def progress_bar(driver: "Driver") -> Iterator[None]:
 
 def job_line(name: str, job: Progress, width: int) -> str:
     """A job's name gives way to its figures."""
-    figures = job.figures() if job.unit == "steps" and job.total else []
+    figures = job.figures(of="/") if job.unit == "steps" and job.total else []
     state = job.doing.removeprefix("training").strip(" ()")
     text = printable("  ".join([*figures, state]).rstrip() if figures else str(job)).replace("\n", " ")
     name, room = printable(name), max(SHORTEST_NAME, width - cell_len("  ".join(figures)) - 2)

@@ -28,10 +28,10 @@ class Progress(BaseModel):
             return f"{self.doing} ({self._moved()})" if self.total else self.doing
         return ", ".join([self.doing, *self.figures()])
 
-    def figures(self) -> list[str]:
+    def figures(self, of: str = " of ") -> list[str]:
         """Those of a training that are known."""
         told = [
-            f"step {self.done:.0f}/{self.total:.0f}" if self.total else "",
+            f"step {self.done:.0f}{of}{self.total:.0f}" if self.total else "",
             "" if self.loss is None else f"loss {self.loss:.3f}",
             f"{self.tokens_a_second:,.0f} tok/s" if self.tokens_a_second else "",
             f"{duration(self.seconds_left)} left" if self.seconds_left else "",
