@@ -106,3 +106,15 @@ def test_a_prompt_that_fills_the_context_shortens_no_other_answer(bench):
     model.config.max_position_embeddings = 20
     answers = greedy(model, [[5] * 18, [6, 7]], [8, 8], [model.config.vocab_size - 1])
     assert list(map(len, answers)) == [2, 8]
+
+
+@pytest.mark.parametrize("method", ["sft", "dpo", "kto"])
+def test_cut_rows_are_trained(bench, method):
+    def as_row(n):
+        chat, other = turns("hi", f"{n}" * 20), turns("", "x" * 20)[1:]
+        pair = {"prompt_messages": chat[:1], "chosen": chat[1:], "rejected": other}
+        return pair if method == "dpo" else {"messages": chat, "reward": n % 2}
+
+    recipe, data = {"method": method, "data": {"too_long": "truncate"}}, bench.data(map(as_row, range(4)))
+    summary = bench.train(train={"max_length": 30, "max_steps": 1}, data={"train": data}, recipe=recipe)
+    assert (summary["train_examples"], summary["train_loss"] > 0) == (4, True)

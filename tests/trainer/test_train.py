@@ -111,7 +111,7 @@ def test_a_changed_model_fails_the_run(bench):
     assert "changed after the run was planned" in failure(bench, run_dir)
 
 
-def test_rows_are_never_truncated(bench):
+def test_rows_are_not_truncated_unasked(bench):
     assert "too short for 8 train rows" in failure(bench, bench.plan(train={"max_length": 30}))
 
 

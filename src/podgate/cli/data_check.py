@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from podgate.cli import context
 from podgate.data import captures, checking, hub_sets, reviewing, tables
@@ -10,6 +11,9 @@ from podgate.recipes.recipe import Data
 from podgate.report.document import facts
 from podgate.report.outcome import Outcome
 from podgate.training import inputs
+
+if TYPE_CHECKING:
+    from podgate.recipes.pipeline import Pipeline
 
 
 def holds_captures(source: Path, has_tools: bool) -> bool:
@@ -31,6 +35,19 @@ def check_captures(source: Path, tools: Path | None) -> Outcome:
     return Outcome(
         {"captures": counts}, [facts(heading, {**told, "Inventory": counts["tool_schema_hash"]})], findings
     )
+
+
+def require_data(pipeline: "Pipeline") -> None:
+    """A flow checks this too. Here a wrong path is caught before a server is started for it."""
+    from podgate.data.versions import find_version
+
+    fleet = context.fleet()
+    if any(pod.is_elsewhere for pod in fleet.pods.values()):
+        return  # Another machine's worker may take the run, and read its own files.
+    inputs.require_files(pipeline)
+    named = (stage.recipe.data for cell in pipeline.cells for stage in cell.stages)
+    for dataset in {data.dataset for data in named if data and data.dataset}:
+        find_version(fleet.root, context.ledger(), dataset)
 
 
 def needs_a_workspace(data: Data, rules: DataChecks, here: Path) -> bool:

@@ -159,13 +159,15 @@ def _look(
 
 def _printed(look: Look) -> Outcome:
     """The samples are printed here, since a report has no colours within a line."""
-    for heading, parts in () if context.options.json else look.shown():
+    shown = [] if context.options.json else list(look.shown())
+    if shown:
+        out.print(Text(f"{LEGEND}\n", "dim"))
+    for heading, parts in shown:
         stretches = ((f"⟦{text}⟧", "green") if trained else (text, "") for text, trained in parts)
         out.print(Text(printable(heading), "bold"), soft_wrap=True)
         out.print(Text.assemble(*((printable(text), style) for text, style in stretches)), soft_wrap=True)
         out.print()
     outcome = look.outcome()
-    outcome.closing += [LEGEND] * bool(look.samples)
     if look.unit == "characters" and not look.findings:
         outcome.closing += ["For tokens and the chat template, name a recipe, or add --model NAME."]
     if codes := dict.fromkeys(finding.code for finding in faults(look.report.findings)):

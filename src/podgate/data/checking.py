@@ -64,6 +64,11 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     dataset: str | None = None
 
+    @property
+    def trained(self) -> dict[str, Path]:
+        """The frozen rows that go to a pod. The eval split is sealed, so it does not travel."""
+        return {name: split.frozen for name, split in self.splits.items() if name in TRAINED and split.frozen}
+
     def as_json(self) -> CheckSummary:
         splits = {name: split.as_json() for name, split in self.splits.items()}
         return {"splits": splits, "leakage": self.leakage, "benchmarks": self.benchmarks}

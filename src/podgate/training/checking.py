@@ -34,9 +34,7 @@ class CheckedStage:
 
     @property
     def frozen(self) -> dict[str, Path]:
-        """The rows that go to the pod. The eval split is sealed, so it does not travel."""
-        splits = self.data.splits.items() if self.data else ()
-        return {name: split.frozen for name, split in splits if name != "eval" and split.frozen}
+        return self.data.trained if self.data else {}
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,6 @@ if TYPE_CHECKING:  # Each worker of `data check` imports this module, and has no
     from podgate.fleet.pods import Fleet
     from podgate.recipes.pipeline import Pipeline
 
-GLOB = re.compile(r"[*?\[]")
-
 
 def data_store(fleet: Fleet) -> Path:
     return state_folder(fleet.root) / "data"
@@ -74,10 +72,11 @@ def check_data(lab: Lab, data: Data, rules: DataChecks, beside: Path, freeze: bo
 
 def require_files(pipeline: Pipeline) -> None:
     """Those that should be on this machine. It reads none, so a command can ask before it starts a server."""
-    for data in filter(None, (stage.recipe.data for cell in pipeline.cells for stage in cell.stages)):
+    named = (stage.recipe.data for cell in pipeline.cells for stage in cell.stages)
+    for data in {one.model_dump_json(): one for one in named if one}.values():
         for side in SIDES:
-            if isinstance(place := getattr(data, side), str) and _is_absent(place, pipeline.path):
-                raise missing(place, pipeline.path, f"data.{side}")
+            if isinstance(place := getattr(data, side), str) and _is_local(place, pipeline.path):
+                _files(place, side, data, pipeline.path, None, f"data.{side}")
 
 
 def missing(place: str, beside: Path, key: str = "") -> UsageError:
@@ -137,7 +136,9 @@ def is_on_a_pod(place: str, beside: Path) -> bool:
     return bool(re.match(r"(?!hf:|s3://)[^/:]+:", place)) and not resolve(place, beside).exists()
 
 
-def _files(place: str, side: str, data: Data, beside: Path, lab: Lab | None) -> tuple[str, list[Path]]:
+def _files(
+    place: str, side: str, data: Data, beside: Path, lab: Lab | None, key: str = ""
+) -> tuple[str, list[Path]]:
     """What to call a place, and its files."""
     path = resolve(place, beside)
     if lab and is_on_a_pod(place, beside):
@@ -156,14 +157,14 @@ def _files(place: str, side: str, data: Data, beside: Path, lab: Lab | None) -> 
         )
     elif not path.exists() and (place.startswith("hf:") or _is_hub_name(place, path)):
         name, found = hub_sets.fetch(place, side, data.config, data.split if side == "train" else None)
-    elif not path.exists() and GLOB.search(place):
+    elif not path.exists() and re.search(r"[*?\[]", place):
         matches = glob.glob(os.path.expanduser(place), root_dir=beside.parent, recursive=True)
         name, found = (
             place,
             sorted(file for file in (beside.parent / one for one in matches) if file.is_file()),
         )
-    elif _is_absent(place, beside):
-        raise missing(place, beside)
+    elif not os.path.lexists(path):
+        raise missing(place, beside, key)
     else:
         return checking.shown(path), [path]
     if not found:
@@ -172,11 +173,10 @@ def _files(place: str, side: str, data: Data, beside: Path, lab: Lab | None) -> 
     return checking.shown(found[0]) if len(found) == 1 and not name.startswith("hf:") else name, found
 
 
-def _is_absent(place: str, beside: Path) -> bool:
-    """It can only mean a file or folder of this machine, and there is none."""
+def _is_local(place: str, beside: Path) -> bool:
+    """It can only mean something on this machine."""
     path = resolve(place, beside)
-    is_elsewhere = re.match(r"[^/:]+:", place) or _is_hub_name(place, path)
-    return not (os.path.lexists(path) or is_elsewhere or GLOB.search(place))
+    return os.path.lexists(path) or not (re.match(r"[^/:]+:", place) or _is_hub_name(place, path))
 
 
 def _is_hub_name(place: str, path: Path) -> bool:

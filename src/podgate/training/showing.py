@@ -123,13 +123,11 @@ def in_characters(report: Report, how_many: int, recipe: Recipe | None = None) -
 
 def in_tokens(lab: Lab, pod: Pod, report: Report, request: Mapping[str, object], max_length: int) -> Look:
     """Through the trainer's own encoder. `request` has the model, and how many samples are wanted."""
-    frozen = report.splits["train"].frozen
-    assert frozen
     if reason := unsendable(report, has_recipe="recipe" in request):
         raise PodgateError.by([reason])
     lab.report(f"reading {count(report.splits['train'].scan.rows, 'row')} with the tokenizer, on {pod.name}")
     venv, asked = trainer_venv(lab, pod)[0], {**request, "max_length": max_length}
-    answer: ProbeReport = probe(lab, lab.link(pod), venv, asked, {"train": frozen})
+    answer: ProbeReport = probe(lab, lab.link(pod), venv, asked, report.trained)
     findings, counts = for_the_user(lab, problems_of(answer, pod.name), report), answer.get("rows")
     if not counts or not counts["train"]["lengths"]:
         raise PodgateError.by(faults(findings))

@@ -24,13 +24,11 @@ ROWS = re.compile(
 
 @contained
 def check_tokens(lab: Lab, pod: Pod, report: Report, model: str, max_length: int) -> Outcome:
-    """The eval split is sealed, so it does not travel."""
     if reason := unsendable(report, has_recipe=False):
         return Outcome(findings=[reason])
     lab.report("checking the tokens")
-    frozen = {name: split.frozen for name, split in report.splits.items() if name != "eval" and split.frozen}
     request = {"base_model": model, "max_length": max_length}
-    answer = probe(lab, lab.link(pod), trainer_venv(lab, pod)[0], request, frozen)
+    answer = probe(lab, lab.link(pod), trainer_venv(lab, pod)[0], request, report.trained)
     data = {"tokens": answer["tokens"], "sample": answer["sample"]}
     findings = for_the_user(lab, problems_of(answer, pod.name), report)
     return Outcome(data, sample_section(answer["sample"], report), findings)
