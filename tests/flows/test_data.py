@@ -61,6 +61,11 @@ def test_from_captures_to_the_training_gate(served, model, server):
     assert server.at_rest(checked) == "Failed"
     assert served("show", run_id("check", checked)).codes == ["data.inventory_changed"]
 
+    asked = {"sources": ["train.jsonl"], "method": "sft", "name": "few", "limit": 5, "similarity": 1}
+    from_the_ui = server.start("export", fleet=fleet, **asked)
+    assert server.at_rest(from_the_ui) == "Completed"
+    assert served("show", run_id("export", from_the_ui))["set_aside"] == {"over the limit": 3}
+
 
 def test_check_needs_no_workspace(tmp_path):
     bare = Workspace(tmp_path)

@@ -5,6 +5,7 @@ from transformers import AutoModelForCausalLM
 
 from podgate.trainer.encoding import IGNORED
 from podgate.trainer.encoding.encoder import Encoder
+from podgate.trainer.encoding.splits import Splitter
 from support import tiny_model
 from support.reinforcing import probe
 
@@ -36,9 +37,9 @@ def test_a_steps_loss_is_that_of_each_document_alone(bench):
 @pytest.mark.parametrize("max_length", [2, 5, 11, 12, 13, 14])
 def test_every_token_of_a_long_document_is_trained_once(bench, max_length):
     tokenizer = tiny_model.tokenizer()
-    pieces, problems = Encoder(tokenizer).split(
-        "train", bench.data(ROWS[3:])["path"], max_length, Encoder.document
-    )
+    splitter = Splitter(Encoder(tokenizer), Encoder.document, max_length, "refuse")
+    split = splitter.read("train", bench.data(ROWS[3:])["path"])
+    pieces, problems = split.items, list(splitter.problems({"train": split}, 2048))
     trained = [label for piece in pieces for label in piece.labels[1:] if label != IGNORED]
     assert (tokenizer.decode(trained), problems) == ("Bees dance.<|im_end|>", [])
     assert all(2 <= len(piece.input_ids) <= max_length for piece in pieces)

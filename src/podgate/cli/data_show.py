@@ -31,6 +31,7 @@ from podgate.training.showing import Look
 from podgate.training.surveying import model_name
 from podgate.training.templates import asked_by
 from podgate.workspace.config import NAME
+from podgate.workspace.text import read_text
 
 RECIPE_KEYS = {"base_model", "stages", "job_id", "foundry_track"}
 LEGEND = "The model is trained on what is in ⟦brackets⟧."
@@ -76,7 +77,8 @@ def _is_dataset(source: str) -> bool:
 def _is_recipe(path: Path) -> bool:
     if path.suffix.lower() == ".json":
         with contextlib.suppress(UsageError):
-            return bool(RECIPE_KEYS & read_recipe_file(path).keys())
+            is_object = read_text(path, "file").lstrip().startswith("{")  # An array of rows is slow as YAML.
+            return is_object and bool(RECIPE_KEYS & read_recipe_file(path).keys())
     return path.suffix.lower() in (".yaml", ".yml")
 
 

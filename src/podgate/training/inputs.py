@@ -91,8 +91,9 @@ def missing(place: str, beside: Path, key: str = "") -> UsageError:
     fix = f"Did you mean {written}?" if written else "Correct the path."
     if not key:
         return UsageError("file.missing", f"{checking.shown(path)} does not exist", fix)
-    message = f"{checking.shown(beside)}: `{key}` is {place}, and {path} does not exist"
-    return UsageError("file.missing", message, f"{fix} A relative path starts at the recipe's folder.")
+    message = f"{checking.shown(beside)}: `{key}` names {path}, which does not exist"
+    hint = " A relative path starts at the recipe's folder." * (not os.path.isabs(place))
+    return UsageError("file.missing", message, fix + hint)
 
 
 def report_of(report: checking.Report) -> Outcome:

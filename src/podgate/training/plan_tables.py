@@ -177,7 +177,7 @@ def _data(checked: Checked, survey: Survey) -> list[Section]:
             trained = "sealed" if name == "eval" else f"{tokens[name]['trained']:,}" if name in tokens else ""
             source, used = (stage.data and stage.data.dataset) or split.label, f"{split.scan.rows:,}"
             if name in counts and (changed := too_long_in_words(counts[name])):
-                used = f"{counts[name]['kept']:,} of {used} ({changed})"
+                used = f"{counts[name]['kept']:,} of " * bool(counts[name]["dropped"]) + f"{used} ({changed})"
             rows[name, split.sha256, used] = [name, source, used, trained]
     return (
         [Section(columns=["Data", "From", "Rows", "Answer tokens"], rows=list(rows.values()))] if rows else []
