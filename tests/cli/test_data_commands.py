@@ -71,6 +71,7 @@ def test_a_wrong_path_is_one_error_that_names_the_file_meant(direct):
     (direct.root / "recipe.yaml").rename(direct.root / "recipes/a.yaml")
     for command, meant in [
         (("train", "recipes/a.yaml"), "../train.jsonl"),
+        (("eval", "recipes/a.yaml"), "../train.jsonl"),
         (("data", "show", "recipes/a.yaml"), "../train.jsonl"),
         (("data", "show", "trian.jsonl"), "train.jsonl"),
         (("data", "check", "trian.jsonl"), "train.jsonl"),
@@ -81,3 +82,4 @@ def test_a_wrong_path_is_one_error_that_names_the_file_meant(direct):
             "file.missing",
             f"Did you mean {meant}",
         )
+    assert direct("runs")["runs"] == []

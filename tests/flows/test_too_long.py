@@ -33,7 +33,8 @@ def test_long_rows_are_dropped_and_the_model_is_judged(direct, model):
 
     trained = direct("approve", waiting["run"], "--by", "ada")
     assert len(direct("show", trained["run"])["losses"]) == stage["kept"]
-    assert direct("eval", trained["run"])["verdict"] == "wins"
+    measured = direct("eval", trained["run"])
+    assert (measured["verdict"], "No score counts 1 sealed row" in measured.out) == ("wins", True)
     (evaluation,) = direct.lab().ledger.evaluations.of(1)
     assert [one.line for one in evaluation.subjects["candidate"].rows if not one.scores] == [50]
     direct("promote", trained["run"], expect=3)

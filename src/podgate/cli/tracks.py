@@ -1,6 +1,7 @@
 """The commands for trained models and their tracks."""
 
 import os
+from pathlib import Path
 
 from podgate.cli import context
 from podgate.cli.app import TRAINING, Allow, By, Detach, Model, Note, Overrides, app
@@ -52,7 +53,11 @@ def evaluate(
         pod: a pod or a tag (default: where it was trained, or any that fits)
     """
     if os.path.isfile(model) or model.endswith((".yaml", ".yml", ".json")):
+        from podgate.cli.data_check import require_data
+        from podgate.recipes.pipeline import load_pipeline
+
         model = os.path.abspath(model)
+        require_data(load_pipeline(Path(model), overrides or [], context.fleet().root))
     else:
         context.ledger().model(model)  # A typing mistake is caught before a server is started for it.
     return context.run_flow("eval", model=model, pod=pod, overrides=overrides, allow=context.allowed(allow))

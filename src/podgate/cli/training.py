@@ -56,7 +56,7 @@ def train(
             allow=context.allowed(allow),
             cwd=os.getcwd(),
         )
-    except Blocked as refusal:
+    except (Blocked, UsageError) as refusal:
         return Outcome({"run": resume, "status": "blocked"}) + Outcome.of(refusal)
     return gated.through_gates(driver, run, detach, by, "--confirm-experiment" * confirm_experiment)
 
@@ -92,12 +92,13 @@ def loss(run: Path, /) -> Outcome:
 
 def _checked(recipe: Path | None, pod: str | None, overrides: Sequence[str]) -> str:
     """The flow checks these too. Here a typing mistake is caught before a server is started for it."""
+    from podgate.cli.data_check import require_data
     from podgate.recipes.pipeline import load_pipeline
 
     if recipe is None:
         raise UsageError("call.invalid", "No recipe is named", "Name one, or a run with --resume.")
     fleet, path = context.fleet(), Path(os.path.abspath(recipe))
-    load_pipeline(path, overrides)
+    require_data(load_pipeline(path, overrides))
     if pod is not None:
         fleet.select(pod.split(","))
     return str(path.relative_to(fleet.root) if path.is_relative_to(fleet.root) else path)

@@ -62,8 +62,10 @@ def _results(compared: Printed | None, model: Checkpoint) -> Section:
 
 
 def _data(model: Checkpoint) -> str:
-    train = model.manifest["data"].get("train")
-    return f"{model.dataset or 'sha256 ' + train['sha256'][:12]}, {train['rows']:,} rows" if train else "none"
+    if not (train := model.manifest["data"].get("train")):
+        return "none"
+    kept = f"{model.manifest['kept']:,} of " if "kept" in model.manifest else ""
+    return f"{model.dataset or 'sha256 ' + train['sha256'][:12]}, {kept}{train['rows']:,} rows"
 
 
 def _last(path: str) -> str:

@@ -60,6 +60,9 @@ def compare(ledger: Ledger, evaluation: Evaluation, exam: Exam, rules: Promotion
         )
         fix = "If they only needed more room, give the next training a higher train.max_new_tokens."
         warnings.append(Finding("eval.cut", "warning", message, fix))
+    if unread := {row.line for subject in subjects.values() for row in subject.rows if row.too_long}:
+        message = f"No score counts {count(len(unread), 'sealed row')} that a model's context cannot hold"
+        warnings.append(Finding("eval.cut", "warning", message, "Seal shorter rows for the next training."))
     return Outcome(data, [facts("", told), *tables, *_rows(data["worse"])], [*warnings, *objections])
 
 

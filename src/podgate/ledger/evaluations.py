@@ -22,6 +22,7 @@ class Marks(BaseModel):
     tokens: int | None = None
     answer: str | None = None
     cut: bool = False  # The answer reached its limit of tokens before its end.
+    too_long: bool = False  # For the model's context, so the row has no scores.
     expected: str | None = None
     decided: str | None = None
 

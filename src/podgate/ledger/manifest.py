@@ -57,6 +57,7 @@ class Manifest(messages.Manifest):
     parent: Parent | None
     resume_from: str | None
     dataset: str | None
+    kept: NotRequired[int]  # How many train rows were left, where some were dropped as too long.
     data_files: dict[str, str]
     data_origins: NotRequired[dict[str, Origin]]
     pod: str
