@@ -51,7 +51,7 @@ def test_it_writes_one_recipe_that_passes_its_checks_and_a_template_adds_another
 
 @pytest.mark.parametrize("method", ROWS)
 def test_a_files_rows_decide_the_method(empty, method):
-    (empty.root.parent / "My Rows (1).json").write_text(json.dumps(ROWS[method](), indent=1))
+    (empty.root.parent / "My Rows (1).json").write_text(json.dumps(ROWS[method]()))
 
     reply = empty("init", "--data", "../My Rows (1).json")
 

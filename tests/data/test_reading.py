@@ -3,15 +3,19 @@ import gzip
 import hashlib
 import io
 import json
+import re
 
 import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from podgate.data import reading, scanning, shapes
+from podgate.data import checking, reading, scanning, shapes
 from podgate.data.records import BadRow, NotARow
 from podgate.data.scanning import Scanner, scan_file
+from podgate.data.settings import DataChecks
+from podgate.errors import Blocked
+from podgate.evaluation.exam import read_exam
 from support.data import jsonl, row, turns, words
 
 CALL = {"type": "function", "function": {"name": "f", "arguments": {"a": 1}}}
@@ -287,3 +291,20 @@ def test_any_row_is_a_record_or_has_a_cause(written):
         assert refused.args[0]
     else:
         assert isinstance(json.loads(line), dict)
+
+
+def test_rows_on_one_line_are_told_apart_and_what_was_frozen_before_still_matches(tmp_path):
+    file, rows = tmp_path / "rows.json", [{"prompt": f"Say {n}", "completion": str(n)} for n in range(3)]
+    file.write_text(json.dumps(rows))
+    assert [number for number, _ in reading.rows_of(file)] == [1, 2, 3]
+    frozen = checking.check({"train": file}, DataChecks(), store=tmp_path).splits["train"].frozen
+    as_released = re.sub(rb'"line":\d', b'"line":1', frozen.read_bytes())
+    earlier = tmp_path / f"{hashlib.sha256(as_released).hexdigest()}.jsonl"
+    earlier.write_bytes(as_released)
+
+    assert checking.still_holds(file, earlier)
+    with pytest.raises(Blocked, match="cannot tell them apart"):
+        read_exam(earlier, 0.6)
+    for changed in (rows[:2], [*rows, rows[0]], rows[::-1]):
+        file.write_text(json.dumps(changed))
+        assert not checking.still_holds(file, earlier)

@@ -12,7 +12,14 @@ from podgate.fleet.bundles import SOURCE
 # Any string of this shape is a code, unless it names a file or is one of the few that follow.
 CODE = re.compile(r"[a-z]+\.(?!(?:cfg|db|git|jsonl?|lock|log|pth?|pyz?|sh|toml|txt|yaml)$)[a-z_]+")
 NO_CODES = {"memory.total", "memory.used", "utilization.gpu", "resources.strategy", "train.use_liger_kernel"}
-NO_CODES |= {"validator.verdict", "prefect.task_runs", "llama.cpp", "tokenizer.model"}
+NO_CODES |= {
+    "validator.verdict",
+    "prefect.task_runs",
+    "llama.cpp",
+    "tokenizer.model",
+    "branch.head",
+    "branch.oid",
+}
 RAISERS = {"Finding", "Problem", "PodgateError", "UsageError", "Blocked", "PodLost", "PodError"}
 # These are put together at run time, or only logged.
 COMPOSED = {f"{kind}.failed" for kind in codes.KINDS} | {

@@ -38,6 +38,6 @@ def test_the_board_reads_recipes_captures_and_the_ledger(workspace):
         f"[{gate.id}](http://127.0.0.1/run%20%281%29)",
         "step 3 of 9",
         f"GPU 0, 2 | {live.id}",
-        r"No \[data",
+        "Templates, not yet active: boss",
     ):
         assert part in text

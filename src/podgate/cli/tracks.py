@@ -59,15 +59,14 @@ def evaluate(
         model = os.path.abspath(model)
         require_data(load_pipeline(Path(model), overrides or [], context.fleet().root))
     else:
-        context.ledger().model(model)  # A typing mistake is caught before a server is started for it.
+        model = _in_full(model)
     return context.run_flow("eval", model=model, pod=pod, overrides=overrides, allow=context.allowed(allow))
 
 
 @app.command(group=TRAINING)
 def promote(model: Model, /, *, detach: Detach = False) -> Outcome:
     """Make a model its track's champion, if it wins. It is measured first, unless it has been."""
-    context.ledger().model(model)
-    return context.run_flow("promote", detach, model=model)
+    return context.run_flow("promote", detach, model=_in_full(model))
 
 
 @app.command(group=TRAINING)
@@ -94,3 +93,10 @@ def rollback(track: str, /, *, by: By = None, note: Note = "", yes: bool = False
     return context.run_flow(
         "rollback", track=track, by=by or context.login_name(), note=note, champion=champion
     )
+
+
+def _in_full(model: str) -> str:
+    """A typing mistake is caught before a server is started, and a prefix cannot turn ambiguous later."""
+    ledger = context.ledger()
+    found = ledger.model(model)
+    return model if model in (found.run_id, *ledger.attempts.tracks()) else found.id

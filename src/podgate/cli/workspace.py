@@ -39,6 +39,7 @@ def up() -> Outcome:
 @app.command(group=WORKSPACE)
 def down() -> Outcome:
     """Stop the server and the worker. Gates and work on the pods are kept."""
+    from podgate.fleet import keeper
     from podgate.practice.pods import stop_practice_pods
     from podgate.runtime.embedded import EmbeddedServer
 
@@ -46,6 +47,7 @@ def down() -> Outcome:
     embedded = EmbeddedServer(root)
     with embedded.lock:
         stopped = embedded.stop()
+    keeper.stop(root)
     stop_practice_pods(root)
     line = "Stopped the server and the worker. Gates and work on the pods are kept."
     return Outcome(

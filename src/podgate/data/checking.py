@@ -1,6 +1,7 @@
 """Check the files of a dataset. `data check`, `data export` and `train` all come through here."""
 
 import contextlib
+import itertools
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -115,9 +116,14 @@ def check(
     return report
 
 
-def frozen_name(path: Path, store: Path) -> str:
-    """The hash under which a file's present rows are frozen."""
-    return _read(Origin(shown(path), [path]), store).sha256
+def still_holds(path: Path, frozen: Path) -> bool:
+    """Whether a file has the rows that were frozen. 0.1.0 gave all rows of one line one number."""
+    now = _read(Origin(shown(path), [path]), frozen.parent).frozen
+    if now is None or now == frozen or not files.holds(str(frozen), frozen.stem):
+        return now == frozen
+    with now.open("rb") as ours, frozen.open("rb") as theirs:
+        pairs = itertools.zip_longest(ours, theirs, fillvalue=b"")
+        return all(new.rpartition(b',"line":')[0] == old.rpartition(b',"line":')[0] for new, old in pairs)
 
 
 def digest_of(origin: Origin) -> str:

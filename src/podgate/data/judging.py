@@ -56,7 +56,7 @@ ROW_PROBLEMS: dict[str, tuple[Severity, str, str]] = {
     "data.personal": (
         "warning",
         "There is personal data in {rows}",
-        "`podgate data export --redact` removes it.",
+        "`podgate data export FILE --name NAME --redact` removes it.",
     ),
 }
 LEAKS = {

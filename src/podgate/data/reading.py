@@ -27,7 +27,10 @@ IN_ITS_PLACE = {
 
 
 def rows_of(path: Path, mapped: Collection[str] = ()) -> Iterator[Raw]:
-    """In Parquet, the numbers count rows. A table's header is also known by the columns that are `mapped`."""
+    """Each row has a number of its own: its line, or in Parquet and in an array on one line, its place.
+
+    A table's header is also known by the columns that are `mapped`.
+    """
     line = 0
     try:
         with unpacked(path) as binary:
@@ -37,10 +40,11 @@ def rows_of(path: Path, mapped: Collection[str] = ()) -> Iterator[Raw]:
                 raise Unreadable(1, "this is a workbook, a zip or a zstd file; save it as CSV or unpack it")
             # Bytes that are not UTF-8 are carried along, so that only their own rows are refused.
             text = decoded(binary, errors="surrogateescape")
-            for line, raw in _parquet(binary) if start == b"PAR1" else _text(text, mapped):
+            for at, raw in _parquet(binary) if start == b"PAR1" else _text(text, mapped):
+                line = max(at, line + 1)
                 yield line, raw
     except Unreadable as error:
-        yield error.args[0], BadRow(error.args[1], UNREADABLE)
+        yield max(error.args[0], line + 1), BadRow(error.args[1], UNREADABLE)
     except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
         cause = f"the file is cut off or damaged from about here ({str(error)[:60]})"
         yield line + 1, BadRow(cause, UNREADABLE)

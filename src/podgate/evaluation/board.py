@@ -14,7 +14,7 @@ from podgate.ledger.pods import Owners
 from podgate.ledger.rentals import month_began
 from podgate.ledger.runs import Run
 from podgate.recipes.track import Track, read_track
-from podgate.report.document import Section, ago
+from podgate.report.document import Section, ago, money
 from podgate.report.outcome import Outcome, Printed
 from podgate.training.manifest import cost_of
 
@@ -167,4 +167,4 @@ def _shown(number: float | None, form: str) -> str:
 
 
 def _usd(cost: float | None) -> str:
-    return "-" if cost is None else f"${cost:,.2f}"
+    return "-" if cost is None else money(cost)

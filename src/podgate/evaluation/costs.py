@@ -75,7 +75,7 @@ def costs(fleet: Fleet, ledger: Ledger, since: float) -> Outcome:
         "Rented pods": f"${sum(pods.values()):.2f}",
         "This month": f"${month:.2f}"
         + (f" of ${budget.per_month:g}" if budget.per_month is not None else ""),
-        "Billing now": f"${now.data['per_hour_now']:.2f} an hour"
+        "Rented, billing now": f"${now.data['per_hour_now']:.2f} an hour"
         + (f" of ${budget.per_hour:g}" if budget.per_hour is not None else ""),
     }
     parts = {

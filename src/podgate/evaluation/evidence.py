@@ -32,7 +32,7 @@ def changed_data(lab: Lab, model: Checkpoint) -> Iterator[Finding]:
                 )
                 same = checking.digest_of(origin) == told["digest"]
             else:
-                same = checking.frozen_name(Path(source), frozen.parent) == frozen.stem
+                same = checking.still_holds(Path(source), frozen)
             why = "has changed"
         except PodgateError:
             same, why = False, "cannot be read"

@@ -40,6 +40,9 @@ def read_exam(path: Path, similarity: float) -> Exam:
         raise Blocked("data.changed", f"The frozen eval rows in {path} are missing or have changed", fix)
     stored = [json.loads(line) for line in path.read_bytes().splitlines()]
     rows = {one["line"]: Row(shapes.parse(one), "") for one in stored}
+    if len(rows) < len(stored):
+        message = "The sealed rows were read from one line by podgate 0.1.0, which cannot tell them apart"
+        raise Blocked("eval.outdated", message, "Train again: the file itself is fine.")
     groups = Groups(list(rows.values()), similarity)
     for row in sorted(rows.values(), key=lambda row: row.record.group is None):
         same = dict.fromkeys(groups.of[key] for key in groups.keys(row) if key in groups.of)

@@ -10,7 +10,7 @@ from podgate.agent import run_folder
 from podgate.agent.findings import Finding
 from podgate.ledger.ledger import Ledger
 from podgate.ledger.plan import differences
-from podgate.report.document import Section, count, facts
+from podgate.report.document import Section, count, facts, money
 from podgate.training.checking import Checked
 from podgate.training.estimates import Estimate
 from podgate.training.manifest import Inputs, StagePlan, shape_of
@@ -128,7 +128,7 @@ def _whole(checked: Checked, inputs: Inputs, surveys: Sequence[Survey]) -> dict[
     )
     limits = {
         "hours" + " a cell" * (len(inputs.cells()) > 1): recipe.limits.hours,
-        "in cost": recipe.limits.cost,
+        "USD": recipe.limits.cost,
     }
     allowed = f", with {', '.join(inputs.allowed)} allowed" if inputs.allowed else ""
     checks = ["pod", *(["data"] if any(r.data for r in checked.recipes) else [])]
@@ -136,7 +136,8 @@ def _whole(checked: Checked, inputs: Inputs, surveys: Sequence[Survey]) -> dict[
     checks += ["script"] * bool(surveys[0].setup.scripts)
     return {
         "Pod" if len(pods) == 1 else "Pods, as they come free": ", ".join(
-            f"{pod.name} ({pod.place}" + (f", {pod.price_per_hour:g} an hour)" if pod.price_per_hour else ")")
+            f"{pod.name} ({pod.place}"
+            + (f", {money(pod.price_per_hour)} an hour)" if pod.price_per_hour else ")")
             for pod in pods
         ),
         "Checked": ", ".join(checks) + allowed,
@@ -161,7 +162,7 @@ def _rehearsal(inputs: Inputs, expected: Estimate | None) -> list[Section]:
         "Time": f"about {time} of steps" + ("" if expected.complete else ", without the scripts"),
         "Cost": "unknown: the pod has no price_per_hour"
         if expected.cost is None
-        else f"about {expected.cost:.2f}",
+        else f"about {money(expected.cost)}",
         "Disk": f"about {humanize.naturalsize(expected.disk_bytes)}",
         "Shared prefixes": "; ".join(expected.sharing) or None,
     }
