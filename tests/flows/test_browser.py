@@ -37,6 +37,7 @@ def approve(page, server, flow_run, shows):
     form.get_by_role("textbox", name="Your name").fill("ada")
     assert press(resume, "**/resume")["status"] == "ACCEPT"
     form.wait_for(state="detached")
+    page.goto("about:blank")  # Without a GPU, a run's live graph takes a whole core.
     assert server.at_rest(flow_run) == "Completed"
     return server.flow_run(flow_run)["name"]
 

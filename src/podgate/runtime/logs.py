@@ -15,6 +15,8 @@ SAID_ALREADY = (
     "Suspending flow run",
     "Finished in state",
     "Task run failed with state",
+    "Running hook '_on_cancellation'",
+    "Hook '_on_cancellation' finished",
     # For each task: that its timeout cannot interrupt a blocking call. Those have deadlines of their own.
     "Timeout of",
 )

@@ -51,7 +51,7 @@ class Step(Generic[Item, P, R]):
 
         @functools.wraps(procedure)
         def judged(*args: Any, **kwargs: Any) -> Any:
-            began, task_name = time.monotonic(), runtime.task_run.name or name
+            began, task_name = time.monotonic(), (runtime.task_run.name or name).strip()
             try:
                 result: object = procedure(*args, **kwargs)
             except PodgateError as error:
