@@ -15,6 +15,9 @@ NO_CODES = {"memory.total", "memory.used", "utilization.gpu", "resources.strateg
 NO_CODES |= {
     "validator.verdict",
     "prefect.task_runs",
+    "prefect.flow_runs",
+    "prefect.engine",
+    "index.html",
     "llama.cpp",
     "tokenizer.model",
     "branch.head",
