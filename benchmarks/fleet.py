@@ -93,8 +93,12 @@ class Bench:
 
     def in_turn(self, *works: Callable[[], float]) -> list[float]:
         """Each one's median, after a round that warms the caches."""
-        times = [[work() for work in works] for _ in range(self.rounds + 1)][1:]
-        return [statistics.median(own) for own in zip(*times, strict=True)]
+        times, others = [], []
+        for _ in range(self.rounds + 1):
+            others.append(psutil.cpu_percent(0.5))
+            times.append([work() for work in works])
+        print(f"Before each round, the cores were this busy: {', '.join(f'{one:.0f}%' for one in others)}")
+        return [statistics.median(own) for own in zip(*times[1:], strict=True)]
 
     def warm(self, command: str = "health") -> float:
         return seconds(partial(podgate, self.root, command))
@@ -149,7 +153,6 @@ def install_pyinfra(root: Path) -> None:
 
 
 def main(bench: Bench, parts: list[str]) -> None:
-    print(f"Other jobs take {psutil.cpu_percent(1):.0f}% of the cores.")
     if "link" in parts:
         with bench.far_away() as ports:
             bench.list_pods(full=False, ports=ports)
