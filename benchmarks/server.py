@@ -6,7 +6,6 @@ import json
 import statistics
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,12 +13,18 @@ from pathlib import Path
 
 import httpx
 import psutil
-from timing import PODGATE, podgate, workspace
+from timing import podgate, workspace
 
 SUBMISSIONS, AT_ONCE = 200, 4
 IDLE_SECONDS = 360  # Two turns of `reconcile`.
 AUDIT_SECONDS = 3600  # Its schedule.
-PODS = {f"pod{number}": {"local": True, "gpus": 0} for number in range(8)}
+PODS = {name: {"local": True, "gpus": 0} for name in ("bench1", "bench2")}
+SCRIPT = """import pathlib, sys, time
+pathlib.Path(sys.argv[1], "started").touch()
+while not pathlib.Path(sys.argv[2]).exists():
+    print("loss=1.0", flush=True)
+    time.sleep(0.2)
+"""
 # They are planned for a day that never comes, or the worker would start 200 processes.
 LATER = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2099-01-01T00:00:00Z"}}
 
@@ -36,33 +41,36 @@ def wait_for(condition: Callable[[], object]) -> None:
 
 
 @contextlib.contextmanager
-def two_flows(root: Path) -> Iterator[None]:
-    """Two commands that run one audit after another."""
-    stop = threading.Event()
-
-    def audit() -> None:
-        while not stop.is_set():
-            subprocess.run([PODGATE, "audit"], cwd=root, capture_output=True, check=True)
-
+def two_trainings(root: Path) -> Iterator[None]:
+    """Of a script that prints a loss until it is told to stop."""
+    (root / "work.py").write_text(SCRIPT)
+    for words in (["init"], ["add", "work.py"], ["commit", "-m", "A script"]):
+        identity = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.com"]
+        subprocess.run(["git", *identity, *words], cwd=root, check=True, capture_output=True)
+    command = {"script": "work.py", "args": ["{output}", str(root / "stop")]}
+    (root / "recipe.yaml").write_text(json.dumps({"name": "own", "method": "command", "command": command}))
     with ThreadPoolExecutor(2) as pool:
-        loops = [pool.submit(audit) for _ in range(2)]
+        words = ("train", "recipe.yaml", "--confirm-experiment", "--pod")
+        runs = [pool.submit(podgate, root, *words, pod) for pod in PODS]
         try:
-            yield
+            wait_for(
+                lambda: (
+                    len(list(root.glob(".podgate/runs/**/output/started"))) == 2
+                    or any(run.done() for run in runs)
+                )
+            )
+            if not any(run.done() for run in runs):
+                yield
         finally:
-            stop.set()
-    for loop in loops:
-        loop.result()
+            (root / "stop").touch()
+            print("The trainings:", *(run.result()["status"] for run in runs))
 
 
 def submissions(root: Path, api: httpx.Client) -> None:
-    """Each is sent only while the server has two flows in the state Running."""
-    running = {"flow_runs": {"state": {"type": {"any_": ["RUNNING"]}}}}
-
     def one(number: int) -> int:
-        wait_for(lambda: api.post("/flow_runs/count", json=running).json() >= 2)
         return submit(api, name=f"submission {number}", state=LATER).status_code
 
-    with two_flows(root), ThreadPoolExecutor(AT_ONCE) as pool:
+    with two_trainings(root), ThreadPoolExecutor(AT_ONCE) as pool:
         answers = collections.Counter(pool.map(one, range(SUBMISSIONS)))
     stored = api.post("/flow_runs/count", json={"flow_runs": {"name": {"like_": "submission"}}}).json()
     print(f"{SUBMISSIONS} submissions beside two running flows: answers {dict(answers)}, {stored} stored")
@@ -111,7 +119,7 @@ def main(root: Path, wanted: list[str]) -> None:
     up = podgate(root, "up")
     auth = tuple(Path(up["password_file"]).read_text().strip().split(":"))
     with httpx.Client(base_url=up["api"], auth=auth, trust_env=False, timeout=120) as api:
-        for name in wanted or ["idle", "submit"]:
+        for name in wanted or ["submit", "idle"]:
             {"idle": idle, "submit": submissions}[name](root, api)
 
 

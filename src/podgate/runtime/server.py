@@ -12,6 +12,7 @@ import sys
 from collections.abc import AsyncGenerator
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import prefect
 import sqlalchemy as sa
@@ -96,16 +97,40 @@ async def _board_page(key: str) -> str:
     return f"/v2/artifacts/artifact/{board.latest_id}" if board else "/v2/artifacts"
 
 
+def look_less_often() -> None:
+    """The queue of Prefect's own chores would wake about 30 times a second, and has no setting for that.
+
+    Its reads still return as soon as there is something to read.
+    """
+    seldom = {"minimum_check_interval": CHORES_EVERY, "scheduling_resolution": CHORES_EVERY}
+    vars(background_workers)["Worker"] = functools.partial(vars(background_workers)["Worker"], **seldom)
+    try:
+        from burner_redis.pubsub import PubSub  # type: ignore[import-untyped]
+    except ImportError:  # Prefect does not promise what its queue is kept in.
+        return
+    read = PubSub.get_message
+
+    async def get_message(*args: Any, timeout: float | None = 0, **kwargs: Any) -> Any:
+        return await read(*args, timeout=timeout and max(timeout, CHORES_EVERY.total_seconds()), **kwargs)
+
+    PubSub.get_message = get_message
+
+
+class Unhurried(uvicorn.Server):
+    async def main_loop(self) -> None:
+        """It looks for a signal to stop once a second, in place of ten times."""
+        while not await self.on_tick(0):
+            await asyncio.sleep(1)
+
+
 def main(port: str, board_key: str) -> None:
     url = PREFECT_API_DATABASE_CONNECTION_URL.value()
     if url.startswith("sqlite"):
         set_database_config(TakingTurns(url))
-    # The queue of Prefect's own chores has no setting for this, and would look eight times a second.
-    seldom = {"minimum_check_interval": CHORES_EVERY, "scheduling_resolution": CHORES_EVERY}
-    vars(background_workers)["Worker"] = functools.partial(vars(background_workers)["Worker"], **seldom)
+    look_less_often()
     app = with_board_link(create_app(final=True), board_key)
     gc.freeze()  # Or each full collection would walk all of Prefect.
-    uvicorn.run(
+    settings = uvicorn.Config(
         app,
         host="127.0.0.1",
         port=int(port),
@@ -113,6 +138,7 @@ def main(port: str, board_key: str) -> None:
         log_level="warning",
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
     )
+    Unhurried(settings).run()
 
 
 if __name__ == "__main__":
