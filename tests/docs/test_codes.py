@@ -23,6 +23,7 @@ NO_CODES |= {
     "branch.head",
     "branch.oid",
 }
+NO_CODES |= {"prefect.flow_runs", "prefect.engine", "index.html"}
 RAISERS = {"Finding", "Problem", "PodgateError", "UsageError", "Blocked", "PodLost", "PodError"}
 # These are put together at run time, or only logged.
 COMPOSED = {f"{kind}.failed" for kind in codes.KINDS} | {

@@ -81,5 +81,5 @@ def _warnings(request: Request, found: Found) -> Iterator[Finding]:
         yield Finding("clean.only_copy", "warning", message, "If that is not meant, reject this.")
     for name in request.discard:
         if not any(name in item.why.replace(",", " ").split() for _, item in only):
-            fix = "The plan says why each copy stays. A training's own result goes with `podgate retire`."
+            fix = "The plan says why each copy stays. A training's own result goes with `podgate retire PATH --to ARCHIVE`."
             yield Finding("clean.no_match", "warning", f"--discard {name} removes no only copy", fix)

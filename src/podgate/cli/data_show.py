@@ -146,7 +146,7 @@ def _look(
     """Where the tokenizer cannot be had, the rows are still shown."""
     pod = lab.fleet.pod(asked.pod) if asked.pod else showing.pod_for(lab, str(request["base_model"]))
     message = "This machine has no training libraries and there is no pod, so the rows are shown without the tokenizer"
-    fix = "Add a pod with `podgate pods add`. Or add `--pod here`, which installs them on this machine."
+    fix = 'Run `podgate pods add NAME "ssh USER@HOST"`. Or add `--pod here`, which installs them on this machine.'
     findings = [Finding("data.untokenized", "warning", message, fix)]
     if pod:
         max_length = recipe.train.max_length if recipe else asked.max_length or 1024

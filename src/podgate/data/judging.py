@@ -45,18 +45,18 @@ ROW_PROBLEMS: dict[str, tuple[Severity, str, str]] = {
     "capture.invalid": (
         "error",
         "{rows} failed validation",
-        "Correct those captures, or reject them with `podgate data review`.",
+        "Correct those captures, or reject them with `podgate data review FOLDER`.",
     ),
     "data.pending": (
         "error",
         "No review has accepted {rows}",
-        "Run `podgate data review`, and export again.",
+        "Run `podgate data review FOLDER`, and export again.",
     ),
     "data.credential": ("error", "There is a credential in {rows}", "Revoke it, and export with --redact."),
     "data.personal": (
         "warning",
         "There is personal data in {rows}",
-        "`podgate data export FILE --name NAME --redact` removes it.",
+        "`podgate data export FILE --as sft --name NAME --redact` removes it.",
     ),
 }
 LEAKS = {

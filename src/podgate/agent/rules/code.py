@@ -20,7 +20,7 @@ def checkout(site: Site, facts: Facts) -> Iterator[Finding]:
         yield uncommitted(found["changed"], "warning")
     if found and found["branch"] is None:
         message = f"The checkout is at {found['commit'][:10]}, on no branch, so it follows no upstream"
-        fix = "If that is not meant, run `podgate sync --ref BRANCH`."
+        fix = f"If that is not meant, run `podgate sync --ref BRANCH --pods {site['name']}`."
         yield Finding("git.detached", "warning", message, fix)
     if upstream and upstream["behind"]:
         yield Finding("git.behind", "error", f"The checkout is behind {upstream['name']}", f"Run {sync}.")

@@ -38,7 +38,7 @@ def free_space(site: Site, facts: Facts) -> Iterator[Finding]:
         yield Finding("disk.low", "error", message, "Free some space, or lower policy.min_free_gb.")
     elif disk and disk["fuse"]:
         message = f"{disk['path']} is a FUSE volume, which does not show its quota"
-        fix = "See the provider's page for the room left. `podgate preflight` tries a real write."
+        fix = f"See the provider's page for the room left. `podgate preflight {site['name']}` tries a real write."
         yield Finding("disk.unknown", "unknown", message, fix)
     if facts.get("write_failure"):
         message = f"A write to {site['workspace']} failed: {facts['write_failure']}"
