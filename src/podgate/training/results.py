@@ -49,7 +49,7 @@ def sections_of(training: Training, result: Printed) -> list[Section]:
             Section(columns=["Stage", "Status", "Pod", "Last loss", "Health"], rows=rows),
             Section(lines=closing),
         ]
-    checkpoint, losses = training.result(""), result.get("losses")
+    checkpoint, losses, health = training.result(""), result.get("losses"), result.get("health")
     if checkpoint is None:
         return []
     told = {
@@ -69,11 +69,13 @@ def sections_of(training: Training, result: Printed) -> list[Section]:
         "Shared prefixes": result["sharing"] and result["sharing"]["reason"],
         "Speed": result["speed"] and _speed(result["speed"]),
         "Dev loss": _number(result["dev_loss"]) or None,
-        "Health": _number(result["health"], 2) or None,
+        "Health": None if health is None else f"{health:.2f} of 1, by the loss curve's shape alone",
         "Cost": None if result["cost"] is None else money(result["cost"]),
         "Approved by": training.operation.decision.by,
     }
-    return [facts(f"Registered {checkpoint.id}", told)]
+    can_be_measured = "eval" in checkpoint.manifest["data"]
+    after = [Section(lines=[f"Next: podgate promote {training.id}"])] * can_be_measured
+    return [facts(f"Registered {checkpoint.id}", told), *after]
 
 
 def percent_done(training: Training, lanes: Mapping[str, Progress]) -> float:
