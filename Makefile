@@ -33,7 +33,7 @@ faults: $(VENV)/.dev
 	$(if $(FAULTS),,$(PYTEST) -m faults)
 
 bench: $(VENV)/.dev
-	for name in fleet commands retire data training; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in fleet server commands retire data training; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 # Debian's python3 comes without ensurepip, and installing that needs root, so fall back on the pip that is there.
 $(BIN)/pip:

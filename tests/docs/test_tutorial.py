@@ -38,7 +38,9 @@ def test_six_commands_lead_from_a_file_to_a_champion_and_its_export(tmp_path, ss
             (model,) = shell("models")["models"]
             run = model["run"]
 
-    assert [(track["name"], track["champion"]) for track in shell("tracks")["tracks"]] == [("alpaca", model["id"])]
+    assert [(track["name"], track["champion"]) for track in shell("tracks")["tracks"]] == [
+        ("alpaca", model["id"])
+    ]
     assert [place["name"] for place in model["places"]] == ["rented"]
     (modelfile,) = re.findall(r"(?m)^\$ ollama create \w+ -f (\S+)$", TUTORIAL.read_text())
     assert (shell.root / modelfile).is_file()

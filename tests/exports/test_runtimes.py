@@ -83,7 +83,8 @@ def test_a_wrong_template_fails_even_when_quantized(trained, converted, tmp_path
     editing_modelfile(monkeypatch, r"<|im_start|>assistant\n", r"<|im_start|>assistant \n")
     report = trained.export(tmp_path, "ollama", "Q8_0", rows=trained.few())
     assert outline(report) == ("fail", 0, {"prompt"})
-    assert "On train line 1, the prompt differs at token 25" in report["proof"]["why"]
+    first = report["proof"]["differences"][0]
+    assert (first["row"], first["what"], first["at"]) == ("train line 1", "prompt", 25)
 
 
 def test_a_missing_stop_token_fails_even_when_quantized(trained, first, tmp_path, monkeypatch):

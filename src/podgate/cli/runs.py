@@ -9,6 +9,7 @@ from podgate.agent.findings import Finding
 from podgate.cli import context
 from podgate.cli.app import PERSON, RUNS, TEXT, Allow, By, Detach, Note, app
 from podgate.errors import PodgateError, UsageError, tolerated
+from podgate.ledger import verdicts
 from podgate.report.document import Section, ago
 from podgate.report.outcome import Outcome
 
@@ -64,7 +65,7 @@ def reject(gate: GateId, /, *, by: Decider, note: Note = "") -> Outcome:
 def runs(*, limit: Annotated[int, Parameter(help="how many")] = 20) -> Outcome:
     """List the latest runs."""
     latest = context.ledger().runs.latest(limit)
-    rows = [[run.id, run.status, run.subject, ago(run.created_at)] for run in latest]
+    rows = [[run.id, verdicts.word(run), run.subject, ago(run.created_at)] for run in latest]
     listed = [
         {"run": r.id, **r.model_dump(include={"kind", "status", "subject", "created_at"})} for r in latest
     ]

@@ -17,6 +17,7 @@ COLOURS = {"error": "red", "unknown": "magenta", "warning": "yellow"}
 VERDICTS = {
     "ok": "green",
     "healthy": "green",
+    "passed": "green",
     "done": "green",
     "unhealthy": "red",
     "failed": "red",

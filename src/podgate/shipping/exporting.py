@@ -241,5 +241,5 @@ def _differences(proof: exports.Proof) -> list[str]:
     return [
         f"{one['row']}: the {one['what']}, at token {one['at']}, has {one['got']!r} for {one['expected']!r}"
         + " (a near tie)" * one["near_tie"]
-        for one in sorted(proof["differences"], key=lambda one: one["near_tie"])
+        for one in sorted(proof["differences"], key=lambda one: (one["what"] == "answer", one["near_tie"]))
     ]

@@ -160,7 +160,9 @@ def _promotion_warnings(lab: Lab, stages: Sequence[CheckedStage], path: Path) ->
         where = f" at {resolve(report, path)}" if report else ""
         named = path.relative_to(lab.fleet.root) if path.is_relative_to(lab.fleet.root) else path
         message = f"THERE IS NO BASELINE{where}, so nothing shows that this training is needed"
-        fix = f"`podgate eval {named}` measures one" + ("." if sealed else ", once the recipe has `data.eval`.")
+        fix = f"`podgate eval {named}` measures one" + (
+            "." if sealed else ", once the recipe has `data.eval`."
+        )
         yield Finding("baseline.missing", "warning", message, fix)
 
 

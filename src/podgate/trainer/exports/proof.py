@@ -14,7 +14,7 @@ SHOWN_TOKENS, SHOWN_CHARACTERS = 8, 40
 
 
 def prove(job: Export, runtime: Runtime, cases: list[Case]) -> Proof:
-    differences, faults, heard = [], [], []
+    differences, faults, heard = [], 0, []
     for number, case in enumerate(cases, 1):
         is_fault = True
         try:
@@ -32,7 +32,7 @@ def prove(job: Export, runtime: Runtime, cases: list[Case]) -> Proof:
             )
         if difference:
             differences.append(difference)
-            faults += [difference] * is_fault
+            faults += is_fault
         job.progress.note(step=number)
         job.progress.beat()
     verdict, why = _verdict(job, len(cases), faults, heard)
@@ -49,13 +49,10 @@ def without_answers(verdict: Literal["fail", "unknown"], why: str) -> Proof:
 
 
 def _verdict(
-    job: Export, prompts: int, faults: list[Difference], heard: list[tuple[Case, Heard]]
+    job: Export, prompts: int, faults: int, heard: list[tuple[Case, Heard]]
 ) -> tuple[Literal["pass", "fail", "unknown"], str]:
     if faults:
-        first = faults[0]
-        where = f"On {first['row']}, the {first['what']} differs at token {first['at']}"
-        told = f"{where}: expected {first['expected']!r}, got {first['got']!r}."
-        return "fail", f"It differs from the trained model on {len(faults)} of {prompts} prompts. {told}"
+        return "fail", f"It differs from the trained model on {faults} of {prompts} prompts."
     if any(said.stopped for _, said in heard):
         return "pass", ""
     if (ended := sum(case.answer[-1] in job.stops for case, _ in heard)) > prompts / 2:

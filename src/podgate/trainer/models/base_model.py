@@ -9,9 +9,11 @@ from typing import Any
 import torch
 import transformers
 from accelerate import init_empty_weights
-from transformers import AutoConfig, AutoTokenizer
+from tokenizers.pre_tokenizers import ByteLevel
+from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerFast
 from transformers.utils.quantization_config import BitsAndBytesConfig, Mxfp4Config
 
+from podgate.agent.files import read_json
 from podgate.agent.messages import Settings
 from podgate.trainer.encoding import IGNORED, Example
 from podgate.trainer.models import score_head
@@ -22,9 +24,20 @@ from podgate.trainer.problems import one_line
 def load_tokenizer(name: str, folder: Path) -> Any:
     try:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        tokenizer = AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
+        tokenizer = tokenizer_in(folder, config)
     except Exception as error:
         raise unknown(f"transformers cannot read {name} ({one_line(error)}).") from error
+    return tokenizer
+
+
+def tokenizer_in(folder: Path, config: Any) -> Any:
+    """transformers rebuilds GPT-2's kind without the file's own first steps, such as SmolLM2's splitting of digits."""
+    tokenizer = AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
+    built = getattr(getattr(tokenizer, "backend_tokenizer", None), "pre_tokenizer", None)
+    if isinstance(built, ByteLevel):
+        own = (read_json(str(folder / "tokenizer.json")) or {}).get("pre_tokenizer") or {}
+        if len(own.get("pretokenizers", ())) > 1:
+            return PreTrainedTokenizerFast.from_pretrained(folder)
     return tokenizer
 
 

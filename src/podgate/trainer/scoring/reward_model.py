@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 import transformers
-from transformers import AutoConfig, AutoTokenizer
+from transformers import AutoConfig
 
 from podgate.agent.messages import Manifest, Pin
 from podgate.trainer import devices
 from podgate.trainer.encoding import Prompt, in_parts
 from podgate.trainer.encoding.template import Template, Unencodable
 from podgate.trainer.models import model_files
-from podgate.trainer.models.base_model import load_weights, padded
+from podgate.trainer.models.base_model import load_weights, padded, tokenizer_in
 from podgate.trainer.problems import Problem, one_line
 from podgate.trainer.scoring import Samples
 
@@ -113,7 +113,7 @@ def _trained(name: str, folder: Path, dtype: str, device: str) -> Any:
 def _checked_tokenizer(name: str, folder: Path) -> Any:
     try:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        tokenizer = AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
+        tokenizer = tokenizer_in(folder, config)
     except Exception as error:
         raise _unfit(name, f"cannot be read by transformers ({one_line(error)})") from error
     kinds = config.architectures or []
