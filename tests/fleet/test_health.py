@@ -40,6 +40,19 @@ def test_each_pod_gets_exactly_its_findings(workspace, ssh_pod):
     assert reply["pods"]["hung"] == {"reachable": True, "healthy": False, "venv_canonical": True}
 
 
+def test_a_venv_that_was_not_looked_at_is_not_shown_as_ok(workspace, ssh_pod):
+    stock = ssh_pod("stock", venv=False).entry()
+    del stock["venv"]
+    workspace.configure({"stock": stock, "own": ssh_pod("own").entry()})
+
+    rows = {
+        cells[0]: cells[1:3] for cells in map(str.split, workspace.text("health").out.splitlines()) if cells
+    }
+
+    assert rows["Pod"] == ["Health", "Venv"]
+    assert (rows["stock"], rows["own"]) == (["healthy", "-"], ["healthy", "ok"])
+
+
 def test_low_disk_can_be_allowed_and_stays_on_show(workspace):
     assert workspace.configure(policy={"min_free_gb": 1e9})("health", expect=1).codes == ["disk.low"]
     (finding,) = workspace.configure(policy={"min_free_gb": 1e9, "allow": ["disk.low"]})("health")["findings"]

@@ -73,6 +73,8 @@ def _cell(health: PodHealth, probe: str, subjects: tuple[str, ...]) -> str:
         return worst[0].severity
     if health.facts is None or probe not in health.facts:
         return "-"
+    if probe == "venv" and not health.facts["venv"]["python"]:  # It has none but the trainer's.
+        return "-"
     if probe == "disk":
         return f"{health.facts['disk']['free_bytes'] / 1e9:,.0f} GB"
     return str(len(health.gpus)) if probe == "gpus" else "ok"
