@@ -8,7 +8,10 @@ from podgate.agent.rules import machine
 
 def judged(text, status=0, declared=1):
     facts = {"unknown": {}, "gpus": gpus.parse(Output(status, text, ""))}
-    return [(finding.code, finding.severity) for finding in machine.gpu_state({"gpus": declared}, facts)]
+    return [
+        (finding.code, finding.severity)
+        for finding in machine.gpu_state({"name": "pod1", "gpus": declared}, facts)
+    ]
 
 
 def test_a_healthy_card_is_read():

@@ -46,7 +46,7 @@ def install(switch, address, on_operation):
         frames = [
             one
             for one in callers()
-            if not one[0].startswith(("database.", "link.", "jobs.patiently", "outcome.call"))
+            if not one[0].startswith(("database.", "link.", "wire.", "jobs.patiently", "outcome.call"))
         ]
         names = [name for name, _ in frames]
         if BACKGROUND in names or names == [
