@@ -117,5 +117,6 @@ def test_a_waiting_retirement_holds_its_archive(lab, shelf):
         lab.checkpoint(run, step, "to")
     write(lab.own.parent, {"mine/x": "x"})
     retiring = lab("retire", "mine", "--to", "to", expect=3)["run"]
-    assert f"{retiring} is waiting" in lab.text("clean", "--older-than", "0", *ONLY).out
+    words = lab.text("clean", "--older-than", "0", *ONLY).out.split()
+    assert f"{retiring} is waiting" in " ".join(words)
     assert len(receipts(lab)) == 2

@@ -98,7 +98,7 @@ def test_a_cancel_archives_the_log_and_gives_the_pod_back(cloud, flow, monkeypat
     lab = scripted(cloud(), "--wait", "never")
     process, ((run, _),) = under_way(lab)
     if flow == "killed":
-        monkeypatch.setattr("podgate.cli.runs.UNWATCHED_SECONDS", 0)
+        monkeypatch.setattr("podgate.ledger.runs.UNWATCHED_SECONDS", 0)
         process.kill()
     lab.podgate("cancel", run)
     assert (lab.own, "loss=" in lab.archived("attempts/1/log")[0].read_text()) == ([], True)

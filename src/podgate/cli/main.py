@@ -61,15 +61,17 @@ def run_command(words: list[str]) -> Outcome | None:
         rest = words[len(own) :] if command is dispatch else []
         outcome: Outcome | None = command(*given.args, *rest, **given.kwargs)
     except CycloptsError as error:
-        return _with_help(UsageError("call.invalid", str(error)), words)
+        return _with_help(Outcome.of(UsageError("call.invalid", str(error))), words)
     except UsageError as error:
-        return _with_help(error, words)
+        return _with_help(Outcome.of(error), words)
     except PodgateError as error:
         return Outcome.of(error)
     except OSError as error:
         if not error.strerror:
             raise
         return Outcome.of(file_error(error))
+    if outcome and [finding.code for finding in outcome.findings] == ["call.invalid"]:
+        return _with_help(outcome, words)
     return outcome
 
 
@@ -97,7 +99,7 @@ def _own(words: Sequence[str]) -> list[str]:
     return list(itertools.takewhile(lambda word: word != "--", words))
 
 
-def _with_help(error: UsageError, words: Sequence[str]) -> Outcome:
+def _with_help(refusal: Outcome, words: Sequence[str]) -> Outcome:
     """The last fix points to the help of the command that was typed."""
     own = _own(words)
     plain = [
@@ -106,6 +108,6 @@ def _with_help(error: UsageError, words: Sequence[str]) -> Outcome:
         if before != "--config" and word[:1] != "-"
     ]
     command = " ".join(["podgate", *app.parse_commands(plain)[0]])
-    *others, last = error.findings
+    *others, last = refusal.findings
     fix = f"{last.fix} See `{command} --help`.".strip()
-    return Outcome(findings=[*others, dataclasses.replace(last, fix=fix)], verdict=error.verdict)
+    return dataclasses.replace(refusal, findings=[*others, dataclasses.replace(last, fix=fix)])

@@ -9,7 +9,6 @@ from podgate.agent.findings import Finding
 from podgate.cli import context
 from podgate.cli.app import PERSON, RUNS, TEXT, Allow, By, Detach, Note, app
 from podgate.errors import PodgateError, UsageError, tolerated
-from podgate.ledger import verdicts
 from podgate.report.document import Section, ago
 from podgate.report.outcome import Outcome
 
@@ -64,6 +63,8 @@ def reject(gate: GateId, /, *, by: Decider, note: Note = "") -> Outcome:
 @app.command(group=RUNS)
 def runs(*, limit: Annotated[int, Parameter(help="how many")] = 20) -> Outcome:
     """List the latest runs."""
+    from podgate.ledger import verdicts
+
     latest = context.ledger().runs.latest(limit)
     rows = [[run.id, verdicts.word(run), run.subject, ago(run.created_at)] for run in latest]
     listed = [
