@@ -14,11 +14,21 @@ from support.direct import Direct
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
 
 
+def build_model(folder):
+    """It is random, but writes no stray bytes, which each runtime turns into text in its own way."""
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(exporting.build(folder))
+    stray = exporting.tokenizer().convert_tokens_to_ids([f"<0x{byte:02X}>" for byte in range(256)])
+    model.lm_head.weight.data[stray] = 0
+    model.save_pretrained(folder)
+
+
 @pytest.mark.exports
 def test_six_commands_lead_from_a_file_to_a_champion_and_its_export(tmp_path, ssh_pod):
     pod, shell, run = ssh_pod("rented"), Direct(tmp_path / "home"), None
     exporting.share_with(pod)
-    exporting.build(tmp_path / "tiny")
+    build_model(tmp_path / "tiny")
     (shell.root / "alpaca.json").write_text(json.dumps(instructions.generate(30)))
     login = f"ssh {pod.entry()['user']}@127.0.0.1 -p {pod.port} -i {pod.identity_file}"
     own = {
