@@ -62,6 +62,16 @@ def test_a_files_rows_decide_the_method(empty, method):
     assert faults_of(empty, reply["recipe"]) == []
 
 
+def test_rows_that_will_stop_the_training_are_named_at_once(empty):
+    lines = [json.dumps(row) for row in instructions.generate(60)]
+    (empty.root / "rows.jsonl").write_text("\n".join([*lines[:2], '{"instruction": ', *lines[2:]]))
+
+    (finding,) = empty("init", "--data", "rows.jsonl")["findings"]
+
+    assert (finding["code"], finding["severity"]) == ("data.malformed", "warning")
+    assert "will refuse" in finding["message"] and "rows.jsonl:3" in finding["message"]
+
+
 def test_columns_are_asked_for_and_then_kept_and_few_rows_are_all_trained(empty):
     (empty.root / "few.csv").write_text("ticket,fix\n" + "".join(f"Fault {n},Mend {n}\n" for n in range(9)))
     refused = empty("init", "--data", "few.csv", expect=1)

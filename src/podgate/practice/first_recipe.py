@@ -4,12 +4,12 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from podgate.agent.findings import Finding
+from podgate.agent.findings import Finding, faults
 from podgate.data import checking, shapes
 from podgate.data.origins import Origin
 from podgate.data.records import BadRow, NotARow
@@ -45,7 +45,7 @@ class Fitted:
 def fit(file: Path, root: Path, columns: Sequence[str]) -> Fitted:
     data = Data.named(str(file.absolute()), None, root, columns)
     (origin,) = origins_of(data, DataChecks(), Path.cwd() / "here").values()
-    scan, kind = _scanned(origin)
+    scan, kind, findings = _scanned(origin)
     method, metric = FOR_KIND[kind]
     if kind == "reward" and not set(_rewards(origin)) <= {0, 1}:
         method = "ppo"
@@ -60,7 +60,6 @@ def fit(file: Path, root: Path, columns: Sequence[str]) -> Fitted:
         recipe["data"].insert(1, "columns", data.columns)
     sealed = min(max(scan.rows / 10, FEWEST_SEALED), MOST_SEALED, scan.rows / 2)
     recipe["data"]["eval"] = float(f"{sealed / scan.rows:.2g}")
-    findings = []
     if metric and sealed >= FEWEST_GROUPS:
         recipe["promotion"]["metric"] = metric
     else:
@@ -71,15 +70,15 @@ def fit(file: Path, root: Path, columns: Sequence[str]) -> Fitted:
             else "plain text has no answers to measure"
         )
         fix = "It can still be trained and exported."
-        findings = [Finding("promotion.no_rule", "warning", f"The model cannot be promoted: {why}", fix)]
+        findings.append(Finding("promotion.no_rule", "warning", f"The model cannot be promoted: {why}", fix))
     if method != "sft":  # These learn from a difference between answers, and drift at SFT's rate.
         recipe["train"]["learning_rate"] = 2e-4 if method == "pretrain" else 2e-5
     told = f"{file.name} has {count(scan.rows, 'row')} ({'+'.join(scan.shapes)}), so the method is {method}."
     return Fitted(name, dump_yaml(recipe), told, findings)
 
 
-def _scanned(origin: Origin) -> tuple[Scan, str]:
-    """Only what leaves no method to choose is refused here. The rest is for `train` to report."""
+def _scanned(origin: Origin) -> tuple[Scan, str, list[Finding]]:
+    """Only what leaves no method to choose is refused here. What `train` will refuse is told, before a pod bills."""
     report = checking.check({"train": origin}, DataChecks())
     scan = report.splits["train"].scan
     if not scan.rows or any(finding.code in checking.NEVER_ALLOWED for finding in report.findings):
@@ -88,7 +87,11 @@ def _scanned(origin: Origin) -> tuple[Scan, str]:
     if kind not in FOR_KIND:
         fix = "Name the answers' column, as in --column completion=answer. Or see docs/rewards.md."
         raise Blocked("data.wrong_kind", f"{origin.name} has prompts and no answers", fix)
-    return scan, kind
+    later = [
+        replace(fault, severity="warning", message=f"`podgate train` will refuse this file. {fault.message}")
+        for fault in faults(report.findings)
+    ]
+    return scan, kind, later
 
 
 def _rewards(origin: Origin) -> Iterator[float | None]:
