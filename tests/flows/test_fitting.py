@@ -15,6 +15,8 @@ if {"rehearse", "train"} & set(sys.orig_argv):
     import torch
 
     def check(module, inputs):
+        if not torch.is_grad_enabled():  # Such a pass keeps no activations.
+            return
         if any(hasattr(part, "lm_head") and not part.is_activation_checkpointing for part in module.modules()):
             raise torch.OutOfMemoryError("CUDA out of memory.")
 
