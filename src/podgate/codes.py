@@ -270,7 +270,7 @@ CODES = {
     "pod.busy": Code("The pod's GPUs are taken, so the run will queue"),
     "pod.differs": Code("The pod has another model, script or library than the run's others"),
     "pod.elsewhere": Code("The pod is `local` to another machine, and can be used only there", passing=True),
-    "pod.exists": Code("A pod of that name is listed with other settings"),
+    "pod.exists": Code("A pod of that name is rented, or is listed with other settings"),
     "pod.failed": Code("The pod answered a step with a failure", passing=True),
     "pod.gone": Code("The provider no longer has the machine"),
     "pod.host_key": Code(

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from podgate.agent.site import change
 from podgate.errors import Blocked
 from podgate.ledger.rentals import Rental, Terms, refuse_beyond
 from podgate.providers.base import Offer
@@ -40,6 +41,10 @@ def test_from_offers_to_a_healthy_pod_and_back(cloud, kind):
         == podgate("status")["per_hour_now"]
         == pytest.approx(prices[0], abs=0.01)
     )
+    assert podgate("pods", "add", "box", "ssh root@203.0.113.7", expect=2).codes == ["pod.exists"]
+    seen = podgate.lab().fleet
+    fix = change(seen.site(seen.pod("box")), "--venv FOLDER")
+    assert fix == f"`providers.{kind}.pod.venv` in podgate.yaml"
     assert (podgate.root / "podgate.yaml").read_text() == before
     assert podgate("pods", "remove", "box", expect=2).codes == ["call.invalid"]
     assert podgate("doctor")["providers"][kind] | {"offers": 0} == {

@@ -20,7 +20,11 @@ class Policy(TypedDict):
     allow: list[str]
 
 
-class Site(TypedDict):
+class _IfRented(TypedDict, total=False):
+    provider: str
+
+
+class Site(_IfRented):
     name: str
     local: bool
     workspace: str
@@ -39,7 +43,9 @@ def own_path(site: Site, *parts: str) -> str:
 
 
 def change(site: Site, flag: str) -> str:
-    """The command that changes a pod's setting, for a fix line."""
+    """What changes a pod's setting, for a fix line. A rented pod is not listed, and has its provider's."""
+    if "provider" in site:
+        return f"`providers.{site['provider']}.pod.{flag.split()[0][2:]}` in podgate.yaml"
     return f"`podgate pods add {site['name']} --update {flag}`"
 
 

@@ -1,7 +1,8 @@
 """The commands for pods."""
 
+import contextlib
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter
 
@@ -10,6 +11,9 @@ from podgate.cli.app import PODS, Allow, Detach, Pods, app
 from podgate.errors import UsageError
 from podgate.report.document import Section
 from podgate.report.outcome import Outcome
+
+if TYPE_CHECKING:
+    from podgate.fleet.enrolment import Entry
 
 pods_app = app.command(
     App(name="pods", help="List, add, remove, stop and start pods, and trust their host keys.", group=PODS)
@@ -65,21 +69,21 @@ def add(
         repo: what `sync` clones
         price: what it costs, in USD an hour
     """
-    from podgate.fleet.enrolment import enrol, parse_ssh_command
+    from podgate.fleet.enrolment import parse_ssh_command
 
     paths = {"workspace": workspace, "venv": venv, "trainer_venv": trainer_venv, "project": project}
     given = {**paths, "repo": repo, "gpus": gpus, "price_per_hour": price}
     entry = parse_ssh_command(ssh) if ssh else {}
     entry |= {key: value for key, value in given.items() if value is not None}
-    return _enrolled(enrol(context.config_file(), {name: entry}, update))
+    return _enrol({name: entry}, update)
 
 
 @pods_app.command(name="import")
 def import_pods(file: Path, /, *, update: Update = False) -> Outcome:
     """Add the pods of a pods.conf."""
-    from podgate.fleet.enrolment import enrol, parse_pods_conf
+    from podgate.fleet.enrolment import parse_pods_conf
 
-    return _enrolled(enrol(context.config_file(), parse_pods_conf(file), update))
+    return _enrol(parse_pods_conf(file), update)
 
 
 @pods_app.command
@@ -149,6 +153,15 @@ def sync(
     return context.run_flow("sync", detach, pods=pods, ref=ref, exact=exact, allow=context.allowed(allow))
 
 
-def _enrolled(outcomes: dict[str, str]) -> Outcome:
+def _enrol(entries: "dict[str, Entry]", update: bool) -> Outcome:
+    from podgate.fleet.enrolment import enrol
+
+    rented = {}
+    with contextlib.suppress(UsageError):  # `enrol` names a fault in the file, unless this change mends it.
+        rented = {name: pod.rented.provider for name, pod in context.fleet().pods.items() if pod.rented}
+    for name in rented.keys() & entries:
+        fix = f"Its settings are `providers.{rented[name]}.pod` in podgate.yaml. Give a new pod another name."
+        raise UsageError("pod.exists", f"{name} is a rented pod", fix)
+    outcomes = enrol(context.config_file(), entries, update)
     lines = [f"{name}: {what}" for name, what in outcomes.items()]
     return Outcome({"pods": outcomes}, closing=[*lines, f"Next: podgate sync --pods {','.join(outcomes)}"])

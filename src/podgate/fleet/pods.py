@@ -141,6 +141,7 @@ class Fleet(BaseModel):
 
     def site(self, pod: Pod) -> site.Site:
         told = pod.model_dump(include=set(site.Site.__annotations__))
+        told |= {"provider": pod.rented.provider} if pod.rented else {}
         policy = self.policy.model_dump()
         for key, workspace in (("stale", pod.workspace), ("launchers", glob.escape(pod.workspace))):
             paths = (given.replace("{workspace}", workspace) for given in policy[key])

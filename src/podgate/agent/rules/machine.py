@@ -53,12 +53,8 @@ def gpu_state(site: Site, facts: Facts) -> Iterator[Finding]:
         yield Finding("gpu.faulty", "error", f"nvidia-smi says: {gpus['fault']}", RESTART)
     elif len(gpus["devices"]) < (site["gpus"] or 0):
         message = f"{site['gpus']} GPUs are declared and {len(gpus['devices'])} found"
-        yield Finding(
-            "gpu.missing",
-            "error",
-            message,
-            f"Restart the pod with its GPUs, or run {change(site, '--gpus N')}.",
-        )
+        other = f"`podgate release {site['name']}`" if "provider" in site else change(site, "--gpus N")
+        yield Finding("gpu.missing", "error", message, f"Restart the pod with its GPUs, or run {other}.")
     for gpu in gpus["devices"]:
         if gpu["fault"]:
             yield Finding("gpu.faulty", "error", f"GPU {gpu['index']} reports {gpu['fault']}", RESTART)
