@@ -20,6 +20,7 @@ from podgate.workspace.folder import CONFIG
 PODS = ("pod1", "pod2", "pod3")
 CLEAN, STALE, DRIFTED = PODS
 ARCHIVE = "shelf"
+LIBRARY = "labkit==1.0"
 
 
 def stale_folder(root: Path) -> Path:
@@ -34,7 +35,7 @@ def set_up(root: Path) -> str:
         write_workspace(root, configuration_files() | template_files(Path(RECIPE).stem))
     project = PracticeProject(root / FOLDER / "project")
     if not project.remote.exists():
-        project.create(["labkit==1.0"])
+        project.create([LIBRARY])
     entries = {}
     for name in PODS:
         pod = PracticePod(root, name)
@@ -42,23 +43,24 @@ def set_up(root: Path) -> str:
         if not pod.project.exists():
             project.check_out(pod.project, borrow=True)
         entries[name] = {**pod.entry(), "project": str(pod.project)}
-    _fall_behind(project, PracticePod(root, DRIFTED))
+    _install(project, PracticePod(root, DRIFTED).venv, "labkit==0.9")  # An old version, as if by hand.
     _leave_old_project(project, stale_folder(root))
     policy = {"min_free_gb": 1, "stale": ["{workspace}/old-project"], "watch": ["labkit"]}
     archives = {ARCHIVE: {"folder": "{workspace}/archive", "pod": CLEAN}}
-    providers = {"runpod": _start_provider(root)}
+    providers = {"runpod": _start_provider(root, project)}
     (root / CONFIG).write_text(
         dump_yaml({"pods": entries, "policy": policy, "archives": archives, "providers": providers})
     )
     return server
 
 
-def _start_provider(root: Path) -> dict[str, JsonValue]:
+def _start_provider(root: Path, project: PracticeProject) -> dict[str, JsonValue]:
     """A stand-in for RunPod, whose machines are practice pods. Returns its entry in podgate.yaml."""
     provider = PracticePod(root, "provider")  # So that `down` stops it with the others.
     note, venv = provider.folder / "provider.json", provider.folder / "venv"
     provider.stop()
     make_venv(venv, borrow=True)
+    _install(project, venv, LIBRARY)
     note.unlink(missing_ok=True)
     argv = [sys.executable, "-m", "podgate.practice.providers", "runpod", str(provider.folder)]
     daemon = provider.run(argv, dict(os.environ))
@@ -73,14 +75,13 @@ def _start_provider(root: Path) -> dict[str, JsonValue]:
     return {**told["settings"], "pod": {**told["settings"]["pod"], "venv": str(venv)}}
 
 
-def _fall_behind(project: PracticeProject, pod: PracticePod) -> None:
-    """Someone installed an old version by hand."""
-    uv(pod.project, "pip", "install", "--python", str(pod.venv), str(project.wheel("labkit==0.9")))
+def _install(project: PracticeProject, venv: Path, requirement: str) -> None:
+    uv(venv, "pip", "install", "--python", str(venv), str(project.wheel(requirement)))
 
 
 def _leave_old_project(project: PracticeProject, folder: Path) -> None:
     make_venv(folder / ".venv")
-    uv(folder, "pip", "install", "--python", ".venv", str(project.wheel("hand-built==0.1")))
+    _install(project, folder / ".venv", "hand-built==0.1")
     (folder / "results/empty").mkdir(parents=True, exist_ok=True)
     (folder / "results/weights.bin").write_bytes(random.Random(0).randbytes(5_000_000))
     (folder / "run.sh").write_text("#!/bin/sh\n.venv/bin/python train.py\n")
