@@ -59,6 +59,8 @@ def install(switch, address, on_operation):
             poll = f"{loop.f_locals['folder']} {'status' in loop.f_locals}"
         elif "context.report" in names and (loop := dict(frames).get("context.call")):
             poll = loop.f_locals["job"].folder  # Its progress is written after each poll.
+        elif names[:3] == ["runs.report", "context.report", "attempts.run_attempt"]:
+            poll = dict(frames)["attempts.run_attempt"].f_locals["folder"]
         elif "nodes._start_if_free" in names and "claims." in what:
             poll = "queue"
         name = f"{what} in {' < '.join(names[:3]) or threading.current_thread().name.partition('-')[0]}"
