@@ -10,7 +10,7 @@ import pytest
 from podgate.agent import files
 from podgate.errors import PodError, PodLost
 from podgate.fleet import ssh
-from podgate.practice.pods import write_key
+from podgate.practice.pods import PracticePod, write_key
 
 
 @pytest.fixture
@@ -54,15 +54,81 @@ def test_a_failure_in_mid_transfer_is_reported_as_itself(linked, ssh_pod, tmp_pa
         )
 
 
-def test_many_calls_share_one_connection(linked, ssh_pod, tmp_path):
-    pod = ssh_pod(venv=False)
+def connections_to(pod):
+    return [c for c in psutil.Process().net_connections() if c.raddr and c.raddr.port == pod.port]
+
+
+@pytest.fixture
+def strict_pod(ssh_pod, monkeypatch):
+    """Makes a pod whose sshd allows so many sessions on a connection."""
+
+    def make(sessions):
+        usual = PracticePod._sshd_config
+
+        def config(pod, variables):
+            path = usual(pod, variables)
+            path.write_text(f"{path.read_text()}MaxSessions {sessions}\n")
+            return path
+
+        monkeypatch.setattr(PracticePod, "_sshd_config", config)
+        pod = ssh_pod(venv=False)
+        if pod.server != "OpenSSH":
+            pytest.skip("MaxSessions is OpenSSH's")
+        return pod
+
+    return make
+
+
+@pytest.mark.parametrize("sessions", [10, 2, 1])
+def test_many_calls_at_once_are_all_answered_and_leave_one_connection(sessions, linked, strict_pod, tmp_path):
+    pod = strict_pod(sessions)
     link = linked(pod.entry())
     (tmp_path / "file").write_text("hello")
     with ThreadPoolExecutor(20) as pool:
         answers = list(pool.map(lambda _: link.remote(files.tail)(str(tmp_path / "file"), 3), range(20)))
     assert answers == ["llo"] * 20
-    ours = [c for c in psutil.Process().net_connections() if c.raddr and c.raddr.port == pod.port]
-    assert len(ours) == 1
+    assert len(connections_to(pod)) == 1
+
+
+ECHO = ["-c", "print(input())"]
+
+
+def test_only_a_call_that_sshd_refuses_gets_another_connection_and_the_others_go_on(linked, strict_pod):
+    pod = strict_pod(2)
+    route = linked(pod.entry()).route
+    channels = [route.open(ECHO), route.open(ECHO)]
+    assert len(connections_to(pod)) == 1
+    channels.append(route.open(ECHO))
+    assert len(connections_to(pod)) == 2
+    for channel in channels:
+        channel.send(b"here\n")
+        assert b"".join(iter(channel.receive, b"")) == b"here\n"
+        channel.close()
+    assert len(connections_to(pod)) == 1
+
+
+def test_closing_a_route_ends_its_spare_connections_too(linked, strict_pod):
+    pod = strict_pod(1)
+    route = linked(pod.entry()).route
+    channels = [route.open(ECHO), route.open(ECHO)]
+    route.close()
+    assert [channel.receive() for channel in channels] == [b"", b""]
+    assert connections_to(pod) == []
+
+
+def test_an_sshd_that_allows_no_session_is_named(linked, strict_pod):
+    with pytest.raises(PodLost, match="accepted the key, but runs no command.*MaxSessions"):
+        linked(strict_pod(0).entry()).remote(files.holds)("/nowhere", "")
+
+
+def test_giving_up_a_call_on_a_lost_connection_leaves_the_new_one_alone(linked, ssh_pod):
+    route = linked(ssh_pod(venv=False).entry()).route
+    old = route.open(ECHO)
+    route.close()
+    new = route.open(ECHO)
+    old.abort()
+    new.send(b"here\n")
+    assert b"".join(iter(new.receive, b"")) == b"here\n"
 
 
 def test_a_noisy_login_and_a_damaged_or_unwritable_cache_change_nothing(linked, ssh_pod, tmp_path):

@@ -39,6 +39,7 @@ class SshRoute:
         self._keys, self._usual_keys = keys, usual_keys
         self.signed_in_with: bytes | None = None
         self._connections: list[fabric.Connection] = []  # The jump hosts', then the pod's.
+        self._spares: set[SshRoute] = set()
         self._lock = threading.Lock()
 
     @property
@@ -48,30 +49,62 @@ class SshRoute:
     def connection(self) -> fabric.Connection:
         with self._lock:
             if not self.is_open:
-                self.close()
+                self._hang_up()
                 *jumps, pod = resolve(self._target)
                 try:
                     for jump in jumps:
                         self._connections.append(self._connect(jump, f"jump host {jump.host}:{jump.port}"))
                     self._connections.append(self._connect(pod, self._name))
                 except BaseException:
-                    self.close()
+                    self._hang_up()
                     raise
             return self._connections[-1]
 
     def open(self, arguments: list[str]) -> "SshChannel":
-        return self.run(shlex.join(["python3", *arguments]))
+        """For calls side by side. One that sshd has no session for gets a spare connection, to itself.
 
-    def run(self, command: str, seconds: float | None = None) -> "SshChannel":
-        connection = self.connection()
+        Counting our own sessions is not enough: sshd counts a closed one until its process has ended.
+        """
+        command, shared = shlex.join(["python3", *arguments]), self.connection()
+        if session := self._start(shared, command, CONNECT_SECONDS):
+            return SshChannel(session, lambda: self._drop(shared))
+        spare = SshRoute(self._name, self._target, self._keys, self._pin, self._usual_keys)
+        self._spares.add(spare)
+
+        def end() -> None:
+            spare.close()
+            self._spares.discard(spare)
+
         try:
-            with deadline(seconds or CONNECT_SECONDS, self.close):
-                session = connection.create_session()
+            return spare.run(command, closed=end)
+        except BaseException:
+            end()
+            raise
+
+    def run(
+        self, command: str, seconds: float | None = None, closed: Callable[[], None] | None = None
+    ) -> "SshChannel":
+        """For one who has the connection alone. `closed` is called when the channel has been."""
+        connection = self.connection()
+        if session := self._start(connection, command, seconds or CONNECT_SECONDS):
+            return SshChannel(session, lambda: self._drop(connection), closed)
+        self._drop(connection)
+        message = f"{self._target} accepted the key, but runs no command"
+        fix = "Check that the pod allows a shell, and that MaxSessions in its sshd_config is not 0."
+        raise PodLost("pod.unreachable", message, fix, self._name)
+
+    def _start(self, connection: fabric.Connection, command: str, seconds: float) -> paramiko.Channel | None:
+        """None if sshd refuses, which leaves the connection and its other sessions as they are."""
+        try:
+            with deadline(seconds, lambda: self._drop(connection)):
+                session: paramiko.Channel = connection.transport.open_session()
                 session.exec_command(command)
         except (paramiko.SSHException, OSError, EOFError) as error:
-            self.close()
+            if isinstance(error, paramiko.SSHException) and connection.is_connected:
+                return None
+            self._drop(connection)
             raise self._unreachable(str(self._target), error) from None
-        return SshChannel(session, self.close)
+        return session
 
     def rest(self) -> None:
         """For one that will mostly lie idle: paramiko's thread would wake ten times a second."""
@@ -80,6 +113,16 @@ class SshRoute:
                 connection.transport.sock.settimeout(5)
 
     def close(self) -> None:
+        self._hang_up()
+        for spare in list(self._spares):
+            spare.close()
+
+    def _drop(self, connection: fabric.Connection) -> None:
+        """Unless another call has already made a new one in its place."""
+        if any(own is connection for own in self._connections):
+            self._hang_up()
+
+    def _hang_up(self) -> None:
         connections, self._connections = self._connections, []
         for connection in connections:
             _cut(connection)
@@ -177,8 +220,10 @@ class PinnedKey(paramiko.MissingHostKeyPolicy):
 
 
 class SshChannel:
-    def __init__(self, session: paramiko.Channel, cut: Callable[[], None]) -> None:
-        self._session, self._cut = session, cut
+    def __init__(
+        self, session: paramiko.Channel, cut: Callable[[], None], closed: Callable[[], None] | None = None
+    ) -> None:
+        self._session, self._cut, self._closed = session, cut, closed
 
     def send(self, data: bytes) -> None:
         view = memoryview(data)
@@ -198,6 +243,8 @@ class SshChannel:
     def close(self) -> None:
         with contextlib.suppress(OSError, EOFError, paramiko.SSHException):
             self._session.close()
+        if self._closed:
+            self._closed()
 
 
 def _cut(connection: fabric.Connection) -> None:
