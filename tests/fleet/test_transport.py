@@ -117,7 +117,7 @@ def test_closing_a_route_ends_its_spare_connections_too(linked, strict_pod):
 
 
 def test_an_sshd_that_allows_no_session_is_named(linked, strict_pod):
-    with pytest.raises(PodLost, match="accepted the key, but runs no command.*MaxSessions"):
+    with pytest.raises(PodLost, match=r"accepted the key, but runs no command.*MaxSessions"):
         linked(strict_pod(0).entry()).remote(files.holds)("/nowhere", "")
 
 
