@@ -1,7 +1,6 @@
 """Background processes that outlive the command that started them."""
 
 import contextlib
-import socket
 import subprocess
 import sys
 import time
@@ -64,14 +63,3 @@ def _running(process: psutil.Process) -> bool:
     with contextlib.suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
-
-
-def free_port(preferred: int | None = None) -> int:
-    """A loopback port that nothing listens on: the preferred one if it can be had."""
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("127.0.0.1", preferred or 0))
-        except OSError:
-            probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])

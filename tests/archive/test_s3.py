@@ -7,8 +7,8 @@ import pytest
 
 from podgate.agent.archive import catalog
 from podgate.agent.archive.backends import open_store
+from podgate.agent.ports import free_port
 from podgate.agent.protocol import AgentError
-from podgate.daemons import free_port
 from podgate.practice.demo_lab import fingerprints
 from podgate.uploader import s3
 from support import s3 as support

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from podgate.agent import litter, llama, managed, seals
-from podgate.daemons import free_port
+from podgate.agent.ports import free_port
 from podgate.fleet.bundles import bundle
 from podgate.ledger.champions import Move
 from podgate.ledger.checkpoints import Place

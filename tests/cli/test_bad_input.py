@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from podgate.daemons import free_port
+from podgate.agent.ports import free_port
 
 
 @pytest.mark.parametrize(

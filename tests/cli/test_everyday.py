@@ -6,7 +6,7 @@ from importlib import metadata
 import pytest
 
 from podgate import codes
-from podgate.daemons import free_port
+from podgate.agent.ports import free_port
 from podgate.fleet.keys import write_key
 from podgate.ledger.plan import Plan
 from podgate.ledger.progress import Progress

@@ -8,7 +8,8 @@ import httpx
 import psutil
 import pytest
 
-from podgate.daemons import Daemon, free_port
+from podgate.agent.ports import free_port
+from podgate.daemons import Daemon
 from support.runs import commit_script, script_recipe, started
 from support.workspace import Server, until
 

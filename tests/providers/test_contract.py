@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from podgate.agent.dotenv import parse
-from podgate.daemons import free_port
+from podgate.agent.ports import free_port
 from podgate.errors import PodgateError
 from podgate.practice.pods import write_key
 from podgate.providers import client

@@ -11,7 +11,7 @@ import uuid
 import psycopg
 import pytest
 
-from podgate.daemons import free_port
+from podgate.agent.ports import free_port
 
 
 @contextlib.contextmanager

@@ -17,7 +17,8 @@ from botocore.exceptions import BotoCoreError, ClientError
 from filelock import FileLock
 
 from podgate.agent import conda
-from podgate.daemons import Daemon, free_port
+from podgate.agent.ports import free_port
+from podgate.daemons import Daemon
 from support.workspace import until
 
 KEYS = {"aws_access_key_id": "lab", "aws_secret_access_key": "a-secret-of-the-tests"}
@@ -59,13 +60,10 @@ class Seaweed(contextlib.ExitStack):
         ]
         identities.append({"name": "anonymous", "actions": [f"Read:{PUBLIC}"]})
         (self.folder / "users.json").write_text(json.dumps({"identities": identities}))
-        ports = set()
-        while len(ports) < 8:
-            ports.add(free_port())
         parts = [
             f"{part}.port{grpc}" for part in ("s3", "master", "volume", "filer") for grpc in ("", ".grpc")
         ]
-        ports = dict(zip(parts, ports, strict=True))
+        ports = {part: free_port() for part in parts}
         argv = [
             program(SEAWEEDFS, "weed"),
             "server",

@@ -6,7 +6,6 @@ import contextlib
 import math
 import os
 import shutil
-import socket
 import time
 from typing import Mapping, cast
 
@@ -27,11 +26,6 @@ NO_CUDA = "blocked_no_cuda"
 
 def now() -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime())
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return int(free.getsockname()[1])
 
 
 def progress(folder: str) -> Progress:

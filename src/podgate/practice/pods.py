@@ -17,7 +17,8 @@ from pydantic import BaseModel
 from uv import find_uv_bin
 
 from podgate.agent import files
-from podgate.daemons import Daemon, free_port
+from podgate.agent.ports import free_port
+from podgate.daemons import Daemon
 from podgate.errors import PodgateError
 from podgate.fleet.keys import write_key
 

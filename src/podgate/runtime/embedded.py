@@ -12,7 +12,8 @@ from filelock import FileLock
 from pydantic import BaseModel
 
 from podgate.agent import files
-from podgate.daemons import Daemon, free_port
+from podgate.agent.ports import free_port
+from podgate.daemons import Daemon
 from podgate.errors import PodgateError
 from podgate.runtime import board_key
 from podgate.workspace.folder import state_folder

@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from podgate.agent import claims, jobs, run_folder
+from podgate.agent import claims, jobs, ports
 from podgate.agent.messages import Node
 from podgate.agent.watchdog import Stop
 from podgate.errors import Blocked, PodError, tolerated
@@ -99,7 +99,7 @@ def _start_if_free(run: RunContext, parts: Sequence[Part]) -> str | None:
 def _joined(run: RunContext, parts: Sequence[Part]) -> list[Part]:
     """Each told where to find the first. The others' jobs are new at every try."""
     first, token, joined = parts[0].link, secrets.token_hex(8), []
-    address, port = _address(first.pod), first.remote(run_folder.free_port)()
+    address, port = _address(first.pod), first.remote(ports.free_port)()
     for rank, part in enumerate(parts):
         node = json.dumps(Node(rank=rank, address=address, port=port, token=token))
         folder = f"{part.job.folder}.{token}" if rank else part.job.folder

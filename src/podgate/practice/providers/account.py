@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
-from podgate.daemons import free_port
+from podgate.agent.ports import free_port
 from podgate.practice.pods import PracticePod
 from podgate.providers.base import State
 

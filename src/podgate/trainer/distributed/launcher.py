@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from podgate.agent import run_folder
+from podgate.agent import ports, run_folder
 from podgate.agent.files import read_json, write_json
 from podgate.agent.messages import Manifest, Node
 from podgate.trainer.distributed import lifeline, ranks
@@ -30,7 +30,7 @@ def launch(run_dir: Path, manifest: Manifest, node: Node | None) -> None:
     """Runs this same command once for each process. If one fails, accelerate ends the others on its pod."""
     shutil.rmtree(run_dir / FAILURES, ignore_errors=True)
     try:
-        port = run_folder.free_port()
+        port = ports.free_port()
         line, port = lifeline.meet(node, manifest["nodes"], port) if node else (lifeline.Lifeline([]), port)
         _supervise(run_dir, _command(run_dir, manifest, node, port), _environment(node), line)
     except Problem as problem:

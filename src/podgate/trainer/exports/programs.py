@@ -5,7 +5,6 @@ import ctypes
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -15,6 +14,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from podgate.agent import ports
 from podgate.trainer.exports import Export, Refused
 from podgate.trainer.problems import Problem
 
@@ -44,10 +44,7 @@ def crashed(program: str, said: str) -> Problem:
 
 
 def free_address() -> tuple[str, int]:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        host, port = probe.getsockname()
-    return host, port
+    return ports.LOOPBACK, ports.free_port()
 
 
 class Server:
