@@ -1,5 +1,7 @@
 """`data show` and `data export`, and a wrong path. None of them has a use for a server."""
 
+import pytest
+
 from podgate.practice.pods import make_venv
 from podgate.training.showing import histogram
 from support.data import jsonl, row, words
@@ -38,7 +40,10 @@ def test_a_file_is_shown_with_no_workspace(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["a.jsonl"]
 
 
-def test_a_recipe_is_shown_as_it_is_trained(direct, model):
+@pytest.mark.parametrize("where", ["here", "over SSH"])
+def test_a_recipe_is_shown_as_it_is_trained(where, direct, model, ssh_pod):
+    if where == "over SSH":
+        direct.configure({"pod1": ssh_pod().entry()})
     direct.recipe(model, data={"train": "train.jsonl", "too_long": "truncate"})
     shown = direct("data", "show", "recipe.yaml", "--max-length", "28", "--rows", "1")
     (sample,) = shown["samples"]

@@ -9,8 +9,8 @@ import pytest
 
 from podgate.agent import files
 from podgate.errors import PodError, PodLost
-from podgate.fleet import ssh
-from podgate.practice.pods import PracticePod, write_key
+from podgate.fleet import keeper, ssh
+from podgate.practice.pods import PracticePod, make_venv, write_key
 
 
 @pytest.fixture
@@ -114,6 +114,16 @@ def test_closing_a_route_ends_its_spare_connections_too(linked, strict_pod):
     route.close()
     assert [channel.receive() for channel in channels] == [b"", b""]
     assert connections_to(pod) == []
+
+
+def test_health_works_again_and_again_with_one_session_a_connection(workspace, strict_pod):
+    pod = strict_pod(1)
+    make_venv(pod.venv, borrow=True)
+    workspace.configure({"pod1": pod.entry()}).env["PODGATE_KEEP_CONNECTIONS"] = "1"
+    try:
+        assert [workspace("health").codes for _ in range(3)] == [[]] * 3
+    finally:
+        keeper.stop(workspace.root)
 
 
 def test_an_sshd_that_allows_no_session_is_named(linked, strict_pod):

@@ -20,8 +20,8 @@ from podgate.cli.main import run_command
 from podgate.cli.output import emit
 from podgate.data.versions import find_version
 from podgate.evaluation import promotion
-from podgate.ledger import tables
-from podgate.ledger.ledger import ledger_url
+from podgate.ledger import copying, tables
+from podgate.ledger.ledger import Ledger, ledger_url
 from podgate.recipes.recipe import Recipe
 from podgate.training import manifest
 from podgate.training.manifest import Inputs
@@ -135,3 +135,30 @@ def test_marks_by_the_first_scorer_no_longer_promote(ledger, workspace):
     (evaluation,) = ledger.evaluations.of()
     (refusal,) = promotion._not_compared(SimpleNamespace(candidate=model), evaluation, evaluation.incumbent)
     assert (refusal.code, refusal.fix) == ("eval.outdated", f"Measure it again: `podgate eval {model.id}`.")
+
+
+@pytest.mark.slow
+def test_every_row_comes_back_from_the_backup_of_a_ledger_on_postgresql(ledger, direct, postgres, tmp_path):
+    def rows(of):
+        return {table.name: of.database.rows(table.select().order_by(*table.primary_key)) for table in every}
+
+    every = tables.metadata.sorted_tables
+    lost, new = (f"postgresql+psycopg://{postgres()}" for _ in range(2))
+    copying.copy(ledger.database, Ledger(lost).database)
+    before, trained = rows(ledger), run_of(ledger, "train").id
+    direct.configure({"here": {"local": True}}, archives={"safe": {"folder": str(tmp_path / "safe")}})
+    direct.env["PODGATE_LEDGER_URL"] = lost
+    saved = direct("backup", "--to", "safe")
+    shutil.rmtree(direct.root)
+    direct.root.mkdir()
+
+    assert direct("recover", tmp_path / "safe", expect=2).codes == ["file.exists"]
+    direct.env["PODGATE_LEDGER_URL"] = new
+    direct("recover", tmp_path / "safe")
+
+    after = rows(Ledger(new))
+    for name, key in (("runs", "id"), ("jobs", "run_id")):
+        after[name] = [row for row in after[name] if row[key] != saved["run"]]
+    assert after == before
+    direct("note", trained, "One more.", "--by", "ada")
+    assert [note.text for note in Ledger(new).runs.notes(trained)] == ["A caveat.", "One more."]
